@@ -1,0 +1,75 @@
+"""The vocabulary: condition types, reasons, and one condition."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+AVAILABLE, PROGRESSING, DEGRADED = MAIN_TYPES = ("Available", "Progressing", "Degraded")
+READY, RECONCILING, STALLED = KSTATUS_TYPES = ("Ready", "Reconciling", "Stalled")
+TRUE, FALSE, UNKNOWN = "True", "False", "Unknown"
+
+
+class Reason(StrEnum):
+    """In order of precedence, which is the same for all three conditions."""
+
+    INVALID_SPEC = "InvalidSpec"
+    NO_WORKLOADS = "NoWorkloads"
+    WORKLOAD_MISSING = "WorkloadMissing"
+    SCALED_TO_ZERO = "ScaledToZero"
+    NO_PODS_AVAILABLE = "NoPodsAvailable"
+    BELOW_MINIMUM_AVAILABLE = "BelowMinimumAvailable"
+    PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
+    PAUSED = "Paused"
+    AWAITING_POD_DELETION = "AwaitingPodDeletion"
+    ROLLING_OUT = "RollingOut"
+    SCALING = "Scaling"
+    REPLICA_FAILURE = "ReplicaFailure"
+    REPLICAS_UNAVAILABLE = "ReplicasUnavailable"
+    SCALING_STALLED = "ScalingStalled"
+    AS_EXPECTED = "AsExpected"
+
+
+RANK = {reason: rank for rank, reason in enumerate(Reason)}
+ROLLOUT_REASONS = frozenset(
+    {
+        Reason.PROGRESS_DEADLINE_EXCEEDED,
+        Reason.PAUSED,
+        Reason.AWAITING_POD_DELETION,
+        Reason.ROLLING_OUT,
+    }
+)
+
+
+class Condition(Struct, frozen=True, gc=False):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    since: str = ""
+    generation: int | None = None
+
+    @classmethod
+    def from_entry(cls, entry: dict[str, Any]) -> "Condition":
+        """Read an entry of status.conditions, whoever wrote it."""
+        keys = ("type", "status", "reason", "message", "lastTransitionTime")
+        kind, status, reason, message, since = (
+            "" if entry.get(key) is None else str(entry[key]) for key in keys
+        )
+        return cls(
+            kind, status, reason, message, since, as_generation(entry.get("observedGeneration"))
+        )
+
+    @property
+    def is_bad(self) -> bool:
+        """Whether someone should look at it."""
+        if self.type.endswith(AVAILABLE):
+            return self.status == FALSE
+        return self.type.endswith(DEGRADED) and self.status == TRUE
+
+
+def as_generation(value: object) -> int | None:
+    """A generation given as a number or in digits. A hash in its place is none."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
+    return value if type(value) is int else None

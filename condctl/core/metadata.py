@@ -1,0 +1,45 @@
+"""The part of object metadata that condctl decodes. msgspec skips the rest."""
+
+from msgspec import Struct
+
+
+class Wire(Struct, rename="camel", gc=False):
+    """Base for the structs that mirror API objects."""
+
+
+class OwnerReference(Wire):
+    uid: str = ""
+
+
+class Annotations(
+    Struct,
+    gc=False,
+    rename={
+        "deployment_revision": "deployment.kubernetes.io/revision",
+        "daemon_set_revision": "deprecated.daemonset.template.generation",
+    },
+):
+    deployment_revision: str | int = ""
+    daemon_set_revision: str | int = ""
+
+
+class Metadata(Wire):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str | int = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: Annotations | None = None
+    owner_references: tuple[OwnerReference, ...] | None = None
+
+
+class WireCondition(Wire):
+    type: str = ""
+    status: str | bool = ""
+    reason: str = ""
+    message: str = ""
+    last_update_time: str | None = None
+    last_transition_time: str | None = None
