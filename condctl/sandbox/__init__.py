@@ -1,0 +1,1 @@
+"""A real local control plane, for the demo and the tests. Only the kubelet is simulated."""

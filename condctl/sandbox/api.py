@@ -1,0 +1,123 @@
+"""A small blocking client, for playing the user and the kubelet in the sandbox."""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any
+
+MERGE = "application/merge-patch+json"
+
+
+class Refused(Exception):
+    def __init__(self, status: int, body: bytes) -> None:
+        super().__init__(f"HTTP {status}: {body.decode(errors='replace')[:600]}")
+        self.status = status
+
+
+class Api:
+    def __init__(self, port: int, authority: str, token: str) -> None:
+        self.port, self.authority, self.token = port, authority, token
+        self._tls = ssl.create_default_context(cadata=authority)
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._local = threading.local()
+
+    def request(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json"
+    ) -> Any:
+        try:
+            reply = self._exchange(self._local.connection, method, path, body, content_type)
+        except (AttributeError, OSError, http.client.HTTPException):
+            # This thread has no connection yet, or the server has closed it.
+            self._local.connection = self.connect()
+            reply = self._exchange(self._local.connection, method, path, body, content_type)
+        data = reply.read()
+        return json.loads(data) if data.startswith(b"{") else data
+
+    def get(self, path: str) -> Any:
+        return self.request("GET", path)
+
+    def create(self, path: str, body: Any) -> Any:
+        return self.request("POST", path, body)
+
+    def merge(self, path: str, body: Any) -> Any:
+        return self.request("PATCH", path, body, MERGE)
+
+    def delete(self, path: str) -> Any:
+        return self.request("DELETE", path)
+
+    def connect(self, timeout: float | None = 60) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(
+            "127.0.0.1", self.port, context=self._tls, timeout=timeout
+        )
+
+    def open_watch(
+        self, connection: http.client.HTTPSConnection, path: str, version: str
+    ) -> http.client.HTTPResponse:
+        return self._exchange(
+            connection, "GET", f"{path}?watch=true&resourceVersion={version}", None, ""
+        )
+
+    def _exchange(
+        self,
+        connection: http.client.HTTPSConnection,
+        method: str,
+        path: str,
+        body: Any,
+        content_type: str,
+    ) -> http.client.HTTPResponse:
+        headers = {
+            "Authorization": f"Bearer {self.token}",
+            "User-Agent": "sandbox",
+            "Content-Type": content_type,
+        }
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        reply = connection.getresponse()
+        if reply.status >= 300:
+            raise Refused(reply.status, reply.read())
+        return reply
+
+
+class Follower:
+    """Calls back, from a thread, with each state of each object of a collection."""
+
+    def __init__(
+        self, api: Api, path: str, on_event: Callable[[str, dict[str, Any]], None]
+    ) -> None:
+        self._api, self._path, self._on_event = api, path, on_event
+        self._stopped = threading.Event()
+        self._connection = api.connect()
+        self._version = self._list()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        while self._thread.is_alive():
+            with contextlib.suppress(OSError, AttributeError):
+                socket.socket.shutdown(self._connection.sock, socket.SHUT_RDWR)
+            self._thread.join(0.05)
+
+    def _list(self) -> str:
+        listed = self._api.get(self._path)
+        for item in listed["items"]:
+            self._on_event("ADDED", item)
+        return str(listed["metadata"]["resourceVersion"])
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            self._connection = self._api.connect(timeout=None)
+            with (
+                contextlib.suppress(OSError, ValueError, http.client.HTTPException, Refused),
+                contextlib.closing(self._connection),
+            ):
+                self._version = self._version or self._list()
+                for line in self._api.open_watch(self._connection, self._path, self._version):
+                    event = json.loads(line)
+                    self._version = event["object"]["metadata"].get("resourceVersion", "")
+                    if event["type"] != "ERROR":
+                        self._on_event(event["type"], event["object"])
+            self._stopped.wait(0.1)

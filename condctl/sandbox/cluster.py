@@ -1,0 +1,183 @@
+"""etcd, kube-apiserver and kube-controller-manager on loopback."""
+
+import base64
+import contextlib
+import http.client
+import json
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from condctl.sandbox.api import Api, Refused
+from condctl.sandbox.kubelet import Kubelet
+from condctl.sandbox.processes import end, free_ports, spawn
+from condctl.sandbox.programs import SandboxError, control_plane_folder
+
+_CONTROLLERS = "deployment,replicaset,statefulset,daemonset,garbagecollector,resourcequota"
+_START_TIMEOUT = 120.0
+
+
+class Cluster:
+    """A context manager. Leaving it ends every process and removes every file."""
+
+    api: Api
+    folder: Path
+
+    def __init__(self, *, controllers: bool = True, apiserver_flags: Sequence[str] = ()) -> None:
+        self.programs = control_plane_folder()
+        self._controllers, self._extra_flags = controllers, apiserver_flags
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._token = secrets.token_hex(16)
+        self._cleanup = contextlib.ExitStack()
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.folder / "kubeconfig"
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _uninterrupted():
+            self._cleanup.close()
+
+    def stop_apiserver(self) -> None:
+        end(self._running.pop("kube-apiserver"))
+
+    def start_apiserver(self) -> None:
+        key = self.folder / "service-account.key"
+        self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={self.folder}",
+            f"--token-auth-file={self.folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=condctl-sandbox",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-cluster-ip-range=10.0.0.0/16",
+            # No controller here makes service accounts, or takes the taint off a new node.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *self._extra_flags,
+        )
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not self._is_ready():
+            for name, process in self._running.items():
+                if process.poll() is not None:
+                    raise SandboxError(f"{name} exited:\n{self._log_tail(name)}")
+            if time.monotonic() > deadline:
+                raise SandboxError(
+                    f"kube-apiserver is not ready:\n{self._log_tail('kube-apiserver')}"
+                )
+            time.sleep(0.1)
+
+    def _start(self) -> None:
+        with _uninterrupted():
+            self.folder = Path(tempfile.mkdtemp(prefix="condctl-sandbox-"))
+            self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+        (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        (self.folder / "service-account.key").write_text(_signing_key())
+        self._port, self._etcd_port, peer_port = free_ports(3)
+        client, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{peer_port}"
+        self._spawn(
+            "etcd",
+            f"--data-dir={self.folder / 'etcd'}",
+            f"--listen-client-urls={client}",
+            f"--advertise-client-urls={client}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+        )
+        self.start_apiserver()
+        self.kubeconfig.write_text(json.dumps(kubeconfig_for(self.api)))
+        if self._controllers:
+            self._spawn(
+                "kube-controller-manager",
+                f"--kubeconfig={self.kubeconfig}",
+                "--secure-port=0",
+                "--leader-elect=false",
+                "--kube-api-qps=500",
+                "--kube-api-burst=1000",
+                f"--controllers={_CONTROLLERS}",
+            )
+            self._cleanup.callback(Kubelet(self.api).stop)
+
+    def _spawn(self, name: str, *flags: str) -> None:
+        with _uninterrupted():
+            self._running[name] = spawn(
+                [self.programs / name, *flags], self.folder / f"{name}.log", {}
+            )
+            self._cleanup.callback(end, self._running[name])
+
+    def _is_ready(self) -> bool:
+        try:
+            self.api = Api(self._port, (self.folder / "apiserver.crt").read_text(), self._token)
+            self.api.get("/readyz")
+            self.api.get("/api/v1/namespaces/default")
+        except (OSError, ValueError, http.client.HTTPException, Refused):
+            return False
+        return True
+
+    def _log_tail(self, name: str) -> str:
+        return (self.folder / f"{name}.log").read_text(errors="replace")[-1500:]
+
+
+def kubeconfig_for(api: Api, namespace: str = "default") -> dict[str, Any]:
+    cluster = {
+        "server": f"https://127.0.0.1:{api.port}",
+        "certificate-authority-data": base64.b64encode(api.authority.encode()).decode(),
+    }
+    context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": {"token": api.token}}],
+        "contexts": [{"name": "sandbox", "context": context}],
+        "current-context": "sandbox",
+    }
+
+
+def _signing_key() -> str:
+    """A P-256 private key is 32 random bytes in a fixed wrapper, so no crypto library is needed."""
+    scalar = (secrets.randbelow(2**255 - 1) + 1).to_bytes(32)
+    der = bytes.fromhex("30310201010420") + scalar + bytes.fromhex("a00a06082a8648ce3d030107")
+    label = "EC PRIVATE KEY"
+    return f"-----BEGIN {label}-----\n{base64.encodebytes(der).decode()}-----END {label}-----\n"
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off until the block is done, so that it cannot leave something half made."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _frame: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])

@@ -1,0 +1,168 @@
+"""Stands in for the kubelet, by setting the status of pods that never run.
+
+What a pod does comes from its `sandbox.condctl.io/behaviour` annotation, else from its image's tag,
+else from the same annotation on its namespace when the pod was created:
+
+    ready        starts at once (the default)
+    slow-N       starts after N seconds
+    pending      stays in ContainerCreating
+    unready      runs, and fails its readiness probe
+    crash        CrashLoopBackOff
+    oom          CrashLoopBackOff after OOMKilled
+    unpullable   ImagePullBackOff
+
+A deleted pod stays Terminating for as long as its namespace has `sandbox.condctl.io/linger`.
+"""
+
+import contextlib
+import heapq
+import http.client
+import queue
+import re
+import threading
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from condctl.sandbox.api import Api, Follower, Refused
+
+BEHAVIOUR = "sandbox.condctl.io/behaviour"
+LINGER = "sandbox.condctl.io/linger"
+_KNOWN = re.compile(r"ready|slow-[0-9]+(\.[0-9]+)?|pending|unready|crash|oom|unpullable")
+_WAITING = {
+    "pending": "ContainerCreating",
+    "crash": "CrashLoopBackOff",
+    "oom": "CrashLoopBackOff",
+    "unpullable": "ImagePullBackOff",
+}
+
+
+@dataclass
+class _Pod:
+    latest: dict[str, Any]
+    default: str = ""
+    behaviour: str = ""
+    since: float = 0.0
+    shown: str = ""
+    ready_changed: str = ""
+
+
+class Kubelet:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._pods: dict[str, _Pod] = {}
+        self._events: queue.SimpleQueue[tuple[str, dict[str, Any]] | None] = queue.SimpleQueue()
+        self._timers: list[tuple[float, str]] = []
+        self._follower = Follower(api, "/api/v1/pods", lambda *event: self._events.put(event))
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def stop(self) -> None:
+        self._follower.stop()
+        self._events.put(None)
+
+    def _run(self) -> None:
+        while True:
+            while self._timers and self._timers[0][0] <= time.monotonic():
+                self._sync(heapq.heappop(self._timers)[1])
+            wait = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else None
+            with contextlib.suppress(queue.Empty):
+                if (event := self._events.get(timeout=wait)) is None:
+                    return
+                kind, pod = event
+                uid = pod["metadata"]["uid"]
+                if kind == "DELETED":
+                    self._pods.pop(uid, None)
+                else:
+                    self._pods.setdefault(uid, _Pod(pod)).latest = pod
+                    self._sync(uid)
+
+    def _again(self, uid: str, seconds: float) -> None:
+        heapq.heappush(self._timers, (time.monotonic() + seconds, uid))
+
+    def _sync(self, uid: str) -> None:
+        if pod := self._pods.get(uid):
+            try:
+                self._run_pod(uid, pod)
+            except (OSError, http.client.HTTPException, Refused) as error:
+                if getattr(error, "status", 0) != 404:
+                    self._again(uid, 0.5)
+
+    def _run_pod(self, uid: str, pod: _Pod) -> None:
+        meta, spec = pod.latest["metadata"], pod.latest["spec"]
+        namespace = f"/api/v1/namespaces/{meta['namespace']}"
+        path = f"{namespace}/pods/{meta['name']}"
+        if "deletionTimestamp" in meta:
+            if LINGER in _annotations(self._api.get(namespace)):
+                self._again(uid, 0.2)
+            else:
+                self._api.request(
+                    "DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
+                )
+            return
+        if not pod.default:
+            default = _annotations(self._api.get(namespace)).get(BEHAVIOUR, "ready")
+            if not spec.get("nodeName"):
+                self._api.create(
+                    f"{path}/binding",
+                    {"metadata": {"name": meta["name"]}, "target": {"name": _node(spec)}},
+                )
+            pod.default = default
+        tag = spec["containers"][0]["image"].rpartition(":")[2]
+        choices = (_annotations(pod.latest).get(BEHAVIOUR, ""), tag, pod.default, "ready")
+        behaviour = next(choice for choice in choices if _KNOWN.fullmatch(choice))
+        if behaviour != pod.behaviour:
+            pod.behaviour, pod.since = behaviour, time.monotonic()
+        if behaviour.startswith("slow-"):
+            left = pod.since + float(behaviour.removeprefix("slow-")) - time.monotonic()
+            behaviour = "pending" if left > 0 else "ready"
+            if left > 0:
+                self._again(uid, left)
+        if behaviour != pod.shown:
+            if not pod.shown or "ready" in (behaviour, pod.shown):
+                pod.ready_changed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            status = _status(spec["containers"][0], behaviour, pod.ready_changed)
+            self._api.merge(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
+            pod.shown = behaviour
+
+
+def _annotations(thing: dict[str, Any]) -> dict[str, str]:
+    return dict(thing["metadata"].get("annotations") or {})
+
+
+def _node(spec: dict[str, Any]) -> str:
+    """A DaemonSet's pod names its node in an affinity. Any other goes to a made-up one."""
+    try:
+        required = spec["affinity"]["nodeAffinity"][
+            "requiredDuringSchedulingIgnoredDuringExecution"
+        ]
+        return str(required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])
+    except LookupError:
+        return "sandbox"
+
+
+def _status(container: dict[str, Any], behaviour: str, since: str) -> dict[str, Any]:
+    ready, crashed = behaviour == "ready", behaviour in ("crash", "oom")
+    state = (
+        {"waiting": {"reason": _WAITING[behaviour]}} if behaviour in _WAITING else {"running": {}}
+    )
+    last = (
+        {"exitCode": 137, "reason": "OOMKilled"}
+        if behaviour == "oom"
+        else {"exitCode": 1, "reason": "Error"}
+    )
+    return {
+        "phase": "Pending" if behaviour in ("pending", "unpullable") else "Running",
+        "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": since}],
+        "containerStatuses": [
+            {
+                "name": container["name"],
+                "image": container["image"],
+                "imageID": "",
+                "ready": ready,
+                "restartCount": 3 if crashed else 0,
+                "state": state,
+                "lastState": {"terminated": last} if crashed else {},
+            }
+        ],
+    }

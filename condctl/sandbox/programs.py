@@ -1,0 +1,77 @@
+"""Finds the control plane's programs, installing them from conda-forge on first use."""
+
+import asyncio
+import fcntl
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+FOLDER_VARIABLE = "CONDCTL_SANDBOX_BIN"
+VERSION_VARIABLE = "CONDCTL_SANDBOX_KUBERNETES"
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager")
+_PINNED = {"1.34": "1.34.3", "1.29": "1.29.4"}
+_ETCD = "3.4.16"
+_OWN_BUILD = (
+    f"put {', '.join(CONTROL_PLANE)} and kubectl in one folder and set {FOLDER_VARIABLE} to it"
+)
+
+
+class SandboxError(Exception):
+    """The sandbox cannot run, and the message says why."""
+
+
+def control_plane_folder() -> Path:
+    if given := os.environ.get(FOLDER_VARIABLE):
+        missing = [name for name in CONTROL_PLANE if not shutil.which(name, path=given)]
+        if missing:
+            raise SandboxError(f"{FOLDER_VARIABLE}={given} lacks {', '.join(missing)}")
+        return Path(given).absolute()
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SandboxError(
+            f"conda-forge has no Kubernetes control plane for {platform.system()} on "
+            f"{platform.machine()}. Use an x86-64 Linux container or VM, or {_OWN_BUILD}."
+        )
+    version = os.environ.get(VERSION_VARIABLE) or "1.34"
+    version = _PINNED.get(version, version)
+    return install(f"kubernetes-server={version}", f"kubernetes-client={version}", f"etcd={_ETCD}")
+
+
+def install(*specs: str) -> Path:
+    """The folder that holds the programs of these packages."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condctl"
+    prefix = cache / "_".join(specs).replace("=", "-").replace("/", "-")
+    finished = prefix / ".installed"
+    if finished.exists():
+        return prefix / "bin"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not finished.exists():
+                shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted run left.
+                print(f"Installing {', '.join(specs)} into {cache}", file=sys.stderr)
+                asyncio.run(_install(specs, prefix, cache))
+                finished.touch()
+    except ImportError:
+        raise SandboxError(
+            f"the sandbox needs py-rattler: pip install '.[sandbox]' in a clone, or {_OWN_BUILD}"
+        ) from None
+    except Exception as error:  # py-rattler's errors share no base class.
+        raise SandboxError(
+            f"cannot install {', '.join(specs)}: {error}\nTry again, or {_OWN_BUILD}"
+        ) from None
+    return prefix / "bin"
+
+
+async def _install(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
