@@ -1,0 +1,3 @@
+from condctl.cli.main import main
+
+main()

@@ -1,0 +1,20 @@
+import click
+from click.shell_completion import get_completion_class
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print a shell completion script.
+
+    `kubectl condctl` needs none: it completes through kubectl's own.
+
+    \b
+    Examples:
+      source <(condctl completion bash)
+      condctl completion fish | source
+    """
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(ctx.find_root().command, {}, "condctl", "_CONDCTL_COMPLETE").source())

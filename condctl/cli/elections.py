@@ -1,0 +1,62 @@
+"""The leader election flags."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from condctl.cli.options import Duration, flag, grouped, option
+from condctl.core import names
+from condctl.core.config import Rule
+from condctl.core.errors import InputError
+from condctl.core.rights import lease_name
+from condctl.kube.lease import Election
+
+
+@dataclasses.dataclass(frozen=True)
+class Leadership:
+    leader_elect: bool = False
+    leader_elect_resource_name: str = ""
+    leader_elect_resource_namespace: str = ""
+    leader_elect_lease_duration: float = 15.0
+    leader_elect_renew_deadline: float = 10.0
+    leader_elect_retry_period: float = 2.0
+
+    def election(self, rules: Sequence[Rule], home: str) -> Election | None:
+        if not self.leader_elect:
+            return None
+        with flag("--leader-elect-resource-name"):
+            name = names.check_name(self.leader_elect_resource_name or lease_name(rules))
+        with flag("--leader-elect-resource-namespace"):
+            namespace = names.check_name(self.leader_elect_resource_namespace or home)
+        lease, renew = self.leader_elect_lease_duration, self.leader_elect_renew_deadline
+        if not lease > renew > 1.2 * self.leader_elect_retry_period > 0:
+            raise InputError(
+                "expected --leader-elect-lease-duration > --leader-elect-renew-deadline > "
+                "1.2 times --leader-elect-retry-period > 0"
+            )
+        return Election(namespace, name, lease, renew, self.leader_elect_retry_period)
+
+
+_lease_flags = (
+    option("--leader-elect", is_flag=True, help="Write only while holding a Lease."),
+    option(
+        "--leader-elect-resource-name",
+        default="",
+        metavar="NAME",
+        help="Default: derived from the targets.",
+    ),
+    option(
+        "--leader-elect-resource-namespace",
+        default="",
+        metavar="NAME",
+        help="Default: condctl's own.",
+    ),
+)
+lease_options = grouped("leadership", Leadership, *_lease_flags)
+election_options = grouped(
+    "leadership",
+    Leadership,
+    *_lease_flags,
+    option("--leader-elect-lease-duration", type=Duration(), default="15s", show_default=True),
+    option("--leader-elect-renew-deadline", type=Duration(), default="10s", show_default=True),
+    option("--leader-elect-retry-period", type=Duration(), default="2s", show_default=True),
+)

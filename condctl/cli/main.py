@@ -1,0 +1,74 @@
+"""The `condctl` command, which is also `kubectl condctl`."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+from click.shell_completion import ShellComplete
+
+from condctl.core.errors import CondctlError, InputError
+from condctl.core.text import printable
+from condctl.version import __version__
+
+_COMMANDS = ("run", "status", "explain", "check", "rbac", "release", "schema", "demo", "completion")
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is used, so that `run` carries nothing of the others."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"condctl.cli.{name}"), name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # As with kubectl, -n and its like may come before the command.
+        at = 0
+        while args[at : at + 1] in (["-n"], ["--namespace"], ["--context"], ["--kubeconfig"]):
+            at += 2
+        if 0 < at < len(args):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CondctlError as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="condctl %(version)s")
+def condctl() -> None:
+    """Keep Available, Progressing and Degraded right on any operator's resource.
+
+    Exit codes: 0 fine, 1 unhealthy or failed, 2 wrong usage or config.
+    """
+
+
+def main() -> None:
+    condctl(prog_name="condctl")
+
+
+def kubectl_plugin() -> None:
+    condctl(prog_name="kubectl condctl")
+
+
+def kubectl_completion() -> None:
+    """kubectl calls this with the words so far, and reads the choices and a directive."""
+    *words, partial = sys.argv[1:] or [""]
+    choices = ShellComplete(condctl, {}, "condctl", "").get_completions(words, partial)
+    files = any(choice.type == "file" for choice in choices)
+    print(
+        *(choice.value for choice in choices if choice.type == "plain"),
+        ":0" if files else ":4",
+        sep="\n",
+    )

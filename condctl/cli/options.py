@@ -1,0 +1,174 @@
+"""The flags that commands share, and how they become a connection and rules."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from condctl.core import names
+from condctl.core.config import OPERATOR_STATUS, Entry, Rule, check_target_group, refuse_overlap
+from condctl.core.config_reader import operator_status_rule, parse_reference, read_config
+from condctl.core.documents import MAX_BYTES
+from condctl.core.durations import parse_duration
+from condctl.core.errors import InputError
+from condctl.core.selectors import parse_selector
+from condctl.core.snapshot import workload_kind
+from condctl.core.validation import Place
+from condctl.kube.kubeconfig import Access, find_access
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def option(*flags: str, **settings: Any) -> Decorator:
+    """A flag, with its CONDCTL_* variable."""
+    long = next(flag for flag in flags if flag.startswith("--"))
+    variable = "CONDCTL_" + long.removeprefix("--").replace("-", "_").upper()
+    return click.option(*flags, envvar=variable, **settings)
+
+
+def grouped(name: str, holder: type, *options: Decorator) -> Decorator:
+    """Hand these flags to the command as one argument."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def call(**values: Any) -> Any:
+            own = {
+                f.name: values.pop(f.name) for f in dataclasses.fields(holder) if f.name in values
+            }
+            return command(**values, **{name: holder(**own)})
+
+        decorated: Callable[..., Any] = call
+        for add in reversed(options):
+            decorated = add(decorated)
+        return decorated
+
+    return decorate
+
+
+def flag(name: str) -> Any:
+    """Blame this flag for an error from the block."""
+    return Place(None, name).blamed()
+
+
+class Duration(click.types.StringParamType):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return value if isinstance(value, float) else parse_duration(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def read_input(path: str) -> bytes:
+    """A file, or standard input for `-`. One byte past the limit is enough to refuse it."""
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read(MAX_BYTES + 1)
+        with Path(path).open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Connection:
+    kubeconfig: str = ""
+    context: str = ""
+    namespace: str = ""
+    all_namespaces: bool = False
+
+    def access(self) -> Access:
+        return find_access(self.kubeconfig, self.context)
+
+    def scope(self, default: str) -> str:
+        """The namespace to look in, or * for all."""
+        with flag("--namespace"):
+            chosen = names.check_namespace(self.namespace) if self.namespace else default
+        return names.ALL_NAMESPACES if self.all_namespaces else chosen
+
+    def home(self, access: Access) -> str:
+        """Where condctl's own Lease lives."""
+        chosen = self.namespace.strip("*")
+        return access.namespace if access.in_pod else chosen or access.namespace
+
+
+connection_options = grouped(
+    "connection",
+    Connection,
+    option(
+        "--kubeconfig", default="", type=click.Path(), help="Default: as kubectl, then the pod."
+    ),
+    option("--context", default="", metavar="NAME", help="The kubeconfig context."),
+    option(
+        "-n", "--namespace", default="", metavar="NAME", help="Default: the context's or pod's."
+    ),
+    option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace."),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    config: str = ""
+    target: str = ""
+    deployment: tuple[str, ...] = ()
+    statefulset: tuple[str, ...] = ()
+    daemonset: tuple[str, ...] = ()
+    selector: str = ""
+
+    def entries(self) -> tuple[Entry, ...]:
+        entries = []
+        for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+            with flag(f"--{kind.lower()}"):
+                for name in getattr(self, kind.lower()):
+                    entries.append(Entry(kind, names.check_name(name, placeholders=True)))
+        if self.selector:
+            with flag("--selector"):
+                entries.append(Entry(selector=parse_selector(self.selector, placeholders=True)))
+        return tuple(entries)
+
+    def rules(self) -> list[Rule]:
+        entries = self.entries()
+        if self.config:
+            if self.target or entries:
+                raise InputError("--config names the targets and workloads; drop the flags that do")
+            return read_config(read_input(self.config), self.config)
+        with flag("--target"):
+            kind, name = parse_reference(self.target) if self.target else (OPERATOR_STATUS, "")
+            check_target_group("apps" if workload_kind(kind) else kind.group)
+        if not kind.is_operator_status:
+            return [Rule(kind, name=name, workloads=entries or (Entry(),))]
+        if entries:
+            raise InputError("workload flags need a --target; an OperatorStatus names its own")
+        return [operator_status_rule(Rule(kind, name=name))]
+
+
+def placed(rules: list[Rule], namespace: str) -> list[Rule]:
+    """The rules, with this namespace for those that name none."""
+    rules = [replace(rule, namespace=rule.namespace or namespace) for rule in rules]
+    refuse_overlap(rules)
+    return rules
+
+
+config_option = option("--config", default="", type=click.Path(), help="A condctl config file.")
+_target = option(
+    "--target", default="", metavar="RESOURCE[/NAME]", help="Default: every OperatorStatus."
+)
+_workload_flags = (
+    option(
+        "--deployment", multiple=True, metavar="NAME", help="Repeatable. Default: the target's own."
+    ),
+    option("--statefulset", multiple=True, metavar="NAME", help="Repeatable."),
+    option("--daemonset", multiple=True, metavar="NAME", help="Repeatable."),
+    option("-l", "--selector", default="", metavar="LABELS", help="Deployments with these labels."),
+)
+selection_options = grouped("selection", Selection, config_option, _target, *_workload_flags)
+workload_options = grouped("selection", Selection, config_option, *_workload_flags)
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["wide", "json", "yaml"]), help="Output format."
+)

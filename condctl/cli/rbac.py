@@ -1,0 +1,135 @@
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from condctl.cli.display import print_data
+from condctl.cli.elections import Leadership, lease_options
+from condctl.cli.options import (
+    Connection,
+    Selection,
+    connection_options,
+    flag,
+    option,
+    placed,
+    selection_options,
+)
+from condctl.core import names
+from condctl.core.config import KindRef, Rule
+from condctl.core.errors import CondctlError, InputError
+from condctl.core.resources import Resource, guess_resource
+from condctl.core.rights import Right, needed_rights
+from condctl.core.text import printable
+from condctl.core.workloads import PLURALS
+from condctl.kube.client import Client
+from condctl.kube.discovery import resolve
+from condctl.kube.kubeconfig import Access, NoCluster
+
+_GROUP = "rbac.authorization.k8s.io"
+
+
+@click.command()
+@selection_options
+@connection_options
+@option("--service-account", default="condctl", metavar="[NAMESPACE:]NAME", show_default=True)
+@option(
+    "--workload-kind",
+    multiple=True,
+    type=click.Choice(list(PLURALS), case_sensitive=False),
+    help="A further kind that OperatorStatus objects may name. Repeatable.",
+)
+@lease_options
+@option("--offline", is_flag=True, help="Guess each target's plural instead of asking the cluster.")
+@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
+def rbac(
+    selection: Selection,
+    connection: Connection,
+    leadership: Leadership,
+    service_account: str,
+    workload_kind: tuple[str, ...],
+    offline: bool,
+    output: str,
+) -> None:
+    """Print the least Roles and bindings for a config.
+
+    Give it the flags that you give to `run`.
+
+    \b
+    Examples:
+      condctl rbac --config condctl.yaml -n shop | kubectl apply -f -
+      condctl rbac --target widgets.example.com -A --service-account ops:operator
+    """
+    rules = selection.rules()
+    try:
+        access = None if offline else connection.access()
+    except NoCluster:
+        access = None
+    default = access.namespace if access else "default"
+    rules = placed(rules, connection.scope(default))
+    with flag("--service-account"):
+        namespace, account = parse_account(service_account, connection.namespace or default)
+    election = leadership.election(rules, namespace)
+    rights = needed_rights(
+        rules,
+        asyncio.run(_resources(access, rules)),
+        {"Deployment", *workload_kind},
+        (election.namespace, election.name) if election else None,
+    )
+    manifests = _manifests(rights, namespace, account)
+    if output == "json":
+        print_data({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
+    else:
+        for manifest in manifests:
+            print_data(manifest, output, stream=True)
+
+
+def parse_account(text: str, default_namespace: str) -> tuple[str, str]:
+    namespace, _, name = (
+        text.removeprefix("system:serviceaccount:").replace("/", ":").rpartition(":")
+    )
+    return names.check_name(namespace or default_namespace), names.check_name(name)
+
+
+async def _resources(access: Access | None, rules: Sequence[Rule]) -> dict[KindRef, Resource]:
+    found = {}
+    for ref in dict.fromkeys(rule.kind for rule in rules):
+        cause = "the cluster was not asked"
+        if access and not ref.is_operator_status:
+            try:
+                async with Client(access) as client:
+                    found[ref] = await resolve(client, ref)
+                continue
+            except CondctlError as error:
+                cause = str(error)
+        if not ref.group:
+            raise InputError(f"cannot tell the group of {ref}: {cause}")
+        found[ref] = guess_resource(ref)
+        if not ref.is_operator_status:
+            guess = f"assuming that {found[ref]} is namespaced and has a status subresource"
+            click.echo(printable(f"warning: {guess}, because {cause}"), err=True)
+    return found
+
+
+def _manifests(rights: Sequence[Right], home: str, account: str) -> list[dict[str, Any]]:
+    by_namespace = defaultdict(list)
+    for right in rights:
+        rule = {"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs}
+        by_namespace[right.namespace].append(
+            rule | ({"resourceNames": [right.name]} if right.name else {})
+        )
+    manifests: list[dict[str, Any]] = []
+    for namespace, rules in by_namespace.items():
+        # Named after the account, so that two installs do not replace each other's rights.
+        metadata, kind = {"name": f"condctl:{home}:{account}"}, "ClusterRole"
+        if namespace != names.ALL_NAMESPACES:
+            metadata["namespace"], kind = namespace, "Role"
+        head = {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata}
+        binding = {
+            "kind": f"{kind}Binding",
+            "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": metadata["name"]},
+            "subjects": [{"kind": "ServiceAccount", "namespace": home, "name": account}],
+        }
+        manifests += [{**head, "rules": rules}, {**head, **binding}]
+    return manifests

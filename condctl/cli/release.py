@@ -1,0 +1,93 @@
+import asyncio
+
+import click
+
+from condctl.cli.options import (
+    Connection,
+    Selection,
+    connection_options,
+    option,
+    placed,
+    selection_options,
+)
+from condctl.core.authorship import releasable
+from condctl.core.config import Rule, check_target_group
+from condctl.core.errors import CondctlError
+from condctl.core.targets import Target, read_target
+from condctl.core.text import printable
+from condctl.kube.client import Client, readable_reply
+from condctl.kube.discovery import resolve
+from condctl.kube.errors import Conflict, NotFound
+from condctl.kube.kubeconfig import Access
+from condctl.kube.status import StatusWriter, conflict_pause
+from condctl.kube.survey import Survey
+
+_ATTEMPTS = 100
+
+
+@click.command()
+@selection_options
+@connection_options
+@option("--dry-run", is_flag=True, help="Only say what would be removed.")
+def release(selection: Selection, connection: Connection, dry_run: bool) -> None:
+    """Remove condctl's conditions, and nothing else.
+
+    For uninstalling, or before changing the prefix. Stop `condctl run` first, or it will put them
+    back, and give the config or flags that it ran with.
+
+    \b
+    Examples:
+      condctl release --config condctl.yaml --dry-run
+      condctl release --target widgets.example.com -A
+    """
+    rules, access = selection.rules(), connection.access()
+    if asyncio.run(
+        _release_all(access, placed(rules, connection.scope(access.namespace)), dry_run)
+    ):
+        raise click.exceptions.Exit(1)
+
+
+async def _release_all(access: Access, rules: list[Rule], dry_run: bool) -> int:
+    """Returns how many objects failed."""
+    failed = released = 0
+    async with Client(access) as client:
+        for rule in rules:
+            resource = await resolve(client, rule.kind)
+            check_target_group(resource.group)
+            writer = StatusWriter(client, resource)
+            for target in await Survey(client).targets(resource, rule):
+                name = printable(f"{resource.kind} {target.path}")
+                try:
+                    removed = (
+                        releasable(rule, target)
+                        if dry_run
+                        else await _release(writer, rule, target)
+                    )
+                except CondctlError as error:
+                    failed += 1
+                    click.echo(f"error: {name}: {printable(str(error))}", err=True)
+                    continue
+                if removed:
+                    released += 1
+                    click.echo(
+                        f"{name}: {'would remove' if dry_run else 'removed'} {', '.join(removed)}"
+                    )
+    if not (released or failed):
+        click.echo("Found no conditions of condctl's.")
+    return failed
+
+
+async def _release(writer: StatusWriter, rule: Rule, target: Target) -> list[str]:
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            if attempt > 1:
+                with readable_reply():
+                    target = read_target(await writer.read(target.namespace, target.name))
+            if types := releasable(rule, target):
+                await writer.patch_conditions(target, [], dropped=types)
+            return types
+        except NotFound:
+            return []
+        except Conflict:
+            await asyncio.sleep(conflict_pause(attempt))
+    raise CondctlError(f"it changed during each of {_ATTEMPTS} attempts")

@@ -1,0 +1,16 @@
+import json
+
+import click
+
+from condctl.core.config_format import json_schema
+
+
+@click.command()
+def schema() -> None:
+    """Print the config file's JSON Schema, for editors.
+
+    \b
+    Examples:
+      condctl schema > condctl.schema.json
+    """
+    click.echo(json.dumps(json_schema(), indent=2))

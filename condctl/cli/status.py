@@ -1,0 +1,193 @@
+import asyncio
+import time
+from collections.abc import Sequence
+
+import click
+from msgspec.structs import replace
+from rich.text import Text
+
+from condctl.cli import display
+from condctl.cli.display import plain
+from condctl.cli.options import (
+    Connection,
+    config_option,
+    connection_options,
+    flag,
+    output_option,
+    read_input,
+)
+from condctl.core.conditions import MAIN_TYPES
+from condctl.core.config import OPERATOR_STATUS, Rule
+from condctl.core.config_reader import parse_reference, read_config
+from condctl.core.durations import format_age
+from condctl.core.errors import CondctlError, InputError
+from condctl.core.resources import Resource
+from condctl.core.scopes import Scope
+from condctl.core.selectors import Selector, parse_selector
+from condctl.core.snapshot import workload_kind
+from condctl.core.summary import NONE, Summary, summarise
+from condctl.core.targets import Target, read_target
+from condctl.core.text import parse_time
+from condctl.kube.client import Client
+from condctl.kube.discovery import resolve
+from condctl.kube.errors import ApiError, Expired
+from condctl.kube.informer import Informer
+from condctl.kube.survey import Survey
+from condctl.telemetry import logs
+from condctl.telemetry.health import Pulse
+from condctl.telemetry.metrics import Metrics
+
+
+@click.command()
+@click.argument("reference", nargs=-1, metavar="[RESOURCE[/NAME]]")
+@connection_options
+@config_option
+@click.option(
+    "-l", "--selector", default="", metavar="LABELS", help="Only objects with these labels."
+)
+@click.option("-w", "--watch", is_flag=True, help="Then print a row for each transition.")
+@output_option
+def status(
+    reference: tuple[str, ...],
+    connection: Connection,
+    config: str,
+    selector: str,
+    watch: bool,
+    output: str | None,
+) -> None:
+    """Show the published conditions, worst first.
+
+    Exits 1 if any object is unavailable or degraded.
+
+    \b
+    Examples:
+      condctl status                    # every OperatorStatus here
+      condctl status widgets -A -o wide
+      condctl status widget/main --watch
+    """
+    if reference or not config:
+        kind, name = parse_reference("/".join(reference)) if reference else (OPERATOR_STATUS, "")
+        if workload_kind(kind):
+            raise InputError(
+                f"nothing is published on a workload; try: condctl explain {kind}/NAME"
+            )
+        rules = [Rule(kind, name=name)]
+    else:
+        rules = read_config(read_input(config), config)
+    with flag("--selector"):
+        labels = parse_selector(selector).requirements
+    access = connection.access()
+    namespace = connection.scope(access.namespace)
+    rules = [
+        replace(
+            r,
+            namespace=r.namespace or namespace,
+            selector=Selector.of(r.selector.requirements + labels),
+        )
+        for r in rules
+    ]
+
+    async def show() -> bool:
+        async with Client(access) as client:
+            return await _show(client, rules, output, watch)
+
+    if asyncio.run(show()):
+        raise click.exceptions.Exit(1)
+
+
+async def _show(client: Client, rules: Sequence[Rule], output: str | None, watch: bool) -> bool:
+    sources = [(await resolve(client, rule.kind), rule) for rule in rules]
+    rows: set[Summary] = set()
+    for resource, rule in sources:
+        targets = await Survey(client).targets(resource, rule)
+        if rule.name and not targets and not watch and len(rules) == 1:
+            where = f" in {rule.namespace}" if resource.namespaced else ""
+            raise CondctlError(f"{resource}/{rule.name} not found{where}")
+        rows.update(row for target in targets for row in summarise(resource.kind, target))
+    namespaces = {rule.namespace for resource, rule in sources if resource.namespaced}
+    printer = _Printer(
+        output,
+        watch,
+        show_namespace=len(namespaces) > 1 or "*" in namespaces,
+        show_kind=len({resource for resource, _ in sources}) > 1,
+    )
+    printer.print(sorted(rows, key=Summary.urgency))
+    if watch:
+        logs.configure("warning", "console")
+        metrics = Metrics()
+        informers: list[Informer[Target]] = [
+            Informer(
+                client,
+                metrics,
+                res,
+                Scope(r.namespace, r.name, r.selector),
+                read_target,
+                _Follower(res, printer),
+            )
+            for res, r in sources
+        ]
+        await asyncio.gather(*(informer.run(Pulse()) for informer in informers))
+    return any(row.unhealthy for row in rows)
+
+
+class _Printer:
+    def __init__(
+        self, output: str | None, stream: bool, *, show_namespace: bool, show_kind: bool
+    ) -> None:
+        self._output, self._stream = output, stream
+        self._show_namespace, self._show_kind = show_namespace, show_kind
+        self._table = display.Table(display.console())
+        self._has_header = False
+        self._shown: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def print(self, rows: Sequence[Summary]) -> None:
+        rows = [row for row in rows if self._is_news(row)]
+        if self._output in ("json", "yaml"):
+            for value in rows if self._stream else [{"items": rows}]:
+                display.print_data(value, self._output, stream=self._stream)
+        elif rows:
+            titles = ["NAMESPACE"] * self._show_namespace + ["NAME", *map(str.upper, MAIN_TYPES)]
+            titles += ["REASON", "AGE"] + ["MESSAGE"] * (self._output == "wide")
+            header = [] if self._has_header else [[plain(title, "bold") for title in titles]]
+            self._table.print(header + [self._cells(row) for row in rows])
+            self._has_header = True
+        elif not self._stream:
+            click.echo("No resources found.", err=True)
+
+    def _is_news(self, row: Summary) -> bool:
+        key = (row.kind, row.namespace, row.name, row.prefix)
+        state = (row.available, row.progressing, row.degraded, row.reason)
+        before, self._shown[key] = self._shown.get(key), state
+        return before != state
+
+    def _cells(self, row: Summary) -> list[Text]:
+        name = f"{row.kind.lower()}/{row.name}" if self._show_kind else row.name
+        statuses = zip(MAIN_TYPES, (row.available, row.progressing, row.degraded), strict=True)
+        since = parse_time(row.since)
+        return [
+            *[plain(row.namespace or NONE)] * self._show_namespace,
+            plain(f"{name}:{row.prefix}" if row.prefix else name),
+            *(plain(value, display.colour(kind, value)) for kind, value in statuses),
+            plain(row.reason or NONE),
+            plain(NONE if since is None else format_age(time.time() - since)),
+            *[plain(row.message)] * (self._output == "wide"),
+        ]
+
+
+class _Follower:
+    def __init__(self, resource: Resource, printer: _Printer) -> None:
+        self._resource, self._printer = resource, printer
+
+    def changed(self, old: Target | None, new: Target | None) -> None:
+        if new:
+            self._printer.print(summarise(self._resource.kind, new))
+        elif old:
+            empty = summarise(self._resource.kind, replace(old, conditions_json=None))[0]
+            self._printer.print([replace(empty, reason="<deleted>")])
+
+    def synced(self) -> None:
+        pass
+
+    def interrupted(self, error: ApiError | None) -> None:
+        if error and not isinstance(error, Expired):
+            logs.log.warning("watch failed; trying again", error=str(error))

@@ -1,0 +1,1 @@
+"""The wiring: watches feed a queue, and the queue feeds the reconciler."""

@@ -1,0 +1,68 @@
+"""HTTP statuses, as typed errors."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from condctl.core.errors import CondctlError
+from condctl.core.text import printable, shorten
+
+# A server that asks for longer is asked again by then: a status must not go stale on its word.
+_LONGEST_RETRY_AFTER = 60.0
+
+
+class ApiError(CondctlError):
+    """A request to the API server failed. `status` is its HTTP status, or 0 for no answer."""
+
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+        super().__init__(shorten(printable(message), 1000))
+        self.status, self.retry_after = status, retry_after
+
+
+class Unreachable(ApiError):
+    """No answer, or half of one."""
+
+
+class Forbidden(ApiError):
+    """The message names the verb, the resource and the namespace."""
+
+
+class NotFound(ApiError):
+    """The object, or its whole kind, does not exist."""
+
+
+class Conflict(ApiError):
+    """Someone else wrote first."""
+
+
+class Expired(ApiError):
+    """The server no longer has that resourceVersion."""
+
+
+class Invalid(ApiError):
+    """The schema or an admission rule refuses it."""
+
+
+_BY_STATUS = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
+
+
+def error_for(status: int, body: bytes, retry_after: str = "") -> ApiError:
+    try:
+        reply: dict[str, Any] = msgspec.json.decode(body, type=dict[str, Any])
+    except ValueError:
+        reply = {}
+    details = reply["details"] if isinstance(reply.get("details"), dict) else {}
+    status = status or (reply["code"] if isinstance(reply.get("code"), int) else 500)
+    message = str(reply.get("message") or f"HTTP {status}")
+    kind = _BY_STATUS.get(status, ApiError)
+    # A failed JSON Patch test is a 422 too, but one with no details.
+    if status == 422 and not details and "denied" not in message:
+        kind = Conflict
+    elif status == 504 and "Too large resource version" in message:
+        kind = Expired
+    elif status == 401:
+        message = "the API server refused the credentials (HTTP 401)"
+    wait = retry_after or str(details.get("retryAfterSeconds", ""))
+    seconds = float(wait) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", wait) else 0.0
+    return kind(message, status, min(seconds, _LONGEST_RETRY_AFTER))

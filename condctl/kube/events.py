@@ -1,0 +1,70 @@
+"""Kubernetes Events on a target. Best effort: one that cannot be sent is dropped."""
+
+import asyncio
+import time
+from typing import Any
+
+from condctl.core.ownership import MANAGER
+from condctl.core.resources import EVENTS, Resource
+from condctl.core.rights import CLUSTER_EVENTS_NAMESPACE
+from condctl.core.targets import Target
+from condctl.core.text import format_time, shorten
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError
+from condctl.kube.pacing import TokenBucket
+from condctl.telemetry.health import Pulse
+from condctl.telemetry.logs import log
+
+BURST, PER_SECOND = 100, 1.0
+
+
+class EventRecorder:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._budget = TokenBucket(PER_SECOND, BURST)
+        self._waiting: asyncio.Queue[dict[str, Any]] = asyncio.Queue(BURST)
+
+    def record(
+        self, resource: Resource, target: Target, reason: str, message: str, *, warning: bool
+    ) -> None:
+        # Half of the budget is kept for warnings, so that a mass start cannot crowd them out.
+        if self._waiting.full() or not self._budget.try_take(reserve=0 if warning else BURST / 2):
+            return
+        now = format_time(time.time())
+        self._waiting.put_nowait(
+            {
+                "metadata": {
+                    "name": f"{target.name[:200].rstrip('.-')}.{time.time_ns():x}",
+                    "namespace": target.namespace or CLUSTER_EVENTS_NAMESPACE,
+                },
+                "involvedObject": {
+                    "apiVersion": resource.api_version,
+                    "kind": resource.kind,
+                    "namespace": target.namespace,
+                    "name": target.name,
+                    "uid": target.uid,
+                },
+                "type": "Warning" if warning else "Normal",
+                "reason": reason,
+                "message": shorten(message, 1024),
+                "source": {"component": MANAGER},
+                "reportingComponent": MANAGER,
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+        )
+
+    async def run(self, pulse: Pulse) -> None:
+        refusal = ""
+        while True:
+            event = await self._waiting.get()
+            try:
+                await self._client.request(
+                    "POST", EVENTS.path(event["metadata"]["namespace"]), body=event
+                )
+                refusal = ""
+            except ApiError as error:
+                if refusal != type(error).__name__:
+                    log.warning("cannot record Events", error=str(error))
+                refusal = type(error).__name__

@@ -1,0 +1,36 @@
+"""How far a cache can be trusted, and a clock that stops while it cannot."""
+
+import time
+
+
+class Freshness:
+    def __init__(self) -> None:
+        self.problem = "not listed yet"
+        self._heard_at = self._stopped_at = time.monotonic()
+        self._lost = 0.0
+
+    @property
+    def current(self) -> bool:
+        return not self.problem
+
+    def now(self) -> float:
+        """Seconds, less the time spent cut off.
+
+        The controllers are usually cut off with condctl, so that time is no workload's fault.
+        """
+        return (self._stopped_at if self.problem else time.monotonic()) - self._lost
+
+    def lag(self) -> float:
+        """How long ago the cache was last known to match the cluster."""
+        return time.monotonic() - self._heard_at
+
+    def heard(self) -> None:
+        self._heard_at = time.monotonic()
+        if self.problem:
+            self._lost += self._heard_at - self._stopped_at
+            self.problem = ""
+
+    def lose(self, problem: str) -> None:
+        if not self.problem:
+            self._stopped_at = time.monotonic()
+        self.problem = problem

@@ -1,0 +1,144 @@
+"""Finds the cluster and the user as kubectl does, and then in the pod."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from condctl.core.documents import load_documents
+from condctl.core.errors import InputError
+from condctl.core.text import quoted, suggestion
+
+SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
+_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+class NoCluster(InputError):
+    """There is neither a kubeconfig nor a service account."""
+
+
+class Access(Struct, frozen=True):
+    """A kubeconfig's `cluster` and `user` entries, with absolute paths."""
+
+    cluster: dict[str, Any]
+    user: dict[str, Any]
+    namespace: str
+    files: tuple[str, ...] = ()
+    context: str = ""
+
+    @property
+    def server(self) -> str:
+        return str(self.cluster["server"]).rstrip("/")
+
+    @property
+    def address(self) -> str:
+        """The server, without any password in its URL."""
+        return urlsplit(self.server).netloc.rpartition("@")[2]
+
+    @property
+    def in_pod(self) -> bool:
+        return not self.files
+
+    def __repr__(self) -> str:
+        return f"Access({self.address})"  # Never the credentials.
+
+
+def find_access(kubeconfig: str, context: str, environ: Mapping[str, str] = os.environ) -> Access:
+    if kubeconfig:
+        files = [Path(kubeconfig).expanduser()]
+    else:
+        listed = environ.get("KUBECONFIG") or "~/.kube/config"
+        # Unlike Path's, this expanduser copes with a container user who has no home.
+        paths = (os.path.expanduser(p) for p in listed.split(os.pathsep) if p)  # noqa: PTH111
+        files = [Path(path) for path in paths if os.access(path, os.F_OK)]
+    if files and (access := _from_files(files, context)):
+        return access
+    if context:
+        raise InputError(f"no kubeconfig has the context {quoted(context)}")
+    if not kubeconfig and (access := _from_pod(environ)):
+        return access
+    raise NoCluster(
+        "no cluster to talk to: there is no kubeconfig with a current context, and no service "
+        "account; pass --kubeconfig or --context, set KUBECONFIG, or run in a pod"
+    )
+
+
+def read_file(path: str | Path, what: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"cannot read the {what} {path}: {cause}") from None
+
+
+def _from_pod(environ: Mapping[str, str]) -> Access | None:
+    host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT")
+    folder = Path(environ.get("CONDCTL_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
+    if not (host and port and os.access(folder / "token", os.F_OK)):
+        return None
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    named = folder / "namespace"
+    return Access(
+        cluster={"server": _checked(server), "certificate-authority": str(folder / "ca.crt")},
+        user={"tokenFile": str(folder / "token")},
+        namespace=read_file(named, "file").decode().strip() if named.exists() else "default",
+    )
+
+
+def _from_files(files: list[Path], context: str) -> Access | None:
+    named: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
+    # Of several files, the first to set something wins.
+    for path in files:
+        for document in load_documents(read_file(path, "kubeconfig"), str(path))[:1]:
+            try:
+                context = context or str(document.get("current-context") or "")
+                for section, found in named.items():
+                    for item in document.get(f"{section}s") or ():
+                        found.setdefault(str(item["name"]), _anchored(item.get(section), path))
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise InputError(
+                    f"{path}: not a kubeconfig: expected named clusters, users and contexts"
+                ) from None
+    if not context:
+        return None
+
+    def lookup(section: str, name: object) -> dict[str, Any]:
+        if str(name) not in named[section]:
+            hint = suggestion(str(name), named[section]) if named[section] else "it has none"
+            raise InputError(f"the kubeconfig has no {section} {quoted(name)}; {hint}")
+        return named[section][str(name)]
+
+    chosen = lookup("context", context)
+    cluster = lookup("cluster", chosen.get("cluster"))
+    return Access(
+        cluster=cluster | {"server": _checked(str(cluster.get("server") or ""))},
+        user=lookup("user", chosen["user"]) if chosen.get("user") else {},
+        namespace=str(chosen.get("namespace") or "default"),
+        files=tuple(map(str, files)),
+        context=context,
+    )
+
+
+def _anchored(section: dict[str, Any] | None, kubeconfig: Path) -> dict[str, Any]:
+    """Paths in a kubeconfig are relative to the file that holds them."""
+    section, folder = dict(section or {}), kubeconfig.absolute().parent
+    for key in _FILE_KEYS:
+        if section.get(key):
+            section[key] = str(folder / section[key])
+    if (plugin := section.get("exec")) and os.sep in plugin["command"]:
+        section["exec"] = {**plugin, "command": str(folder / plugin["command"])}
+    return section
+
+
+def _checked(server: str) -> str:
+    server = server if "://" in server else f"https://{server}"
+    try:
+        url = urlsplit(server)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return server
+    except ValueError:
+        pass
+    raise InputError("the cluster's server is not a URL such as https://host:6443")

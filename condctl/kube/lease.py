@@ -1,0 +1,138 @@
+"""Leader election on a Lease, with client-go's semantics."""
+
+import asyncio
+import contextlib
+import math
+import random
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from condctl.core.resources import LEASES
+from condctl.kube.client import Client, decode_reply
+from condctl.kube.errors import ApiError, Conflict, NotFound
+from condctl.telemetry.health import Pulse
+from condctl.telemetry.logs import log
+
+# SIGTERM must end the process within 2 s, even with the API server away.
+_RELEASE_TIMEOUT = 1.0
+_LONGEST_STEP = 300.0
+
+
+class Election(Struct, frozen=True):
+    namespace: str
+    name: str
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+
+
+class Elector:
+    def __init__(
+        self, client: Client, election: Election, on_change: Callable[[bool], None]
+    ) -> None:
+        self._client, self._election, self._on_change = client, election, on_change
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._path = LEASES.path(election.namespace, election.name)
+        self._leads_until = -math.inf
+        self._announced = False
+        self._lease: dict[str, Any] = {}
+        self._seen_at = 0.0
+
+    def time_left(self) -> float:
+        """For how long this replica may still write. Read from the clock, so a freeze counts."""
+        return self._leads_until - time.monotonic()
+
+    async def run(self, pulse: Pulse) -> None:
+        election = self._election
+        while True:
+            pulse.expect_within(election.lease_duration + _LONGEST_STEP)
+            self._announce()
+            # The term runs from before the request: the others may count from any moment after.
+            asked_at = time.monotonic()
+            try:
+                if await self._acquire_or_renew():
+                    self._announce()
+                    self._leads_until = asked_at + election.renew_deadline
+                else:
+                    self._leads_until = -math.inf
+            except Conflict:
+                pass
+            except ApiError as error:
+                log.warning("cannot hold or read the Lease", lease=election.name, error=str(error))
+            self._announce()
+            jitter = 1 if self._announced else random.uniform(1, 1.2)
+            await asyncio.sleep(election.retry_period * jitter)
+
+    async def release(self) -> None:
+        """Call once nothing more will be written."""
+        self._leads_until = -math.inf
+        if self._lease.get("spec", {}).get("holderIdentity") != self._identity:
+            return
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_TIMEOUT):
+                # A renewal that the shutdown cut short may have landed all the same.
+                await self._request("GET", self._path)
+                if self._lease["spec"].get("holderIdentity") == self._identity:
+                    await self._update({"holderIdentity": "", "leaseDurationSeconds": 1})
+
+    def _announce(self) -> None:
+        leads = self.time_left() > 0
+        if leads != self._announced:
+            self._announced = leads
+            log.info("leading" if leads else "standing by", lease=self._election.name)
+            self._on_change(leads)
+
+    async def _acquire_or_renew(self) -> bool:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        term = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self._election.lease_duration),
+            "renewTime": now,
+        }
+        if self._announced:
+            with contextlib.suppress(Conflict, NotFound):
+                await self._update(term)
+                return True
+        try:
+            await self._request("GET", self._path)
+        except NotFound:
+            # Someone deleted it. Its holder may not know yet, and gets its term to find out.
+            if self._held_by_another():
+                return False
+            spec = term | {"acquireTime": now, "leaseTransitions": 0}
+            body = {"metadata": {"name": self._election.name}, "spec": spec}
+            await self._request("POST", LEASES.path(self._election.namespace), body)
+            return True
+        if self._held_by_another():
+            return False
+        spec = self._lease["spec"]
+        if spec.get("holderIdentity") != self._identity:
+            term |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
+        await self._update(term)
+        return True
+
+    def _held_by_another(self) -> bool:
+        spec = self._lease.get("spec", {})
+        # Timed from when this process saw the Lease change, so clocks need not agree.
+        running = time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", 0)
+        return running and spec.get("holderIdentity", "") not in ("", self._identity)
+
+    async def _update(self, changes: dict[str, Any]) -> None:
+        await self._request(
+            "PUT", self._path, self._lease | {"spec": self._lease["spec"] | changes}
+        )
+
+    async def _request(self, method: str, path: str, body: Any = None) -> None:
+        # Half the deadline leaves time for a second try on a new connection.
+        timeout = self._election.renew_deadline / 2
+        reply = await self._client.request(method, path, body=body, urgent=True, timeout=timeout)
+        lease = {"spec": {}} | decode_reply(reply, dict[str, Any])
+        if lease["spec"] != self._lease.get("spec"):
+            self._seen_at = time.monotonic()
+        self._lease = lease

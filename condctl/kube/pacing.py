@@ -1,0 +1,35 @@
+"""Backoff and rate limits."""
+
+import asyncio
+import random
+import time
+
+
+def backoff(failures: int, *, first: float = 0.25, cap: float = 10.0) -> float:
+    """The wait after this many failures in a row, jittered so that clients do not move in step."""
+    return min(cap, first * 2.0 ** min(failures - 1, 20)) * random.uniform(0.5, 1.0)
+
+
+class TokenBucket:
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._rate, self._burst = per_second, burst
+        self._tokens, self._at = float(burst), time.monotonic()
+
+    def try_take(self, reserve: float = 0) -> bool:
+        """Take a token, if more than `reserve` are left."""
+        self._refill()
+        if self._tokens < 1 + reserve:
+            return False
+        self._tokens -= 1
+        return True
+
+    async def take(self) -> None:
+        self._refill()
+        self._tokens -= 1
+        if self._tokens < 0:
+            await asyncio.sleep(-self._tokens / self._rate)
+
+    def _refill(self) -> None:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._at) * self._rate)
+        self._at = now

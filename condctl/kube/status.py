@@ -1,0 +1,112 @@
+"""The only module that writes to a target. Each write is guarded by what it was computed from."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from condctl.core import ownership, patches
+from condctl.core.config import Rule
+from condctl.core.ownership import MANAGER
+from condctl.core.patches import Json
+from condctl.core.resources import Resource
+from condctl.core.targets import Target
+from condctl.kube.client import Transport, decode_reply
+from condctl.kube.errors import Conflict
+from condctl.kube.pacing import backoff
+
+_JSON_PATCH = "application/json-patch+json"
+_APPLY = "application/apply-patch+yaml"
+_OPERATIONS = {"patch": "Update", "apply": "Apply"}
+
+
+def conflict_pause(conflicts: int) -> float:
+    """Short, because a lock is won by being quick, and random, so that rivals fall out of step."""
+    return backoff(conflicts, first=0.005, cap=0.1)
+
+
+class StatusWriter:
+    """Each method returns the object as the server stored it."""
+
+    def __init__(self, transport: Transport, resource: Resource, manager: str = MANAGER) -> None:
+        self._transport, self._resource, self._manager = transport, resource, manager
+        self._subresource = "status" if resource.has_status else ""
+
+    async def read(self, namespace: str, name: str) -> bytes:
+        return await self._transport.request("GET", self._resource.path(namespace, name))
+
+    async def patch_conditions(
+        self,
+        target: Target,
+        wanted: Sequence[Json],
+        dropped: Collection[str] = (),
+        fields: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        body = patches.conditions_patch(target, wanted, dropped, fields or {})
+        return await self._patch(self._status_path(target.namespace, target.name), body)
+
+    async def apply_conditions(
+        self, target: Target, wanted: Sequence[Json], fields: Mapping[str, Any]
+    ) -> bytes:
+        body = patches.apply_body(
+            target, self._resource.api_version, self._resource.kind, wanted, fields
+        )
+        return await self._transport.request(
+            "PATCH",
+            self._status_path(target.namespace, target.name),
+            query={"fieldManager": self._manager, "force": "true"},
+            body=body,
+            content_type=_APPLY,
+        )
+
+    async def replace_status(self, current: Json, status: Json) -> Json:
+        """Send the difference, under a lock on the version that `current` was read at."""
+        meta = current["metadata"]
+        if current.get("status") is None:
+            changes = [{"op": "add", "path": "/status", "value": status}] if status else []
+        else:
+            changes = patches.difference(current["status"], status, "/status")
+        if not changes:
+            return current
+        body = patches.lock(meta["uid"], meta["resourceVersion"]) + changes
+        path = self._status_path(meta.get("namespace", ""), meta["name"])
+        return dict(decode_reply(await self._patch(path, body), Json))
+
+    async def adopt(self, target: Target, rule: Rule) -> bytes:
+        """Move ownership of the rule's conditions. It is one write, so it cannot be half done."""
+        stored = await self.read(target.namespace, target.name)
+        meta = decode_reply(stored, Json)["metadata"]
+        if meta["uid"] != target.uid:
+            raise Conflict("the target was replaced", 409)
+        heir = {
+            "manager": self._manager,
+            "operation": _OPERATIONS[rule.strategy],
+            "apiVersion": self._resource.api_version,
+        } | ({"subresource": self._subresource} if self._subresource else {})
+        before = meta.get("managedFields") or []
+        after = ownership.move_ownership(before, heir, rule.types, rule.adopt_from)
+        if after == before:
+            return stored
+        move = {"op": "replace", "path": "/metadata/managedFields", "value": after}
+        # The status subresource would accept this and ignore it.
+        path = self._resource.path(target.namespace, target.name)
+        return await self._patch(path, [*patches.lock(target.uid, meta["resourceVersion"]), move])
+
+    def _status_path(self, namespace: str, name: str) -> str:
+        return self._resource.path(namespace, name, self._subresource)
+
+    async def _patch(self, path: str, body: list[Json]) -> bytes:
+        return await self._transport.request(
+            "PATCH",
+            path,
+            query={"fieldManager": self._manager},
+            body=body,
+            content_type=_JSON_PATCH,
+        )
+
+
+def needs_adoption(target: Target, rule: Rule) -> bool:
+    ours = _OPERATIONS[rule.strategy]
+    return any(
+        ownership.is_former_owner(claim.manager, claim.operation, rule.adopt_from, ours)
+        and not claim.types.isdisjoint(rule.types)
+        for claim in target.claims
+    )
