@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The tests mostly wait for the cluster, so more of them run at once than there are cores.
+JOBS ?= 8
+
+.PHONY: demo test lint bench image-test generate clean
+
+demo: $(VENV)/.sandbox
+	@$(BIN)/condctl demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs root, buildah and debootstrap. It pulls no image.
+image-test: $(VENV)/.dev
+	$(BIN)/pytest tests/image/check_image.py $(ARGS)
+
+# The copies that tests hold equal to their sources.
+generate: $(VENV)/.dev
+	$(BIN)/condctl schema > config/condctl.schema.json
+	cp config/crd/operatorstatuses.yaml helm/condctl/crds/
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "condctl needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.sandbox $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox,$*]'
+	@touch $@

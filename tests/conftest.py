@@ -1,0 +1,61 @@
+"""Starts one control plane for the whole run, which all xdist workers share."""
+
+import contextlib
+import json
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from condctl.sandbox.cluster import Cluster  # noqa: E402
+from condctl.sandbox.programs import SandboxError  # noqa: E402
+from tests.support import plane  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    only_unit_tests = all("unit" in arg for arg in config.args)
+    if hasattr(config, "workerinput") or only_unit_tests or config.option.collectonly:
+        return
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        cluster = stack.enter_context(Cluster())
+    except SandboxError as error:
+        raise pytest.UsageError(str(error)) from None
+    plane.install_common_crds(cluster.api)
+    api = cluster.api
+    os.environ[plane.VARIABLE] = json.dumps([api.port, api.authority, api.token])
+
+
+def pytest_collection_modifyitems(items):
+    # Each worker is dealt two tests at first, so the slow ones are spread out among quick ones.
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    rest = [item for item in items if not item.get_closest_marker("slow")]
+    dealt = [item for pair in zip(slow, rest, strict=False) for item in pair]
+    paired = len(dealt) // 2
+    items[:] = dealt + slow[paired:] + rest[paired:]
+
+
+@pytest.fixture(scope="session")
+def api():
+    return plane.shared_api()
+
+
+@pytest.fixture
+def world(api, tmp_path):
+    """A namespace of its own, with a Widget named main."""
+    from tests.support.world import World
+
+    with World(api, tmp_path) as world:
+        yield world

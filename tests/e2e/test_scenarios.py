@@ -1,0 +1,404 @@
+"""The contract's scenarios, against the real Deployment controller.
+
+States are Available, Progressing, Degraded. Each scenario runs twice: once undisturbed, and once
+with condctl killed and started again at every checkpoint, which must change and write nothing.
+"""
+
+import time
+
+import pytest
+
+from tests.support.plane import eventually
+from tests.support.world import DEGRADED_AFTER, PAST_DEGRADED_AFTER
+
+RECREATE = {"type": "Recreate"}
+NO_SURGE = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+DISABLED = 2**31 - 1
+
+
+@pytest.fixture(params=["undisturbed", "killed"])
+def checkpoint(request, world):
+    def restart():
+        history, condctl = world.histories[0], world.running[0]
+        condctl.kill()
+        before = {kind: {**entry, "message": ""} for kind, entry in history.now.items()}
+        condctl.start()
+        condctl.has_judged()
+        # A message that was held back by the five-second rule is the one write that may follow.
+        after = {kind: {**entry, "message": ""} for kind, entry in history.now.items()}
+        assert after == before
+
+    return restart if request.param == "killed" else lambda: None
+
+
+def test_first_install_slower_than_degraded_after(world, checkpoint):
+    world.new_pods("pending")
+    history = world.watch()
+    world.deploy(replicas=1)
+    world.run()
+    history.until("FTF", "RollingOut")
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states == ["FTF", "TFF"]
+
+
+def test_scale_one_to_six(world, checkpoint):
+    history = world.healthy(replicas=1)
+    world.new_pods("pending")
+    world.change(replicas=6)
+    history.until("TFF", "Scaling")
+    world.counts(replicas=6)
+    checkpoint()
+    world.let_pods_start()
+    assert history.settled().states == ["TFF"]
+    assert history.reasons("Progressing") == ["AsExpected", "Scaling", "AsExpected"]
+    assert history.writes == 2
+
+
+def test_scale_up_slower_than_degraded_after(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(replicas=5)
+    history.until("TFF", "Scaling")
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF"]
+
+
+def test_scale_down(world, checkpoint):
+    history = world.healthy(replicas=5)
+    world.change(replicas=2)
+    world.counts(replicas=2)
+    history.stays(PAST_DEGRADED_AFTER)
+    checkpoint()
+    assert history.settled().states == ["TFF"]
+
+
+def test_replicas_and_surge_settings_change_together(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(replicas=6, strategy=NO_SURGE, minReadySeconds=0, revisionHistoryLimit=3)
+    history.until("TFF", "Scaling")
+    world.counts(replicas=6)
+    checkpoint()
+    world.let_pods_start()
+    assert history.settled().states == ["TFF"]
+
+
+def test_scale_up_stuck_past_the_deadline(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(replicas=5, progressDeadlineSeconds=3)
+    history.until("TFT", "ScalingStalled")
+    checkpoint()
+    world.change(progressDeadlineSeconds=600)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TFT", "TFF"]
+
+
+def test_rolling_update_slower_than_degraded_after(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(image="app:v2")
+    history.until("TTF", "RollingOut")
+    world.counts(updatedReplicas=1)
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFF"]
+
+
+def test_scale_during_a_rollout(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(image="app:v2")
+    history.until("TTF")
+    world.change(replicas=4)
+    world.counts(replicas=5)
+    checkpoint()
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFF"]
+
+
+def test_bad_image_then_a_fix(world, checkpoint):
+    history = world.healthy()
+    world.change(image="app:unpullable", progressDeadlineSeconds=4)
+    history.until("TFT", "ProgressDeadlineExceeded")
+    assert "ImagePullBackOff" in history.messages("Degraded")[1]
+    checkpoint()
+    world.new_pods("pending")
+    world.change(image="app:fixed", progressDeadlineSeconds=600)
+    history.until("TTF")
+    world.counts(updatedReplicas=1)
+    checkpoint()
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFT", "TTF", "TFF"]
+
+
+def test_one_pod_evicted_and_replaced(world, checkpoint):
+    history = world.healthy(rule={"policy": {"degradedAfter": "1m"}})
+    world.new_pods("pending")
+    world.evict(world.pods()[0])
+    world.counts(replicas=3, availableReplicas=2)
+    checkpoint()
+    world.let_pods_start()
+    world.counts(availableReplicas=3)
+    history.stays(1)
+    assert (history.states, history.writes) == (["TFF"], 0)
+
+
+def test_one_pod_crash_loops(world, checkpoint):
+    history = world.healthy()
+    pod = world.pods()[0]
+    world.set_pods("crash", pod)
+    history.until("TFT", "ReplicasUnavailable")
+    checkpoint()
+    world.set_pods("ready", pod)
+    assert history.settled().states == ["TFF", "TFT", "TFF"]
+    assert history.messages("Degraded")[1:-1] == [
+        "Deployment web has lost pods (2 of 3 available): CrashLoopBackOff"
+    ]
+
+
+def test_crash_loop_that_turns_ready_for_a_moment(world, checkpoint):
+    history = world.healthy(rule={"policy": {"degradedAfter": "12s"}})
+    pod = world.pods()[0]
+
+    def crash_again():
+        world.set_pods("ready", pod)
+        world.counts(availableReplicas=3)
+        world.set_pods("crash", pod)
+        world.counts(availableReplicas=2)
+        time.sleep(1)
+        return history.shows("TFT")
+
+    eventually(crash_again)
+    checkpoint()
+    writes = history.writes
+    assert all(crash_again() for _ in range(6))
+    assert (history.states, history.writes) == (["TFF", "TFT"], writes)
+
+
+def test_pods_drained_one_after_another(world, checkpoint):
+    history = world.healthy(replicas=8, rule={"policy": {"degradedAfter": "8s"}})
+    world.new_pods("pending")
+    originals = world.pods()
+    for pod in originals:
+        # The next goes before the last is back, so the Deployment is short of pods throughout.
+        waiting = set(world.pods()) - set(originals)
+        world.evict(pod)
+        eventually(lambda waiting=waiting: len(set(world.pods()) - set(originals)) > len(waiting))
+        world.set_pods("ready", *waiting)
+        time.sleep(1.5)
+    checkpoint()
+    world.let_pods_start()
+    world.counts(availableReplicas=8)
+    assert history.states == ["TFF"]
+
+
+def test_every_pod_crash_loops(world, checkpoint):
+    history = world.healthy(replicas=1)
+    world.set_pods("oom", *world.pods())
+    history.until("FFT", "ReplicasUnavailable", "CrashLoopBackOff, OOMKilled")
+    checkpoint()
+    assert history.states == ["TFF", "FFF", "FFT"]
+
+
+def test_recreate_while_the_old_pods_terminate(world, checkpoint):
+    history = world.healthy(replicas=1, strategy=RECREATE)
+    world.linger()
+    world.change(image="app:v2")
+    history.until("FTF", "RollingOut")
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.linger(False)
+    assert history.settled().states in (["TFF", "TTF", "FTF", "TFF"], ["TFF", "FTF", "TFF"])
+
+
+def roll_out_v2(world, history):
+    world.new_pods("pending")
+    world.change(image="app:v2")
+    history.until("FTF")
+    world.counts(updatedReplicas=1)
+    world.let_pods_start()
+    history.settled().begin()
+
+
+def test_recreate_rolled_back(world, checkpoint):
+    history = world.healthy(replicas=1, strategy=RECREATE)
+    roll_out_v2(world, history)
+    world.new_pods("pending")
+    world.kubectl("rollout", "undo", "deployment/web")
+    history.until("FTF", "RollingOut")
+    world.counts(updatedReplicas=1, availableReplicas=0)
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states in (["TFF", "TTF", "FTF", "TFF"], ["TFF", "FTF", "TFF"])
+
+
+def test_rollback_with_one_replica_and_no_surge_hangs(world, checkpoint):
+    history = world.healthy(replicas=1, strategy=NO_SURGE)
+    roll_out_v2(world, history)
+    world.new_pods("pending")
+    world.change(image="app:v1", progressDeadlineSeconds=5)
+    history.until("FFT", "ProgressDeadlineExceeded")
+    checkpoint()
+    assert history.states in (["TFF", "TTF", "FTF", "FFT"], ["TFF", "FTF", "FFT"])
+
+
+def test_paused_and_resumed_while_idle(world, checkpoint):
+    history = world.healthy()
+    world.change(paused=True)
+    world.counts(replicas=3)
+    checkpoint()
+    world.change(paused=False)
+    world.counts(replicas=3)
+    history.stays(1)
+    assert (history.states, history.writes) == (["TFF"], 0)
+
+
+def test_paused_in_mid_rollout(world, checkpoint):
+    history = world.healthy(strategy=NO_SURGE)
+    world.new_pods("pending")
+    world.change(image="app:v2")
+    history.until("TTF")
+    world.counts(updatedReplicas=1)
+    world.change(paused=True, progressDeadlineSeconds=2)
+    history.until("TFF", "Paused")
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.change(paused=False, progressDeadlineSeconds=600)
+    history.until("TTF")
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFF", "TTF", "TFF"]
+
+
+def test_deadline_disabled(world, checkpoint):
+    history = world.healthy(
+        progressDeadlineSeconds=DISABLED, rule={"policy": {"progressDeadline": "2s"}}
+    )
+    checkpoint()
+    world.new_pods("pending")
+    world.change(image="app:v2")
+    history.until("TTF")
+    checkpoint()
+    history.stays(DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFF"]
+
+
+def test_to_zero_and_back(world, checkpoint):
+    history = world.healthy()
+    world.change(replicas=0)
+    world.counts(replicas=0)
+    history.until("FFF", "ScaledToZero").stays(PAST_DEGRADED_AFTER)
+    checkpoint()
+    world.new_pods("pending")
+    world.change(replicas=2)
+    history.until("FFF", "Scaling")
+    world.counts(replicas=2)
+    checkpoint()
+    history.stays(PAST_DEGRADED_AFTER)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "FFF", "TFF"]
+
+
+def test_deployment_deleted(world, checkpoint):
+    history = world.healthy()
+    world.api.delete(world.workload_path())
+    history.until("FFT", "WorkloadMissing")
+    checkpoint()
+    assert history.states == ["TFF", "FFF", "FFT"]
+    assert history.reasons("Degraded") == ["AsExpected", "WorkloadMissing"]
+
+
+def test_quota_blocks_a_scale_up(world, checkpoint):
+    history = world.healthy()
+    quota = {"metadata": {"name": "small"}, "spec": {"hard": {"pods": "3"}}}
+    world.api.create(f"{world.path}/resourcequotas", quota)
+    eventually(lambda: world.api.get(f"{world.path}/resourcequotas/small")["status"].get("used"))
+    world.change(replicas=5)
+    history.until("TFT", "ReplicaFailure", "exceeded quota: small")
+    checkpoint()
+    assert history.states == ["TFF", "TFT"]
+
+
+def test_scaling_up_does_not_hide_a_lost_pod(world, checkpoint):
+    history = world.healthy()
+    pod = world.pods()[0]
+    world.set_pods("crash", pod)
+    world.counts(availableReplicas=2)
+    world.change(replicas=6)
+    history.until("TFT", "ReplicasUnavailable", "5 of 6 available")
+    checkpoint()
+    history.stays(DEGRADED_AFTER)
+    world.set_pods("ready", pod)
+    assert history.settled().states == ["TFF", "TFT", "TFF"]
+
+
+def test_a_pod_that_returns_during_a_slow_scale_up_is_no_fault(world):
+    history = world.healthy(rule={"policy": {"degradedAfter": "8s"}})
+    pod = world.pods()[0]
+    world.new_pods("pending")
+    world.change(replicas=6)
+    world.counts(replicas=6)
+    for behaviour, available in (("unready", 2), ("ready", 3)):
+        world.set_pods(behaviour, pod)
+        world.counts(availableReplicas=available)
+    history.stays(11)
+    assert history.states == ["TFF"]
+
+
+def test_pause_scale_resume_is_no_rollout_whatever_the_deployment_says(world, checkpoint):
+    history = world.healthy()
+    world.new_pods("pending")
+    world.change(paused=True)
+    world.counts(replicas=3)
+    world.change(replicas=5)
+    world.counts(replicas=5)
+    world.change(paused=False, progressDeadlineSeconds=3)
+    history.until("TFT", "ScalingStalled")
+    eventually(
+        lambda: "ProgressDeadlineExceeded" in str(world.api.get(world.workload_path())["status"])
+    )
+    checkpoint()
+    assert history.states == ["TFF", "TFT"]
+
+
+def test_scaling_after_a_missed_deadline_does_not_clear_it(world, checkpoint):
+    history = world.healthy()
+    world.change(image="app:unpullable", progressDeadlineSeconds=3)
+    history.until("TFT", "ProgressDeadlineExceeded")
+    world.change(replicas=8, progressDeadlineSeconds=600)
+    eventually(lambda: world.api.get(world.workload_path())["status"]["availableReplicas"] > 3)
+    checkpoint()
+    history.stays(1)
+    assert history.states == ["TFF", "TTF", "TFT"]
+
+
+def test_rollout_restart_is_a_rollout_and_an_annotation_is_not(world):
+    history = world.healthy()
+    world.kubectl("annotate", "deployment/web", "note=hello")
+    world.kubectl("label", "deployment/web", "tier=front")
+    world.counts(replicas=3)
+    world.new_pods("pending")
+    world.kubectl("rollout", "restart", "deployment/web")
+    history.until("TTF")
+    world.counts(updatedReplicas=1)
+    world.let_pods_start()
+    assert history.settled().states == ["TFF", "TTF", "TFF"]
+    assert world.condctl.metric("condctl_rollout_duration_seconds_count") >= 1
+
+
+def test_a_fix_made_while_condctl_was_down_is_not_blamed_for_the_old_deadline(world):
+    history = world.healthy()
+    world.change(image="app:unpullable", progressDeadlineSeconds=3)
+    history.until("TFT", "ProgressDeadlineExceeded")
+    world.condctl.kill()
+    world.change(image="app:pending", progressDeadlineSeconds=600)
+    world.counts(updatedReplicas=1)
+    world.condctl.start()
+    assert history.until("TTF").states == ["TFF", "TTF", "TFT", "TTF"]

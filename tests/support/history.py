@@ -1,0 +1,102 @@
+"""Everything that a watch shows of one target."""
+
+import itertools
+import time
+
+from condctl.sandbox.api import Follower
+from tests.support.plane import eventually
+
+MAIN = ("Available", "Progressing", "Degraded")
+
+
+def conditions_of(thing):
+    return {entry["type"]: entry for entry in (thing.get("status") or {}).get("conditions") or []}
+
+
+def distinct(values):
+    return [value for value, _ in itertools.groupby(values)]
+
+
+class History:
+    def __init__(self, api, collection, name, prefix=""):
+        self._name, self._types = name, [prefix + kind for kind in MAIN]
+        self.versions = []
+        self._from = 0
+        self._follower = Follower(api, collection, self._receive)
+
+    def _receive(self, event, thing):
+        if thing["metadata"]["name"] == self._name and event != "DELETED":
+            self.versions.append(thing)
+
+    def stop(self):
+        self._follower.stop()
+
+    def _trios(self, start):
+        found = (conditions_of(version) for version in self.versions[start:])
+        return [[c[kind] for kind in self._types] for c in found if c.keys() >= set(self._types)]
+
+    @property
+    def states(self):
+        """Such as ["TFF", "TTF"], since the last `begin`."""
+        return distinct("".join(c["status"][0] for c in trio) for trio in self._trios(self._from))
+
+    def reasons(self, kind):
+        return distinct(trio[MAIN.index(kind)].get("reason") for trio in self._trios(self._from))
+
+    def messages(self, kind):
+        return distinct(trio[MAIN.index(kind)].get("message") for trio in self._trios(self._from))
+
+    @property
+    def writes(self):
+        return len(self.versions) - self._from - 1
+
+    @property
+    def now(self):
+        return conditions_of(self.versions[-1]) if self.versions else {}
+
+    def begin(self):
+        """Forget all but the present."""
+        self._from = len(self.versions) - 1
+        return self
+
+    def shows(self, state, reason=None, message=""):
+        for trio in self._trios(max(0, len(self.versions) - 1)):
+            reasons = {c.get("reason") for c in trio}
+            return (
+                "".join(c["status"][0] for c in trio) == state
+                and (reasons == {reason} if reason == "AsExpected" else reason in {None, *reasons})
+                and any(message in c.get("message", "") for c in trio)
+            )
+        return False
+
+    def until(self, state, reason=None, message="", **patience):
+        eventually(
+            lambda: self.shows(state, reason, message),
+            lambda: f"{state} {reason} {message!r}; saw {self.states}, now {self.now}",
+            **patience,
+        )
+        return self
+
+    def settled(self):
+        return self.until("TFF", "AsExpected")
+
+    def stays(self, seconds):
+        """Let a clock run that must not change anything."""
+        before = self.states
+        time.sleep(seconds)
+        assert self.states == before
+
+    def check_invariants(self):
+        """What must hold of any history, whatever happened in it."""
+        for version in self.versions:
+            kinds = [
+                entry["type"] for entry in (version.get("status") or {}).get("conditions") or []
+            ]
+            assert all(kinds.count(kind) <= 1 for kind in self._types), kinds
+        for before, after in itertools.pairwise(self._trios(0)):
+            for old, new in zip(before, after, strict=True):
+                if old["status"] == new["status"]:
+                    assert old.get("lastTransitionTime") == new.get("lastTransitionTime"), (
+                        old,
+                        new,
+                    )

@@ -1,0 +1,51 @@
+import json
+import os
+import time
+from pathlib import Path
+
+import yaml
+
+from condctl.sandbox import manifests
+from condctl.sandbox.api import Api, Refused
+
+ROOT = Path(__file__).parents[2]
+VARIABLE = "CONDCTL_TEST_CONTROL_PLANE"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+PATIENCE = 60
+
+
+def shared_api():
+    return Api(*json.loads(os.environ[VARIABLE]))
+
+
+def eventually(probe, what="", patience=PATIENCE):
+    """Wait until the probe gives something true, and return that."""
+    deadline = time.monotonic() + patience
+    while not (value := probe()):
+        assert time.monotonic() < deadline, (
+            f"gave up waiting for {what() if callable(what) else what or probe}"
+        )
+        time.sleep(0.05)
+    return value
+
+
+def attempt(call, *args):
+    """The call's result, or None if the server refuses it."""
+    try:
+        return call(*args)
+    except Refused:
+        return None
+
+
+def install_crd(api, crd):
+    api.create(CRDS, crd)
+    spec = crd["spec"]
+    version = next(v["name"] for v in spec["versions"] if v["served"])
+    eventually(
+        lambda: attempt(api.get, f"/apis/{spec['group']}/{version}/{spec['names']['plural']}")
+    )
+
+
+def install_common_crds(api):
+    install_crd(api, manifests.crd("Widget", manifests.standard_status()))
+    install_crd(api, yaml.safe_load((ROOT / "config/crd/operatorstatuses.yaml").read_text()))

@@ -1,0 +1,105 @@
+"""The installed command, run as a user runs it."""
+
+import json
+import os
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from condctl.sandbox.processes import end, spawn
+from tests.support.plane import eventually
+
+BIN = Path(sys.executable).parent
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def environment(home, **extra):
+    """Nothing of the caller's, so that no test can find a real cluster."""
+    return {"PATH": f"{BIN}:{os.defpath}", "HOME": str(home), **extra}
+
+
+def run_command(words, env, stdin=None, cwd=None):
+    done = subprocess.run(
+        [str(word) for word in words],
+        env=env,
+        input=stdin,
+        cwd=cwd,
+        capture_output=True,
+        timeout=240,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def fetch(url):
+    try:
+        with _direct.open(url, timeout=30) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+class Running:
+    """A `condctl run` in the background."""
+
+    def __init__(self, words, log, env):
+        self._words, self._env, self.log = words, env, log
+        self.start()
+
+    def start(self):
+        self._skip = len(self.log.read_text()) if self.log.exists() else 0
+        self.process = spawn(self._words, self.log, self._env)
+
+    def kill(self):
+        end(self.process)
+
+    def restart(self):
+        self.kill()
+        self.start()
+        return self.ready()
+
+    def text(self):
+        return self.log.read_text()[self._skip :]
+
+    def lines(self, event):
+        whole = [line for line in self.text().splitlines(keepends=True) if line.endswith("}\n")]
+        return [line for line in map(json.loads, whole) if line["event"].startswith(event)]
+
+    def logged(self, event):
+        return eventually(lambda: self.lines(event), lambda: f"{event!r} in:\n{self.text()}")[0]
+
+    @property
+    def address(self):
+        return self.logged("started")["listening"]
+
+    def get(self, path):
+        return fetch(f"http://{self.address}{path}")
+
+    def ready(self):
+        eventually(lambda: self.get("/readyz")[0] == 200, lambda: self.get("/readyz?verbose")[1])
+        return self
+
+    def samples(self, name, /, **labels):
+        return [
+            sample
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+
+    def metric(self, name, /, **labels):
+        return sum(sample.value for sample in self.samples(name, **labels))
+
+    @property
+    def written(self):
+        return self.metric("condctl_status_writes_total", result="written")
+
+    def has_judged(self, targets=1):
+        """Wait until it stands by the conditions of this many targets."""
+        eventually(lambda: len(self.samples("condctl_condition", condition="Available")) == targets)
+        return self

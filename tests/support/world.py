@@ -1,0 +1,271 @@
+"""A namespace to play in, and everything that a test does there."""
+
+import contextlib
+import copy
+import json
+import uuid
+
+import yaml
+
+from condctl.sandbox import manifests
+from condctl.sandbox.api import Api
+from condctl.sandbox.cluster import kubeconfig_for
+from condctl.sandbox.kubelet import BEHAVIOUR, LINGER
+from condctl.sandbox.programs import control_plane_folder
+from tests.support.history import History
+from tests.support.plane import CRDS, attempt, eventually, install_crd
+from tests.support.process import BIN, Running, environment, run_command
+
+# Seconds. Long enough that a busy machine does not make a healthy step look like a fault.
+DEGRADED_AFTER = 4
+PAST_DEGRADED_AFTER = DEGRADED_AFTER + 2
+
+
+class World(contextlib.ExitStack):
+    def __init__(self, api, folder):
+        super().__init__()
+        self.api, self.folder = api, folder
+        self.name = f"t{uuid.uuid4().hex[:10]}"
+        self.path = f"/api/v1/namespaces/{self.name}"
+        self.api_version, self.kind, self.targets = (
+            "example.com/v1",
+            "Widget",
+            self.collection("example.com/v1", "widgets"),
+        )
+        self.histories, self.running = [], []
+        api.create("/api/v1/namespaces", {"metadata": {"name": self.name}})
+        self.kubeconfig = self.write_kubeconfig(api)
+        self.target = self.create_target("main")
+
+    def __exit__(self, *error):
+        for running in self.running:
+            running.kill()
+            print(f"--- {running.log.name}\n{running.log.read_text()[-6000:]}")
+        super().__exit__(*error)
+        for running in self.running:
+            assert "Traceback" not in running.log.read_text()
+        for history in self.histories:
+            history.check_invariants()
+
+    def neighbour(self):
+        return self.enter_context(World(self.api, self.folder))
+
+    def collection(self, api_version, plural):
+        root = "/api" if api_version == "v1" else "/apis"
+        return f"{root}/{api_version}/namespaces/{self.name}/{plural}"
+
+    def file(self, content, suffix=".yaml"):
+        path = self.folder / f"{uuid.uuid4().hex[:8]}{suffix}"
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        return path
+
+    # Targets
+
+    def use_own_kind(self, status, *, install=True, **traits):
+        """From here on the target is a Gadget, whose CRD is this test's alone."""
+        self.crd = manifests.crd("Gadget", status, group=f"{self.name}.example.com", **traits)
+        self.crd_path = f"{CRDS}/{self.crd['metadata']['name']}"
+        self.api_version, self.kind = f"{self.name}.example.com/v1", "Gadget"
+        self.targets = self.collection(self.api_version, "gadgets")
+        if traits.get("scope") == "Cluster":
+            self.targets = f"/apis/{self.api_version}/gadgets"
+        if install:
+            self.install_own_kind()
+
+    def install_own_kind(self):
+        install_crd(self.api, self.crd)
+        self.target = self.create_target("main")
+
+    def use_operator_status(self, **fields):
+        self.api_version, self.kind = "condctl.io/v1alpha1", "OperatorStatus"
+        self.targets = self.collection(self.api_version, "operatorstatuses")
+        self.target = self.create_target("main", **fields)
+
+    def create_target(self, name, labels=None, **fields):
+        head = {"apiVersion": self.api_version, "kind": self.kind}
+        return self.api.create(
+            self.targets, {**head, "metadata": {"name": name, "labels": labels}, **fields}
+        )
+
+    def read(self, name="main"):
+        return self.api.get(f"{self.targets}/{name}")
+
+    def set_status(self, status, manager="operator", name="main"):
+        return self.api.merge(
+            f"{self.targets}/{name}/status?fieldManager={manager}", {"status": status}
+        )
+
+    def watch(self, name="main", prefix="", checked=True):
+        history = History(self.api, self.targets, name, prefix)
+        self.callback(history.stop)
+        self.histories += [history] * checked
+        return history
+
+    def events(self, reason=None):
+        items = self.api.get(f"{self.path}/events")["items"]
+        return [
+            e
+            for e in items
+            if e["source"].get("component") == "condctl" and reason in (None, e["reason"])
+        ]
+
+    # Workloads and pods
+
+    def workload_path(self, name="web", kind="Deployment"):
+        return f"{self.collection('apps/v1', kind.lower() + 's')}/{name}".rstrip("/")
+
+    def deploy(self, name="web", *, kind="Deployment", labels=None, owner=None, **spec):
+        body = manifests.workload(name, kind=kind, **spec)
+        body["metadata"]["labels"] |= labels or {}
+        if owner:
+            body["metadata"]["ownerReferences"] = manifests.owned_by(owner)
+        if kind == "DaemonSet":
+            body["spec"]["template"]["spec"]["nodeSelector"] = {"test": self.name}
+        return self.api.create(self.workload_path("", kind), body)
+
+    def change(self, name="web", kind="Deployment", *, image=None, **spec):
+        patch = manifests.with_image(image) if image else {"spec": {}}
+        patch["spec"] |= spec
+        return self.api.merge(self.workload_path(name, kind), patch)
+
+    def counts(self, name="web", kind="Deployment", **expected):
+        """Wait until the workload's own status says this."""
+
+        def status():
+            thing = self.api.get(self.workload_path(name, kind))
+            current = thing["status"].get("observedGeneration") == thing["metadata"]["generation"]
+            return current and {key: thing["status"].get(key, 0) for key in expected}
+
+        eventually(lambda: status() == expected, lambda: f"{expected}, got {status()}")
+
+    def new_pods(self, behaviour):
+        self.api.merge(self.path, {"metadata": {"annotations": {BEHAVIOUR: behaviour}}})
+
+    def linger(self, on=True):
+        self.api.merge(self.path, {"metadata": {"annotations": {LINGER: "true" if on else None}}})
+
+    def pods(self, app="web"):
+        items = self.api.get(f"{self.path}/pods?labelSelector=app%3D{app}")["items"]
+        return [
+            pod["metadata"]["name"] for pod in items if "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def set_pods(self, behaviour, *names):
+        for name in names:
+            attempt(
+                self.api.merge,
+                f"{self.path}/pods/{name}",
+                {"metadata": {"annotations": {BEHAVIOUR: behaviour}}},
+            )
+
+    def let_pods_start(self, app="web"):
+        self.new_pods("ready")
+        self.set_pods("ready", *self.pods(app))
+
+    def evict(self, pod):
+        self.api.delete(f"{self.path}/pods/{pod}")
+
+    def add_node(self, name):
+        metadata = {"name": f"{self.name}-{name}", "labels": {"test": self.name}}
+        self.api.create("/api/v1/nodes", {"metadata": metadata})
+
+    # Identities
+
+    def write_kubeconfig(self, api, cluster=None, user=None):
+        config = copy.deepcopy(kubeconfig_for(api, self.name))
+        config["clusters"][0]["cluster"] |= cluster or {}
+        if user is not None:
+            config["users"][0]["user"] = user
+        return self.file(json.dumps(config), ".kubeconfig")
+
+    def token(self, account="condctl"):
+        attempt(self.api.create, f"{self.path}/serviceaccounts", {"metadata": {"name": account}})
+        return self.api.create(f"{self.path}/serviceaccounts/{account}/token", {"spec": {}})[
+            "status"
+        ]["token"]
+
+    def account_api(self, account="condctl"):
+        return Api(self.api.port, self.api.authority, self.token(account))
+
+    def grant(self, *rules, account="condctl"):
+        """Each rule is (group, resources, verbs), the last two as words."""
+        name, rbac = uuid.uuid4().hex, "rbac.authorization.k8s.io"
+        listed = [
+            {"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules
+        ]
+        self.api.create(
+            self.collection(f"{rbac}/v1", "roles"), {"metadata": {"name": name}, "rules": listed}
+        )
+        binding = {
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.name}],
+        }
+        self.api.create(self.collection(f"{rbac}/v1", "rolebindings"), binding)
+
+    def pod_environment(self, token, host="127.0.0.1", port=None, authority=None):
+        """What a pod gets, with the service account's files in a folder of the test's."""
+        folder = self.folder / uuid.uuid4().hex[:8]
+        folder.mkdir()
+        for name, text in {
+            "token": token,
+            "ca.crt": authority or self.api.authority,
+            "namespace": self.name,
+        }.items():
+            (folder / name).write_text(text)
+        return {
+            "KUBECONFIG": "",
+            "KUBERNETES_SERVICE_HOST": host,
+            "KUBERNETES_SERVICE_PORT": str(port or self.api.port),
+            "CONDCTL_SERVICE_ACCOUNT_DIR": str(folder),
+        }
+
+    # Programs
+
+    def rule(self, **fields):
+        rule = {"apiVersion": self.api_version, "kind": self.kind, "workloads": [{"name": "web"}]}
+        return (
+            rule
+            | fields
+            | {"policy": {"degradedAfter": f"{DEGRADED_AFTER}s"} | fields.get("policy", {})}
+        )
+
+    def config(self, *rules, **fields):
+        targets = list(rules) or [self.rule(**fields)]
+        return self.file(
+            {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
+        )
+
+    def environment(self, **extra):
+        env = environment(self.folder, KUBECONFIG=str(self.kubeconfig))
+        return env | {"PATH": f"{control_plane_folder()}:{env['PATH']}"} | extra
+
+    def start(self, *flags, env=None, program=BIN / "condctl"):
+        words = [program, "run", *map(str, flags), "--metrics-bind-address=127.0.0.1:0"]
+        log = self.folder / f"{self.name}-{len(self.running)}.log"
+        self.running.append(Running(words, log, self.environment(**env or {})))
+        return self.running[-1]
+
+    def run(self, *flags, env=None, **rule):
+        return self.start("--config", self.config(**rule), *flags, env=env)
+
+    def healthy(self, *flags, env=None, rule=None, **spec):
+        """A settled Deployment under a running condctl, and a history that starts there."""
+        history = self.watch()
+        self.deploy(**{"replicas": 3} | spec)
+        self.condctl = self.run(*flags, env=env, **rule or {})
+        return history.settled().begin()
+
+    def command(self, *words, stdin=None, code=0, env=None):
+        done = run_command(words, self.environment(**env or {}), stdin and stdin.encode())
+        assert code in (None, done.returncode), (
+            f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
+        return done
+
+    def kubectl(self, *words, **options):
+        return self.command(control_plane_folder() / "kubectl", *words, **options)
+
+    def cli(self, *words, **options):
+        """A condctl command, through the real kubectl."""
+        return self.kubectl("condctl", *words, **options)
