@@ -80,13 +80,18 @@ class Reconciler:
 
     async def _publish(self, state: TargetState, plan: Plan, judgements: list[Judgement]) -> float:
         now = time.monotonic()
-        if plan.repair and publication.changed_by_replica(state.rule, state.target):
+        record = state.record
+        if (
+            plan.repair
+            and record
+            and publication.changed_by_replica(state.rule, state.target, record)
+        ):
             state.record, state.quiet_until = None, now + _REPLICA_GRACE
             state.adopt(state.published())
             return 0.0
         fields, at = self._fields(state, judgements), plan.at
-        if state.record and fields.keys() == {"workloads"}:
-            at = min(at, state.record.written_at + publication.MESSAGE_INTERVAL)
+        if record and fields.keys() == {"workloads"}:
+            at = min(at, record.written_at + publication.MESSAGE_INTERVAL)
         elif fields:
             at = now
         if at == math.inf:
@@ -123,7 +128,7 @@ class Reconciler:
             return {}
         stored = operator_status.stored_extras(state.target)
         wanted = operator_status.wanted_extras(state.target, judgements)
-        return {key: value for key, value in wanted.items() if stored.get(key) != value}
+        return {key: value for key, value in wanted.items() if stored.get(key, {}) != value}
 
     def _agree(self, state: TargetState, plan: Plan) -> None:
         shape = state.watch.kind.shape
@@ -142,7 +147,9 @@ class Reconciler:
         # An apply cannot be relied on to remove anything, because another manager may share it.
         if rule.strategy == "apply" and not plan.dropped:
             if rule.kind.is_operator_status:
-                fields = operator_status.wanted_extras(target, judgements)
+                # The server turns an object whose last field an apply removes into a null.
+                wanted = operator_status.wanted_extras(target, judgements)
+                fields = {key: value for key, value in wanted.items() if value != {}}
             reply = await watch.writer.apply_conditions(target, entries, fields)
         else:
             reply = await watch.writer.patch_conditions(target, entries, plan.dropped, fields)

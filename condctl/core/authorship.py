@@ -4,7 +4,7 @@ On a list without keys managedFields cannot say, so the wording has to.
 """
 
 from condctl.core import messages
-from condctl.core.conditions import AVAILABLE, KSTATUS_TYPES, RANK, Condition, Reason
+from condctl.core.conditions import AVAILABLE, KSTATUS_TYPES, Condition, Reason
 from condctl.core.config import Rule
 from condctl.core.ownership import MANAGER, other_managers
 from condctl.core.targets import Target
@@ -13,7 +13,7 @@ from condctl.core.targets import Target
 def is_ours(condition: Condition, target: Target) -> bool:
     if {c.manager for c in target.claims if condition.type in c.types} == {MANAGER}:
         return True
-    if condition.reason not in RANK:
+    if not messages.known_reason(condition.reason):
         return False
     if condition.reason == Reason.INVALID_SPEC or condition.message in messages.FIXED:
         return True

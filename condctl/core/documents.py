@@ -101,7 +101,9 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         return InputError(f"{source}:{line}: not valid YAML: it holds a control character")
     problem = getattr(error, "problem", "")
-    if "".join(text.splitlines()[mark.line : mark.line + 1]).lstrip(" ").startswith("\t"):
+    if "nesting depth" in str(problem):
+        problem = _TOO_DEEP
+    elif "".join(text.splitlines()[mark.line : mark.line + 1]).lstrip(" ").startswith("\t"):
         problem = "indent with spaces, not tabs"
     return InputError(f"{source}:{mark.line + 1}: not valid YAML: {problem}")
 

@@ -58,15 +58,15 @@ def first_sight(
     workload: Workload, prior: Prior, policy: Policy, now: float, wall: float
 ) -> Memory:
     if not workload.observed_generation:
-        # Just created. Whatever was published is about a predecessor of the same name.
+        # Just created. A deadline that a predecessor missed names a revision, and this has none.
         rollout = replace(new_rollout(workload, now, now), installing=True)
-        return observe(Memory(workload, 0, rollout=rollout), workload, policy, now)
+        return adopt(observe(Memory(workload, 0, rollout=rollout), workload, policy, now), prior)
     growing = _is_growing(workload, prior)
     memory = Memory(
         workload,
         reached=workload.available if growing else workload.desired,
         shrinking=workload.total > workload.desired,
-        unsure=not workload.observed,
+        unsure=not workload.observed and not _is_settled(prior),
         rollout=_rollout(workload, prior, policy, now, wall),
     )
     if memory.rollout and memory.awaiting_deletion and not workload.observed:
@@ -98,6 +98,11 @@ def _was_scaling(prior: Prior) -> bool:
     )
 
 
+def _is_settled(prior: Prior) -> bool:
+    """Known to be outside a rollout. Pause, scale, resume makes a Deployment report a false one."""
+    return _was_scaling(prior) or prior.fault_reason is Reason.REPLICAS_UNAVAILABLE
+
+
 def _is_growing(workload: Workload, prior: Prior) -> bool:
     """Too few pods: were they never there, or lost? Without a sign of scaling, lost."""
     if _was_scaling(prior):
@@ -115,15 +120,13 @@ def _rollout(
     if workload.rolled_out:
         return None
     published = not ROLLOUT_REASONS.isdisjoint((prior.progressing, prior.fault_reason))
-    # Pause, scale, resume makes a Deployment report a rollout that never was.
-    settled = _was_scaling(prior) or prior.fault_reason is Reason.REPLICAS_UNAVAILABLE
     young = (
         workload.generation == 1
         and workload.report in (Report.NOTHING, Report.HELD)
         and prior.progressing in (None, Reason.WORKLOAD_MISSING)
         and wall - (parse_time(workload.created) or 0) < scaling_deadline(workload, policy)
     )
-    suggested = not settled and (young or suggests_rollout(workload))
+    suggested = not _is_settled(prior) and (young or suggests_rollout(workload))
     if not (workload.outdated > 0 or published or suggested):
         return None
     rollout = new_rollout(workload, None, now)
@@ -154,10 +157,10 @@ def _recall_loss(memory: Memory, prior: Prior, now: float) -> Memory:
         return memory
     if not workload.desired or (memory.rollout and not memory.awaiting_deletion):
         return memory
-    if workload.available < workload.desired:
-        return replace(memory, loss=Loss(now, workload.available + 1, workload.available))
-    if not fault.counts and not prior.anonymous:
-        return memory
-    left = re.match(r"[0-9]{1,9}", fault.counts)
-    loss = Loss(now, workload.desired, int(left[0]) if left else workload.available, now)
-    return replace(memory, loss=loss)
+    counted = re.match(r"[0-9]{1,9}", fault.counts)
+    left = int(counted[0]) if counted else workload.available
+    if workload.available <= left and workload.available < workload.desired:
+        return replace(memory, loss=Loss(now, had=workload.available + 1, left=workload.available))
+    if not counted and not prior.anonymous:
+        return memory  # It is well, and the message was about others.
+    return replace(memory, loss=Loss(now, workload.available, left, recovered_at=now))

@@ -183,7 +183,7 @@ def _count_pods(memory: Memory, policy: Policy, now: float) -> Memory:
     return replace(
         memory,
         reached=reached,
-        growth=growth if reached < workload.desired else None,
+        growth=growth if max(reached, workload.available) < workload.desired else None,
         loss=_follow_loss(memory.loss, workload, reached, policy, now),
     )
 

@@ -37,6 +37,7 @@ _REASONS = {phrase: reason for reason, phrase in PHRASES.items()}
 _SEPARATOR = "; "
 _MOST_LISTED = 5
 _LONGEST_CAUSES = 400
+_SHORTEST_CUT = 8
 _CLAUSE = re.compile(
     rf"(?P<label>(?:Owned )?(?:Deployment|StatefulSet|DaemonSet)\b.*?) "
     rf"(?P<phrase>{'|'.join([*_REASONS, *_WELL])})"
@@ -86,6 +87,13 @@ def clause_about(condition: Condition | None, label: str) -> Clause | None:
     if label in clauses:
         return clauses[label]
     incomplete = not clauses or condition.message.endswith((CUT, " more"))
-    if incomplete and condition.reason in RANK:
-        return Clause(Reason(condition.reason))
-    return None
+    reason = known_reason(condition.reason)
+    return Clause(reason) if incomplete and reason else None
+
+
+def known_reason(text: str) -> Reason | None:
+    """One of condctl's reasons, even where a schema's length limit has cut it short."""
+    if text in RANK:
+        return Reason(text)
+    longer = [reason for reason in Reason if len(text) >= _SHORTEST_CUT and reason.startswith(text)]
+    return longer[0] if len(longer) == 1 else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from condctl.core.authorship import abandoned_kstatus
+from condctl.core.authorship import abandoned_kstatus, is_ours
 from condctl.core.conditions import Condition
 from condctl.core.config import Rule
 from condctl.core.ownership import written_by_condctl
@@ -105,10 +105,20 @@ def after_write(
     )
 
 
-def changed_by_replica(rule: Rule, target: Target) -> bool:
+def changed_by_replica(rule: Rule, target: Target, record: Record) -> bool:
     """Whether it was another condctl, or a write whose reply was lost, that made a difference."""
-    present = {entry["type"] for entry in _own_entries(target, rule)}
-    return present == set(rule.types) and written_by_condctl(target.claims, rule.types)
+    published = target.published()
+    pairs = [(mine, published.get(mine.type)) for mine in record.conditions]
+    found = [(mine, theirs) for mine, theirs in pairs if theirs]
+    if len(found) < len(pairs):
+        return False
+    if target.claims:
+        return written_by_condctl(target.claims, rule.types)
+    # An object created with no fields has no managedFields. A replica's conditions are then known
+    # by their wording, and by not being the stale copy that a careless writer puts back.
+    return all(
+        is_ours(theirs, target) and theirs.since >= mine.since for mine, theirs in found
+    ) and any(theirs.status != mine.status or theirs.since != mine.since for mine, theirs in found)
 
 
 def _own_entries(target: Target, rule: Rule) -> list[Json]:

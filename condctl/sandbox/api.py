@@ -97,7 +97,7 @@ class Follower:
     def stop(self) -> None:
         self._stopped.set()
         while self._thread.is_alive():
-            with contextlib.suppress(OSError, AttributeError):
+            with contextlib.suppress(OSError, TypeError):
                 socket.socket.shutdown(self._connection.sock, socket.SHUT_RDWR)
             self._thread.join(0.05)
 

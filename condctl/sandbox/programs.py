@@ -1,10 +1,11 @@
 """Finds the control plane's programs, installing them from conda-forge on first use."""
 
-import asyncio
 import fcntl
+import importlib.util
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,6 +46,10 @@ def install(*specs: str) -> Path:
     finished = prefix / ".installed"
     if finished.exists():
         return prefix / "bin"
+    if importlib.util.find_spec("rattler") is None:
+        raise SandboxError(
+            f"the sandbox needs py-rattler: pip install '.[sandbox]' in a clone, or {_OWN_BUILD}"
+        )
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / ".lock").open("w") as lock:
@@ -52,26 +57,11 @@ def install(*specs: str) -> Path:
             if not finished.exists():
                 shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted run left.
                 print(f"Installing {', '.join(specs)} into {cache}", file=sys.stderr)
-                asyncio.run(_install(specs, prefix, cache))
+                module = [sys.executable, "-m", "condctl.sandbox.download"]
+                subprocess.run([*module, prefix, cache, *specs], check=True)
                 finished.touch()
-    except ImportError:
-        raise SandboxError(
-            f"the sandbox needs py-rattler: pip install '.[sandbox]' in a clone, or {_OWN_BUILD}"
-        ) from None
-    except Exception as error:  # py-rattler's errors share no base class.
-        raise SandboxError(
-            f"cannot install {', '.join(specs)}: {error}\nTry again, or {_OWN_BUILD}"
-        ) from None
+    except OSError as error:
+        raise SandboxError(f"cannot write to {cache}: {error.strerror}") from None
+    except subprocess.CalledProcessError:
+        raise SandboxError(f"the download failed; try again, or {_OWN_BUILD}") from None
     return prefix / "bin"
-
-
-async def _install(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        specs,
-        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
