@@ -1,0 +1,24 @@
+# Any image with Python 3.11+, venv and a shell.
+ARG BASE_IMAGE=python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY condctl condctl
+RUN rm -r condctl/sandbox \
+ && python3 -m venv /opt/condctl \
+ && /opt/condctl/bin/pip install --no-cache-dir --constraint constraints.txt . \
+ && /opt/condctl/bin/pip uninstall --yes pip setuptools
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/condctl /opt/condctl
+# With a read-only root, anything not compiled now is compiled again at every start. That includes
+# the standard library, whose bytecode the official images leave out.
+RUN python3 -m compileall -q -x '/(tests?|lib2to3|idlelib|site-packages)/' \
+      "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+ && /opt/condctl/bin/python -m compileall -q /opt/condctl/lib
+ENV PATH=/opt/condctl/bin:/usr/local/bin:/usr/bin:/bin PYTHONDONTWRITEBYTECODE=1
+USER 65532:65532
+EXPOSE 9753
+ENTRYPOINT ["/opt/condctl/bin/condctl"]
+CMD ["run"]

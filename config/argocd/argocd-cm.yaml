@@ -1,0 +1,33 @@
+# Merge into argocd-cm. For your own kind, copy the entry under the key ...health.GROUP_Kind.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: argocd-cm
+data:
+  resource.customizations.health.condctl.io_OperatorStatus: |
+    local found = {}
+    for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
+      found[condition.type] = condition
+    end
+    local available, progressing, degraded = found.Available, found.Progressing, found.Degraded
+    if not (available and progressing and degraded)
+        or (available.observedGeneration or obj.metadata.generation) < obj.metadata.generation then
+      return {status = "Progressing", message = "Waiting for condctl"}
+    end
+    if degraded.status == "True" or degraded.reason == "InvalidSpec" then
+      return {status = "Degraded", message = degraded.message}
+    end
+    if progressing.status == "True" then
+      return {status = "Progressing", message = progressing.message}
+    end
+    if progressing.reason == "Paused" or progressing.reason == "AwaitingPodDeletion" then
+      return {status = "Suspended", message = progressing.message}
+    end
+    if available.status == "True" or available.reason == "ScaledToZero" then
+      return {status = "Healthy", message = available.message}
+    end
+    if available.status == "Unknown" then
+      return {status = "Unknown", message = available.message}
+    end
+    -- Unavailable, but not yet for long enough to be Degraded.
+    return {status = "Progressing", message = available.message}

@@ -1,0 +1,2 @@
+resources:
+  - operatorstatuses.yaml

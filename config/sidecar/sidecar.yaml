@@ -1,0 +1,44 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    spec:
+      initContainers:
+        # No probes: a startup probe would hold up the pod, and the others would unready it.
+        - name: condctl
+          image: condctl:0.1.0
+          restartPolicy: Always
+          args: [run, --sidecar, --leader-elect]
+          # A ConfigMap named condctl may set CONDCTL_* variables, and hold a config file.
+          envFrom:
+            - configMapRef:
+                name: condctl
+                optional: true
+          volumeMounts:
+            - name: condctl-config
+              mountPath: /etc/condctl
+              readOnly: true
+          ports:
+            - name: condctl
+              containerPort: 9753
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+            limits:
+              memory: 192Mi
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+      volumes:
+        - name: condctl-config
+          configMap:
+            name: condctl
+            optional: true

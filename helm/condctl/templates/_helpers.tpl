@@ -1,0 +1,106 @@
+{{- define "condctl.fullname" -}}
+{{- $default := ternary .Release.Name (printf "%s-condctl" .Release.Name) (contains "condctl" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $default | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "condctl.selectorLabels" -}}
+app.kubernetes.io/name: condctl
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "condctl.labels" -}}
+{{ include "condctl.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "condctl.metadata" -}}
+name: {{ include "condctl.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "condctl.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "condctl.serviceAccountName" -}}
+{{- if .Values.serviceAccount.create -}}
+{{- .Values.serviceAccount.name | default (include "condctl.fullname" .) -}}
+{{- else -}}
+{{- required "serviceAccount.name is required when serviceAccount.create is false" .Values.serviceAccount.name -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "condctl.job" -}}
+{{- .Values.prometheusRule.job | default (printf "%s/%s" .Release.Namespace (include "condctl.fullname" .)) -}}
+{{- end -}}
+
+{{/* The rules, as a JSON array. */}}
+{{- define "condctl.targets" -}}
+{{- .Values.targets | default (list (dict "apiVersion" "condctl.io/v1alpha1" "kind" "OperatorStatus")) | toJson -}}
+{{- end -}}
+
+{{- define "condctl.config" -}}
+{{- $targets := list -}}
+{{- range include "condctl.targets" . | fromJsonArray -}}
+{{- $targets = append $targets (omit . "resource" "scope" "subresource") -}}
+{{- end -}}
+{{- dict "apiVersion" "condctl.io/v1alpha1" "kind" "Config" "targets" $targets | toYaml -}}
+{{- end -}}
+
+{{- define "condctl.container" -}}
+name: condctl
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+args:
+  - run
+  - --config=/etc/condctl/config.yaml
+  - --metrics-bind-address=:{{ .Values.port }}
+  - --log-level={{ .Values.logLevel }}
+  {{- if .Values.leaderElection.enabled }}
+  - --leader-elect
+  - --leader-elect-resource-name={{ include "condctl.fullname" . }}
+  {{- end }}
+  {{- if not .Values.standalone }}
+  - --sidecar
+  {{- end }}
+  {{- range .Values.extraArgs }}
+  - {{ quote . }}
+  {{- end }}
+{{- with .Values.extraEnv }}
+env:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+ports:
+  - name: condctl
+    containerPort: {{ .Values.port }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+volumeMounts:
+  - name: condctl-config
+    mountPath: /etc/condctl
+    readOnly: true
+{{- end -}}
+
+{{/*
+The next three are for an operator's own chart, which passes .Subcharts.condctl to each.
+*/}}
+
+{{/* An entry for initContainers. It has no probe, since any could hold up or unready the pod. */}}
+{{- define "condctl.sidecar" -}}
+- restartPolicy: Always
+  {{- include "condctl.container" . | nindent 2 }}
+{{- end -}}
+
+{{/* An entry for volumes. */}}
+{{- define "condctl.volume" -}}
+- name: condctl-config
+  configMap:
+    name: {{ include "condctl.fullname" . }}
+    optional: {{ not .Values.standalone }}
+{{- end -}}
+
+{{/* An entry for the pod's annotations. condctl reads its config at start, so a change must restart it. */}}
+{{- define "condctl.checksum" -}}
+checksum/condctl-config: {{ include "condctl.config" . | sha256sum | quote }}
+{{- end -}}

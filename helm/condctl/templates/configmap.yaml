@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "condctl.metadata" . | nindent 2 }}
+data:
+  config.yaml: |
+    {{- include "condctl.config" . | nindent 4 }}

@@ -1,0 +1,93 @@
+# Rules as in the config file. None means every OperatorStatus in the release's namespace.
+# A rule may have three more keys here, which only shape the RBAC:
+#   resource: octopi         the plural, where it is not the usual one
+#   scope: Cluster           for a cluster-scoped kind
+#   subresource: false       for a kind with no status subresource
+targets: []
+
+# The kinds that OperatorStatus objects may name. Add StatefulSet and DaemonSet to allow those.
+workloadKinds: [Deployment]
+
+# false leaves out the Deployment, for a chart that includes condctl as a sidecar.
+standalone: true
+# With standalone: false, the labels of the pods that hold the sidecar. They get a Service.
+podSelector: {}
+
+image:
+  # No image is published: build the Dockerfile and push it to your registry.
+  repository: condctl
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 1
+leaderElection:
+  enabled: true
+logLevel: info
+port: 9753
+extraArgs: []
+extraEnv: []
+
+# From docs/performance.md: enough for 1,000 targets, with a limit that holds 10,000.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 192Mi
+
+securityContext:
+  runAsNonRoot: true
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault
+
+serviceAccount:
+  create: true
+  # Default: the release's name. For a sidecar, the operator's account, with create: false.
+  name: ""
+rbac:
+  create: true
+  # Without it, Degraded names no cause, and a long drain can look like a fault.
+  readPods: true
+
+fullnameOverride: ""
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The job label of condctl's metrics. Default: NAMESPACE/NAME, which the ServiceMonitor sets.
+  job: ""
+  # Where you serve docs/runbook.md. Each alert links to its entry.
+  runbookUrl: docs/runbook.md
+  unavailableFor: 10m
+  degradedFor: 30m
+  progressingFor: 1h
+  flappingWindow: 30m
+  flappingTransitions: 6
+  writesFailingFor: 10m
+  repairsWindow: 15m
+  repairs: 10
+  staleAfterSeconds: 300
+  absentFor: 5m
+  leaderlessFor: 5m
