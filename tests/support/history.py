@@ -93,8 +93,11 @@ class History:
                 entry["type"] for entry in (version.get("status") or {}).get("conditions") or []
             ]
             assert all(kinds.count(kind) <= 1 for kind in self._types), kinds
-        for before, after in itertools.pairwise(self._trios(0)):
-            for old, new in zip(before, after, strict=True):
+        for before, after in itertools.pairwise(self.versions):
+            olds, news = conditions_of(before), conditions_of(after)
+            same_object = before["metadata"]["uid"] == after["metadata"]["uid"]
+            for kind in olds.keys() & news.keys() & set(self._types) if same_object else ():
+                old, new = olds[kind], news[kind]
                 if old["status"] == new["status"]:
                     assert old.get("lastTransitionTime") == new.get("lastTransitionTime"), (
                         old,

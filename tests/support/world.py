@@ -35,7 +35,7 @@ class World(contextlib.ExitStack):
         self.histories, self.running = [], []
         api.create("/api/v1/namespaces", {"metadata": {"name": self.name}})
         self.kubeconfig = self.write_kubeconfig(api)
-        self.target = self.create_target("main")
+        self.target = self.create_target("main", spec={})
 
     def __exit__(self, *error):
         for running in self.running:
@@ -74,7 +74,7 @@ class World(contextlib.ExitStack):
 
     def install_own_kind(self):
         install_crd(self.api, self.crd)
-        self.target = self.create_target("main")
+        self.target = self.create_target("main", spec={})
 
     def use_operator_status(self, **fields):
         self.api_version, self.kind = "condctl.io/v1alpha1", "OperatorStatus"

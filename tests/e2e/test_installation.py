@@ -1,0 +1,113 @@
+"""condctl as it arrives on a user's machine."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from condctl.sandbox.programs import FOLDER_VARIABLE, control_plane_folder
+from tests.support.plane import ROOT, eventually
+from tests.support.process import BIN, Running, environment, fetch, run_command
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_elsewhere_it_runs_the_main_job(world, source):
+    def call(*words):
+        subprocess.run(words, check=True, cwd=world.folder)
+
+    copy = world.folder / "source"
+    shutil.copytree(
+        ROOT / "condctl", copy / "condctl", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", copy)
+        [package] = world.folder.glob("dist/*.whl")
+    else:
+        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "source", "--no-gpg-sign"]):
+            call(*git, *words)
+        package = f"git+file://{copy}"
+    call(sys.executable, "-m", "venv", "venv")
+    call(
+        world.folder / "venv/bin/pip",
+        "install",
+        "-q",
+        "--no-compile",
+        "-c",
+        ROOT / "constraints.txt",
+        package,
+    )
+    shutil.rmtree(copy)
+
+    world.deploy(owner=world.target)
+    world.start("--target=widgets.example.com", program=world.folder / "venv/bin/condctl")
+    world.watch().settled()
+    assert (
+        "True"
+        in world.command(world.folder / "venv/bin/kubectl-condctl", "status", "widgets").stdout
+    )
+    assert (
+        "needs py-rattler"
+        in world.command(world.folder / "venv/bin/condctl", "demo", code=1).stderr
+    )
+
+
+def processes_using(folder):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [path] * (str(folder).encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+@pytest.fixture
+def demo(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    env = environment(
+        tmp_path, TMPDIR=str(scratch), **{FOLDER_VARIABLE: str(control_plane_folder())}
+    )
+    running = Running([BIN / "condctl", "demo", "--keep"], tmp_path / "demo.log", env)
+    yield running, scratch
+    running.kill()
+    print(running.text())
+
+
+@pytest.mark.slow
+def test_the_demo_tells_its_story_and_keeps_the_cluster_until_interrupted(demo):
+    running, scratch = demo
+    eventually(lambda: "curl" in running.text() or running.process.poll() is not None, patience=240)
+    text = running.text()
+    scaling = text[text.index("Scale to") : text.index("Roll out v2")]
+    assert "Scaling" in scaling and "RollingOut" not in scaling
+    assert "ImagePullBackOff" in text and "Writes lost: 0." in text and "\x1b" not in text
+    url = next(word for word in text.split() if word.startswith("http://127.0.0.1:"))
+    assert "condctl_condition{" in fetch(url)[1]
+    assert len(processes_using(scratch)) == 4
+    running.process.send_signal(signal.SIGINT)
+    assert running.process.wait(60) == 0
+    assert (processes_using(scratch), list(scratch.iterdir())) == ([], [])
+
+
+def test_ctrl_c_while_the_sandbox_starts_leaves_nothing(demo):
+    running, scratch = demo
+    eventually(lambda: len(processes_using(scratch)) >= 2)
+    running.process.send_signal(signal.SIGINT)
+    assert running.process.wait(60) == 130
+    assert (processes_using(scratch), list(scratch.iterdir())) == ([], [])
+
+
+def test_a_folder_without_the_programs_is_named(tmp_path):
+    done = run_command(
+        ["condctl", "demo"], environment(tmp_path, **{FOLDER_VARIABLE: os.fspath(tmp_path)})
+    )
+    assert (done.returncode, "lacks etcd, kube-apiserver" in done.stderr) == (1, True)

@@ -1,0 +1,106 @@
+"""Several replicas."""
+
+import signal
+
+import pytest
+
+from tests.support.plane import eventually
+from tests.support.proxy import Proxy
+
+QUICK = (
+    "--leader-elect",
+    "--leader-elect-lease-duration=7s",
+    "--leader-elect-renew-deadline=5s",
+    "--leader-elect-retry-period=500ms",
+)
+
+
+def leases(world):
+    return world.api.get(world.collection("coordination.k8s.io/v1", "leases"))["items"]
+
+
+def leads(condctl):
+    return condctl.metric("leader_election_master_status") == 1
+
+
+def test_only_the_leader_writes_and_a_clean_stop_hands_over(world):
+    # A Lease that long would outlast the test, so only a release can explain the takeover.
+    flags = ("--leader-elect", "--leader-elect-lease-duration=10m")
+    history = world.healthy(*flags)
+    leader, standby = world.condctl, world.run(*flags, policy={"minAvailable": 2}).ready()
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    assert (leads(leader), leads(standby), standby.written) == (True, False, 0)
+    assert not standby.samples("condctl_condition")
+
+    leader.process.terminate()
+    standby.has_judged()
+    assert (history.states, standby.written) == (["TFF", "TFT"], 0)
+    [lease] = leases(world)
+    assert lease["spec"]["leaseTransitions"] == 1
+
+
+def test_the_defaults_are_client_gos(world):
+    world.healthy("--leader-elect")
+    assert leases(world)[0]["spec"]["leaseDurationSeconds"] == 15
+
+
+def test_a_standby_remembers_a_rollout_that_no_snapshot_shows(world):
+    history = world.healthy(*QUICK, replicas=1, strategy={"type": "Recreate"})
+    world.change(image="app:v2")
+    history.until("TFF").begin()
+    world.counts(updatedReplicas=1, availableReplicas=1)
+    history.settled()
+    standby = world.run(*QUICK).ready()
+    world.condctl.kill()
+    world.new_pods("pending")
+    world.change(image="app:v1")
+    history.until("FTF", "RollingOut")
+    assert leads(standby)
+
+
+def test_a_late_standby_does_not_clear_a_fault_that_its_own_clock_has_not_reached(world):
+    history = world.healthy(*QUICK)
+    standby = world.run(*QUICK, policy={"degradedAfter": "1h"}).ready()
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    world.condctl.process.terminate()
+    standby.has_judged()
+    assert history.states == ["TFF", "TFT"]
+
+
+@pytest.mark.parametrize("fault", ["frozen", "cut off"])
+def test_a_leader_that_cannot_renew_stops_writing_and_stands_by(world, fault):
+    proxy = Proxy(world)
+    history = world.healthy(*QUICK, env=proxy.env)
+    old, new = world.condctl, world.run(*QUICK).ready()
+    written = old.written
+    if fault == "frozen":
+        old.process.send_signal(signal.SIGSTOP)
+    else:
+        proxy.cut()
+    world.change(replicas=0)
+    history.until("FFF", "ScaledToZero")
+    assert leads(new)
+
+    old.process.send_signal(signal.SIGCONT)
+    proxy.down = False
+    old.logged("standing by")
+    old.ready()
+    assert (leads(old), old.written, old.get("/healthz")[0]) == (False, written, 200)
+    new.process.terminate()
+    eventually(lambda: leads(old))
+    assert history.states == ["TFF", "FFF"]
+
+
+def test_two_shards_lead_side_by_side(world):
+    world.deploy()
+    shards = {}
+    for name in "ab":
+        world.create_target(name, labels={"shard": name})
+        shards[name] = world.run("--leader-elect", selector=f"shard={name}")
+    for name, condctl in shards.items():
+        assert {s.labels["name"] for s in condctl.has_judged().samples("condctl_condition")} == {
+            name
+        }
+    assert len(leases(world)) == 2

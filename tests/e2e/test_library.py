@@ -1,0 +1,104 @@
+"""The public Python interface, over a real kubernetes_asyncio client."""
+
+import asyncio
+import sys
+
+import pytest
+from kubernetes_asyncio import config
+
+import condctl
+from tests.support import schemas
+from tests.support.history import conditions_of
+from tests.support.plane import ROOT
+from tests.support.rivals import AWKWARD, condition
+
+
+@pytest.fixture
+async def client(world):
+    async with await config.new_client_from_config(str(world.kubeconfig)) as client:
+        yield client
+
+
+def main(world):
+    group, version = world.api_version.split("/")
+    return {
+        "group": group,
+        "version": version,
+        "plural": f"{world.kind.lower()}s",
+        "namespace": world.name,
+        "name": "main",
+    }
+
+
+async def test_concurrent_increments_are_all_kept(world, client):
+    calls = 0
+
+    async def increment(status):
+        nonlocal calls
+        calls += 1
+        await asyncio.sleep(0.01)
+        status["count"] = status.get("count", 0) + 1
+
+    await asyncio.gather(
+        *(condctl.patch_status(client, **main(world), mutate=increment) for _ in range(10))
+    )
+    assert world.read()["status"] == {"count": 10}
+    assert calls > 10
+
+
+async def test_nulls_odd_keys_and_removals_arrive_and_a_no_op_sends_nothing(world, client):
+    world.set_status({"old": 1, "flag": 1})
+
+    def change(status):
+        status.pop("old", None)
+        status.update({"a/b~c": AWKWARD, "nested": {"none": None}, "flag": True})
+
+    first = await condctl.patch_status(client, **main(world), mutate=change)
+    assert first["status"] == {"a/b~c": AWKWARD, "nested": {"none": None}, "flag": True}
+    assert first["status"]["flag"] is True
+    await condctl.patch_status(client, **main(world), mutate=change)
+    assert client.last_response.method == "GET"
+
+
+async def test_a_condition_moves_its_time_only_with_its_status(world, client):
+    world.use_own_kind(schemas.status(keyed=False), subresource=False)
+    world.api.merge(
+        f"{world.targets}/main", {"status": {"conditions": [condition("A"), condition("B")]}}
+    )
+    common = main(world) | {"type": "A", "reason": "Mine", "subresource": False}
+    same = await condctl.patch_condition(client, **common, status=True, message="m")
+    assert same["status"]["conditions"] == [condition("A", "m", reason="Mine"), condition("B")]
+    moved = await condctl.patch_condition(client, **common, status="False")
+    assert conditions_of(moved)["A"]["lastTransitionTime"] > "2021"
+
+
+async def test_failures_are_typed(world, client):
+    def race(status):
+        world.set_status({"n": status.get("n", 0) + 1})
+        status["mine"] = 1
+
+    def replace_it(status):
+        world.api.delete(f"{world.targets}/main")
+        world.create_target("main")
+        status["mine"] = 1
+
+    with pytest.raises(condctl.Conflict, match="each of 2 attempts"):
+        await condctl.patch_status(client, **main(world), mutate=race, attempts=2)
+    with pytest.raises(condctl.ApiError, match="observedGeneration") as refused:
+        await condctl.patch_status(
+            client, **main(world), mutate=lambda s: s.update(observedGeneration="x")
+        )
+    assert refused.value.status == 422
+    with pytest.raises(TypeError, match="in place"):
+        await condctl.patch_status(client, **main(world), mutate=lambda status: {"mine": 1})
+    with pytest.raises(condctl.NotFound, match="another has taken its name"):
+        await condctl.patch_status(client, **main(world), mutate=replace_it)
+    assert "status" not in world.read()
+
+
+def test_the_example_works_beside_condctl(world):
+    world.healthy()
+    for _ in range(2):
+        world.command(sys.executable, ROOT / "examples/record_backup.py", world.name, "main")
+    assert world.read()["status"]["backups"] == 2
+    assert list(conditions_of(world.read())) == ["Available", "Progressing", "Degraded", "BackedUp"]

@@ -1,0 +1,107 @@
+"""Writing to CRDs as operators really define them."""
+
+import pytest
+
+from tests.support import schemas
+from tests.support.plane import eventually
+from tests.support.schemas import TEXT
+
+STANDARD = {"type", "status", "reason", "message", "lastTransitionTime", "observedGeneration"}
+TIME = {"type": "string", "format": "date-time"}
+
+
+@pytest.mark.parametrize(
+    ("status", "traits", "stored"),
+    [
+        pytest.param(schemas.status(keyed=False), {}, STANDARD, id="atomic"),
+        pytest.param(schemas.UNTYPED, {}, STANDARD, id="untyped"),
+        pytest.param(
+            schemas.status(),
+            {"subresource": False},
+            STANDARD - {"observedGeneration"},
+            id="no subresource",
+        ),
+        *(
+            pytest.param(schemas.status(without=[field]), {}, STANDARD - {field}, id=f"no {field}")
+            for field in ("observedGeneration", "message", "lastTransitionTime", "reason")
+        ),
+        pytest.param(
+            schemas.status(
+                required=["lastUpdateTime", "severity"], lastUpdateTime=TIME, severity=TEXT
+            ),
+            {},
+            STANDARD | {"lastUpdateTime", "severity"},
+            id="required extras",
+        ),
+        pytest.param(
+            schemas.status(weight={"type": "number", "default": 0.5}),
+            {},
+            STANDARD | {"weight"},
+            id="defaulted",
+        ),
+        pytest.param(
+            schemas.status(message=TEXT | {"maxLength": 20}, reason=TEXT | {"maxLength": 12}),
+            {},
+            STANDARD,
+            id="limits",
+        ),
+    ],
+)
+def test_each_transition_takes_one_write_and_a_restart_none(world, status, traits, stored):
+    world.use_own_kind(status, **traits)
+    world.deploy(replicas=2)
+    world.counts(availableReplicas=2)
+    history, condctl = world.watch(), world.run()
+    assert set(history.until("TFF").now["Available"]) == stored
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT").stays(1)
+    assert (condctl.written, condctl.metric("condctl_status_writes_total")) == (2, 2)
+    history.begin()
+    condctl.restart().has_judged()
+    assert (history.states, condctl.written) == (["TFT"], 0)
+
+
+def test_an_enum_on_type_gets_the_conditions_that_it_allows(world):
+    world.use_own_kind(schemas.status(type=TEXT | {"enum": ["Available", "Ready"]}))
+    history, condctl = world.watch(), world.run()
+    assert list(eventually(lambda: history.now)) == ["Available"]
+    [line] = condctl.lines("some conditions do not fit")
+    assert "allow Progressing, Degraded in the CRD's enum" in line["remedy"]
+
+
+def test_it_says_once_what_to_add_and_writes_when_the_crd_has_it(world):
+    world.use_own_kind({"type": "object", "properties": {"phase": TEXT}})
+    world.create_target("second")
+    world.deploy()
+    history, condctl = world.watch(), world.run().ready()
+    assert "add status.conditions to the CRD" in condctl.logged("cannot write conditions")["remedy"]
+
+    def set_schema(status):
+        [version] = world.crd["spec"]["versions"]
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = status
+        world.api.merge(world.crd_path, {"spec": {"versions": [version]}})
+
+    set_schema(schemas.status(without=["message"]))
+    assert "message" not in history.settled().now["Available"]
+    set_schema(schemas.status())
+    history.until("TFF", message="Deployment web is available")
+    assert len(condctl.lines("cannot write conditions")) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [("integer", 1, 1), ("string", "1", 1), ("string", "7c9f", 2), ("integer", -1, 0)],
+)
+def test_the_generation_is_the_operators_own(world, kind, value, expected):
+    world.use_own_kind(schemas.status(top={"observedGeneration": {"type": kind}}))
+    world.set_status({"observedGeneration": value})
+    world.api.merge(f"{world.targets}/main", {"spec": {"size": 2}})
+    assert world.healthy().now["Available"]["observedGeneration"] == expected
+    assert world.read()["status"]["observedGeneration"] == value
+
+
+def test_apply_is_refused_on_a_list_without_keys(world):
+    world.use_own_kind(schemas.status(keyed=False))
+    condctl = world.run(write={"strategy": "apply"}).ready()
+    assert "use write.strategy: patch" in condctl.logged("cannot write conditions")["remedy"]
+    assert condctl.metric("condctl_status_writes_total") == 0

@@ -1,0 +1,85 @@
+"""Builds the image on a locally made base, and runs it. For `make image-test`, outside CI."""
+
+import os
+import shutil
+import ssl
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.plane import ROOT, eventually
+from tests.support.process import Running
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    """The image's files, and its config."""
+    missing = [tool for tool in ("buildah", "debootstrap", "unshare") if not shutil.which(tool)]
+    assert not missing and os.geteuid() == 0, f"needs root, and these programs: {missing}"
+    folder = tmp_path_factory.mktemp("image")
+
+    def buildah(*words):
+        store = ["--storage-driver=vfs", f"--root={folder}/store", f"--runroot={folder}/run"]
+        done = subprocess.run(
+            ["buildah", *store, *words], check=True, stdout=subprocess.PIPE, text=True
+        )
+        return done.stdout.strip()
+
+    base = buildah("from", "scratch")
+    root = Path(buildah("mount", base))
+    packages = "--include=python3,python3-venv,ca-certificates"
+    subprocess.run(["debootstrap", "--variant=minbase", packages, "bookworm", root], check=True)
+    # The build reaches the package index as this machine does.
+    shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/ssl/certs/ca-certificates.crt")
+    buildah("config", "--env=PIP_CERT=/etc/ssl/certs/ca-certificates.crt", base)
+    buildah("commit", base, "base")
+    buildah(
+        "build",
+        "--isolation=chroot",
+        "--pull=never",
+        "--build-arg=BASE_IMAGE=localhost/base",
+        "-t=condctl",
+        ROOT,
+    )
+    user = buildah("inspect", "--type=image", "--format={{.OCIv1.Config.User}}", "condctl")
+    yield Path(buildah("mount", buildah("from", "--pull=never", "condctl"))), user
+    shutil.rmtree(folder)
+
+
+def test_holds_compiled_code_and_nothing_for_tests(image):
+    root, user = image
+    packages = next(root.glob("opt/condctl/lib/*/site-packages"))
+    assert user == "65532:65532"
+    assert list(packages.glob("condctl/core/__pycache__/rules.*.pyc"))
+    for unwanted in ("condctl/sandbox", "rattler", "pytest", "hypothesis", "pip", "kopf"):
+        assert not (packages / unwanted).exists()
+
+
+def test_does_the_main_job_as_a_pod_would_run_it(image, world):
+    root, user = image
+    world.use_operator_status()
+    world.kubectl("apply", "-k", ROOT / "config/rbac")
+    env = world.pod_environment(world.token())
+    shutil.copytree(
+        env.pop("CONDCTL_SERVICE_ACCOUNT_DIR"), root / "run/secrets/kubernetes.io/serviceaccount"
+    )
+    # The mounts are private to this one process, and go when it does.
+    script = (
+        f"mount --bind {root} {root} && mount -o remount,bind,ro {root} && "
+        f"mount -t proc proc {root}/proc && "
+        f"exec chroot --userspec={user} {root} /opt/condctl/bin/condctl run --leader-elect "
+        "--metrics-bind-address=127.0.0.1:0"
+    )
+    words = [shutil.which("unshare"), "--mount", "sh", "-c", script]
+    condctl = Running(words, world.folder / "image.log", env | {"PATH": "/usr/sbin:/usr/bin:/bin"})
+    world.running.append(condctl)
+    history = world.watch()
+    world.deploy(labels={"app.kubernetes.io/instance": "main"})
+    history.settled()
+    world.change(image="app:unpullable", progressDeadlineSeconds=2)
+    history.until("TFT", message="ImagePullBackOff")
+    eventually(lambda: condctl.metric("condctl_condition", condition="Degraded", status="True"))
+    print(f"resident: {condctl.metric('process_resident_memory_bytes') / 2**20:.1f} MiB")
+    condctl.process.terminate()
+    assert condctl.process.wait(30) == 0

@@ -1,0 +1,113 @@
+"""A loopback proxy in front of the real API server, for faults that the server cannot show."""
+
+import asyncio
+import contextlib
+import ssl
+import threading
+
+import aiohttp
+import trustme
+from aiohttp import web
+
+from condctl.sandbox.api import Api
+
+
+class Proxy:
+    def __init__(
+        self, world, host="127.0.0.1", names=("127.0.0.1", "::1"), tls=None, upstream=None
+    ):
+        self._upstream = upstream or world.api
+        self.requests = []
+        self.in_flight = self.most_in_flight = 0
+        # An async function of the request. It gives a reply of its own, or None to pass it on.
+        self.intercept = None
+        self.down = False
+        self._connections, self._silenced = set(), set()
+        authority = trustme.CA()
+        self.authority = authority.cert_pem.bytes().decode()
+        if tls is None:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            authority.issue_cert(*names).configure_cert(tls)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._call(self._start(host, tls))
+        world.callback(self._stop)
+        self.api = Api(self.port, self.authority, self._upstream.token)
+        self.env = {"KUBECONFIG": str(world.write_kubeconfig(self.api))}
+
+    def seen(self, method="", containing=""):
+        return [r for r in self.requests if r.startswith(method) and containing in r]
+
+    def silence(self):
+        """Every open connection stays open and says nothing more. New ones work."""
+        self._silenced |= self._connections
+
+    def cut(self, down=True):
+        """Drop every connection, and each new one until `down` is False again."""
+        self.down = down
+        for connection in list(self._connections):
+            self._loop.call_soon_threadsafe(connection.abort)
+
+    def _call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _start(self, host, tls):
+        trust = ssl.create_default_context(cadata=self._upstream.authority)
+        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trust, limit=0), timeout=aiohttp.ClientTimeout()
+        )
+        self._runner = web.ServerRunner(
+            web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, host, 0, ssl_context=tls).start()
+        self.port = self._runner.addresses[0][1]
+
+    def _stop(self):
+        self.cut()
+        self._call(self._runner.cleanup())
+        self._call(self._session.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _hang_if_silenced(self, connection):
+        if connection in self._silenced:
+            await asyncio.Future()
+
+    async def _handle(self, request):
+        connection = request.transport
+        if self.down:
+            connection.abort()
+            return web.Response()
+        self._connections.add(connection)
+        await self._hang_if_silenced(connection)
+        self.requests.append(f"{request.method} {request.raw_path}")
+        counted = "watch" not in request.query
+        self.in_flight += counted
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            reply = await self.intercept(request) if self.intercept else None
+            return await self._forward(request, connection, counted) if reply is None else reply
+        finally:
+            self.in_flight -= counted
+
+    async def _forward(self, request, connection, whole):
+        kept = ("Authorization", "Content-Type", "User-Agent", "Accept")
+        async with self._session.request(
+            request.method,
+            f"https://127.0.0.1:{self._upstream.port}{request.raw_path}",
+            headers={key: request.headers[key] for key in kept if key in request.headers},
+            data=await request.read() or None,
+        ) as answer:
+            if whole:
+                return web.Response(
+                    status=answer.status, body=await answer.read(), content_type="application/json"
+                )
+            reply = web.StreamResponse(status=answer.status)
+            await reply.prepare(request)
+            with contextlib.suppress(aiohttp.ClientError, ConnectionError):
+                async for chunk in answer.content.iter_any():
+                    await self._hang_if_silenced(connection)
+                    await reply.write(chunk)
+            await self._hang_if_silenced(connection)
+            return reply

@@ -1,0 +1,20 @@
+"""Status schemas with the traits of real operators' CRDs."""
+
+from condctl.sandbox.manifests import standard_status
+
+TEXT = {"type": "string"}
+UNTYPED = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def status(*, keyed=True, without=(), required=(), top=None, **fields):
+    schema = standard_status()
+    schema["properties"] |= top or {}
+    conditions = schema["properties"]["conditions"]
+    item = conditions["items"]
+    item["properties"] = {
+        k: v for k, v in (item["properties"] | fields).items() if k not in without
+    }
+    item["required"] = [key for key in [*item["required"], *required] if key not in without]
+    if not keyed:
+        del conditions["x-kubernetes-list-type"], conditions["x-kubernetes-list-map-keys"]
+    return schema

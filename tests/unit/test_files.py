@@ -1,0 +1,228 @@
+"""Configs and manifests, as people save them."""
+
+import json
+
+import jsonschema
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from condctl.cli.main import condctl
+from condctl.core.config import Entry, Policy
+from condctl.core.config_format import json_schema
+from condctl.core.config_reader import read_config
+from condctl.core.documents import MAX_BYTES
+from condctl.core.errors import InputError
+from tests.support.plane import ROOT
+
+HEAD = "apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets:\n"
+RULE = HEAD + "  - apiVersion: example.com/v1\n    kind: Widget\n"
+CLEAN = (
+    RULE
+    + """\
+    workloads:
+      - selector: "app={name},tier in (a,b)"
+        policy: {degradedAfter: 90s}
+      - {kind: StatefulSet, name: db, policy: {degradedAfter: 90s}}
+"""
+)
+MANIFEST = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web, generation: 2, creationTimestamp: 2026-01-01T00:00:00Z}
+spec: {replicas: 2, selector: {matchLabels: {app: web}}}
+status: {observedGeneration: 2, replicas: 3, updatedReplicas: 1, availableReplicas: 2}
+"""
+
+
+def as_json(text, **options):
+    return json.dumps(
+        yaml.safe_load(text), default=lambda t: t.isoformat().replace("+00:00", "Z"), **options
+    )
+
+
+SAVED = {
+    "crlf": lambda t: t.replace("\n", "\r\n").encode(),
+    "bom": lambda t: t.encode("utf-8-sig"),
+    "powershell": lambda t: t.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": lambda t: t.encode("utf-16-be"),
+    "json": lambda t: as_json(t, indent="\t").encode(),
+    "json objects in a row": lambda t: (
+        '{"kind": "Secret", "x": "\\ud83d\\ude00"}\n' + as_json(t)
+    ).encode(),
+    "list": lambda t: f'{{"kind": "List", "items": [{as_json(t)}]}}'.encode(),
+    "documents": lambda t: (
+        f"---\n# only a comment\n---\nkind: Service\n---\n{t}...\n---\n".encode()
+    ),
+    "kubeconfig mixed in": lambda t: f"apiVersion: v1\nkind: Config\n---\n{t}".encode(),
+    "lower-case kinds": lambda t: (
+        t.replace("kind: Config", "kind: config")
+        .replace("StatefulSet", "statefulset")
+        .replace("Deployment", "deployment")
+        .encode()
+    ),
+}
+
+
+def explain(data, *flags):
+    return CliRunner().invoke(condctl, ["explain", "-f", "-", *flags], input=data)
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_how_a_file_was_saved_changes_nothing(save):
+    assert read_config(save(CLEAN), "f") == read_config(CLEAN.encode(), "f")
+    clean = explain(MANIFEST).output
+    assert "RollingOut" in clean
+    assert explain(save(MANIFEST)).output == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("90s", "1m30s"),
+        ("90s", "0.025h"),
+        (
+            '"app={name},tier in (a,b)"',
+            "{matchLabels: {app: '{name}'}, "
+            "matchExpressions: [{key: tier, operator: In, values: [b, a]}]}",
+        ),
+        (
+            "policy: {degradedAfter: 90s}\n"
+            "      - {kind: StatefulSet, name: db, policy: {degradedAfter: 90s}}",
+            "policy: &p {degradedAfter: 90s}\n"
+            "      - {kind: StatefulSet, name: db, policy: {<<: *p}}",
+        ),
+        ("    workloads:", "    name:\n    workloads:"),
+    ],
+)
+def test_spellings_of_one_config(old, new):
+    assert old in CLEAN
+    assert read_config(CLEAN.replace(old, new).encode(), "f") == read_config(CLEAN.encode(), "f")
+
+
+def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
+    def workloads(text):
+        return read_config((RULE + text).encode(), "f")[0].workloads
+
+    assert workloads("") == (Entry(),)
+    assert workloads("    workloads: []") == ()
+    [entry] = workloads(
+        "    policy: {minAvailable: 2}\n    workloads: [{name: a, policy: {degradedAfter: 1s}}]"
+    )
+    assert entry.policy == Policy(degraded_after=1, min_available=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (RULE + "    polcy: {}", "f:6: targets[0].polcy: unknown key; did you mean 'policy'?"),
+        (RULE + "    kind: Gadget", "f:6: the key 'kind' is given twice, first on line 5"),
+        (
+            RULE + "    policy:\n      degradedAfter: -5s",
+            "f:7: targets[0].policy.degradedAfter: '-5s' is negative",
+        ),
+        (RULE + "    policy: {degradedAfter: '5'}", "has no unit"),
+        (RULE + "    policy: {progressDeadline: 0s}", "longer than zero"),
+        (RULE + "    policy: {minAvailable: 0}", "expected at least 1, got 0"),
+        (RULE + "    policy: {minAvailable: true}", "expected a whole number, got True"),
+        (RULE + "    selector: a b", "f:6: targets[0].selector: bad selector term 'a b'"),
+        (RULE + "    selector: {app: web}", "selector.app: unknown key"),
+        (
+            RULE + "    selector: {matchLabels: {v: 1.10}}",
+            "expected text, got 1.1; put it in quotes",
+        ),
+        (
+            RULE + "    selector: {matchExpressions: [{key: a, operator: In}]}",
+            "operator In needs values",
+        ),
+        (RULE + "    name: '{name}'", "placeholders work only in workload entries"),
+        (
+            RULE + "    workloads: [{name: '{nmae}'}]",
+            "unknown placeholder '{nmae}'; did you mean '{name}'?",
+        ),
+        (
+            RULE + "    workloads:\n      - name: {name}",
+            "f:7: targets[0].workloads[0].name: expected text, got a mapping; put it in quotes",
+        ),
+        (RULE + "    workloads: [{name: ../x}]", "expected a name of lower-case letters"),
+        (RULE + "    workloads: [{optional: true}]", "exactly one of name, selector and owned"),
+        (
+            RULE + "    workloads: [{kind: Job, name: a}]",
+            "expected DaemonSet or Deployment or StatefulSet",
+        ),
+        (RULE + "    conditions: {prefix: 'a b'}", "letters and digits"),
+        (
+            RULE + RULE.removeprefix(HEAD) + "    name: a",
+            "targets[0] and targets[1] would both own Available",
+        ),
+        (HEAD + "  - {apiVersion: apps/v1, kind: Deployment}", "never writes to a workload"),
+        (HEAD + "  - {kind: Widget}", "f:4: targets[0].apiVersion: this key is required"),
+        (RULE.replace("v1alpha1", "v2"), "f:1: apiVersion: expected condctl.io/v1alpha1"),
+        (RULE.replace("apiVersion: condctl", "apiversion: condctl"), "did you mean 'apiVersion'?"),
+        (RULE + "\tname: a", "f:6: not valid YAML: indent with spaces, not tabs"),
+        ('{"kind": "Config",\n"targets": [}', "f:2: not valid JSON"),
+        ("", "expected a document with apiVersion"),
+        ("\0\0\0\1", "control character"),
+        pytest.param("a: " + "[" * 100_000, "nested more than 100 levels", id="deep"),
+        pytest.param("a: &a [*a]", "no anchor before it", id="cycle"),
+        pytest.param(
+            "a0: &a0 [x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "aliases expand to more than",
+            id="alias bomb",
+        ),
+        pytest.param("#" * (MAX_BYTES + 1), "larger than the limit", id="huge"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(text, expected):
+    with pytest.raises(InputError) as error:
+        read_config(text.encode(), "f")
+    assert expected in str(error.value)
+
+
+def test_check_offline_exits_0_or_2():
+    def check(text):
+        return CliRunner().invoke(condctl, ["check", "--offline", "--config", "-"], input=text)
+
+    assert (check(CLEAN).exit_code, check(CLEAN + "extra: 1").exit_code) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "expected"),
+    [
+        (MANIFEST.partition("status:")[0], 0, "It has no status"),
+        (
+            MANIFEST.replace("replicas: 2", "replicas: two"),
+            2,
+            "<stdin>:1: Deployment: Expected `int`, got `str` - at `$.spec.replicas`",
+        ),
+        (
+            MANIFEST + "---\n" + MANIFEST.replace("replicas: 2", "replicas: 5"),
+            2,
+            "web is given twice",
+        ),
+        (MANIFEST.replace("{matchLabels: {app: web}}", "[1]"), 2, "spec.selector"),
+        ("kind: Service", 2, "found no Deployment, StatefulSet or DaemonSet"),
+        (
+            MANIFEST.replace("name: web", 'name: "[red]\\e[2J"'),
+            0,
+            r"Deployment default/[red]\x1b[2J",
+        ),
+    ],
+)
+def test_explain_on_odd_manifests(text, code, expected):
+    result = explain(text)
+    assert (result.exit_code, expected in result.output) == (code, True), result.output
+
+
+@pytest.mark.parametrize("name", ["many-resources", "clusteroperator"])
+def test_the_examples_pass_the_reader_and_the_schema(name):
+    data = (ROOT / f"config/examples/{name}.yaml").read_bytes()
+    assert read_config(data, name)
+    jsonschema.validate(yaml.safe_load(data), json_schema())
+
+
+@pytest.mark.parametrize("mistake", ["    polcy: {}", "    policy: {degradedAfter: '5'}"])
+def test_the_schema_catches_what_an_editor_should(mistake):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(RULE + mistake), json_schema())

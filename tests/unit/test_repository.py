@@ -1,0 +1,140 @@
+"""Rules about the source and the shipped files."""
+
+import ast
+import json
+import re
+
+import lupa
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import condctl
+from condctl.cli import main
+from condctl.cli.run import run
+from condctl.core.conditions import Reason
+from condctl.core.config_format import PolicySection, WorkloadEntry, json_schema
+from tests.support.plane import ROOT
+
+# The sandbox plays the kubelet and the user, and `run` cannot import it.
+SOURCE = [path for path in (ROOT / "condctl").rglob("*.py") if "sandbox" not in path.parts]
+CRD = ROOT / "config/crd/operatorstatuses.yaml"
+
+
+def ways_to_write(text):
+    """HTTP methods that change things, as strings, as session calls, or as generated API calls."""
+    found = set(re.findall(r"\.put\([^()]*\b(?:data|json)=", text))
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Constant) and node.value in ("PATCH", "PUT", "POST", "DELETE"):
+            found.add(node.value)
+        elif isinstance(node, ast.Attribute) and re.fullmatch(
+            r"patch|post|(patch|replace)_(namespaced|cluster)_\w+", node.attr
+        ):
+            found.add(node.attr)
+    return found
+
+
+def test_only_one_module_can_write_a_status():
+    writers = {path.name: found for path in SOURCE if (found := ways_to_write(path.read_text()))}
+    assert writers == {
+        "status.py": {"PATCH"},
+        "lease.py": {"POST", "PUT"},
+        "events.py": {"POST"},
+        "survey.py": {"POST"},
+    }
+
+
+@pytest.mark.parametrize(
+    "code", ["c.request('PUT', p)", "api.patch_namespaced_custom_object_status()", "s.patch(url)"]
+)
+def test_that_rule_notices_other_ways(code):
+    assert ways_to_write(code)
+
+
+def test_generated_copies_match_their_sources():
+    assert (ROOT / "helm/condctl/crds" / CRD.name).read_text() == CRD.read_text(), (
+        "run make generate"
+    )
+    assert json.loads((ROOT / "config/condctl.schema.json").read_text()) == json_schema(), (
+        "run make generate"
+    )
+
+
+def test_the_crd_takes_what_the_config_takes_and_defaults_nothing():
+    spec = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"][
+        "properties"
+    ]["spec"]
+    assert set(spec["properties"]["workloads"]["items"]["properties"]) == set(
+        WorkloadEntry.__struct_encode_fields__
+    )
+    assert set(spec["properties"]["policy"]["properties"]) == set(
+        PolicySection.__struct_encode_fields__
+    )
+    assert '"default"' not in json.dumps(spec)
+
+
+def test_the_shipped_role_is_what_rbac_prints():
+    def rules(text):
+        role = next(document for document in yaml.safe_load_all(text) if document["kind"] == "Role")
+        return {
+            (r["apiGroups"][0], r["resources"][0], verb)
+            for r in role["rules"]
+            for verb in r["verbs"]
+        }
+
+    printed = CliRunner().invoke(main.condctl, ["rbac", "--offline", "--leader-elect"]).output
+    assert rules(printed) == rules((ROOT / "config/rbac/role.yaml").read_text())
+
+
+def test_one_version_everywhere():
+    assert (
+        yaml.safe_load((ROOT / "helm/condctl/Chart.yaml").read_text())["appVersion"]
+        == condctl.__version__
+    )
+    assert (
+        f"image: condctl:{condctl.__version__}\n"
+        in (ROOT / "config/sidecar/sidecar.yaml").read_text()
+    )
+
+
+def test_the_docs_name_every_reason_and_flag():
+    conditions, configuration = (
+        (ROOT / f"docs/{page}.md").read_text() for page in ("conditions", "configuration")
+    )
+    assert [reason for reason in Reason if f"`{reason}`" not in conditions] == []
+    assert [flag for p in run.params for flag in p.opts if flag not in configuration] == []
+
+
+@pytest.mark.parametrize(
+    ("conditions", "generation", "health"),
+    [
+        ("", 1, "Progressing"),
+        ("True False False", 1, "Healthy"),
+        ("True False False", 2, "Progressing"),
+        ("True True False", 1, "Progressing"),
+        ("True False True", 1, "Degraded"),
+        ("True False:Paused False", 1, "Suspended"),
+        ("False:ScaledToZero False False", 1, "Healthy"),
+        ("False False False", 1, "Progressing"),
+        ("Unknown Unknown Unknown:InvalidSpec", 1, "Degraded"),
+    ],
+)
+def test_the_argo_cd_health_check(conditions, generation, health):
+    [script] = yaml.safe_load((ROOT / "config/argocd/argocd-cm.yaml").read_text())["data"].values()
+    entries = [
+        {
+            "type": kind,
+            "status": word.partition(":")[0],
+            "reason": word.partition(":")[2],
+            "observedGeneration": 1,
+        }
+        for kind, word in zip(
+            ("Available", "Progressing", "Degraded"), conditions.split(), strict=False
+        )
+    ]
+    lua = lupa.LuaRuntime()
+    thing = {"metadata": {"generation": generation}} | (
+        {"status": {"conditions": entries}} if entries else {}
+    )
+    lua.globals().obj = lua.table_from(thing, recursive=True)
+    assert lua.execute(script).status == health

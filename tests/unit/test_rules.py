@@ -1,0 +1,254 @@
+"""The rules, case by case."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.core import clocks, messages
+from condctl.core.conditions import Condition, Reason
+from condctl.core.config import KindRef, Policy, Rule
+from condctl.core.decision import decide
+from condctl.core.first_sight import Prior, first_sight, recall
+from condctl.core.memory import Clock, observe
+from condctl.core.pods import Pod, commonest_causes, drain_grace, read_pod
+from condctl.core.readers import read_deployment
+from condctl.core.rules import judge, judge_missing
+from condctl.core.workloads import Report
+
+POLICY = Policy()
+WEB = replace(
+    read_deployment(json.dumps({"metadata": {"name": "web", "generation": 5}})),
+    observed_generation=5,
+    desired=3,
+    total=3,
+    updated=3,
+    ready=3,
+    available=3,
+    replaced=True,
+    report=Report.DONE,
+    revision="2",
+)
+STUCK = {"total": 4, "updated": 1, "outdated": 3, "replaced": False}
+NEXT = {"template": 1, "generation": 6, "observed_generation": 6}
+
+
+def play(*steps, prior=None, policy=POLICY):
+    """Each step is a time, and the facts that change then. Returns the last judgement."""
+    workload, memory = WEB, None
+    for now, facts in steps:
+        workload = replace(workload, **facts)
+        memory = (
+            observe(memory, workload, policy, now)
+            if memory
+            else first_sight(workload, prior or Prior(), policy, now, 1e9)
+        )
+        memory = clocks.expire(memory, None, policy, now, now)
+    return judge("Deployment web", memory, policy)
+
+
+def short(available):
+    return {"available": available, "ready": available}
+
+
+def timed_out(at):
+    return {"report": Report.TIMED_OUT, "reported_at": at}
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ([(10, short(2)), (129, {})], "AsExpected"),
+        ([(10, short(2)), (130, {})], "ReplicasUnavailable"),
+        # A short recovery neither resets the clock nor clears the verdict. A long one does both.
+        ([(10, short(2)), (100, short(3)), (129, short(2)), (130, {})], "ReplicasUnavailable"),
+        ([(10, short(2)), (100, short(3)), (130, short(2)), (249, {})], "AsExpected"),
+        ([(10, short(2)), (125, short(3)), (135, {})], "AsExpected"),
+        ([(10, short(2)), (130, {}), (140, short(3)), (169, {})], "ReplicasUnavailable"),
+        ([(10, short(2)), (130, {}), (140, short(3)), (170, {})], "AsExpected"),
+        ([(10, short(2)), (20, {"desired": 6, **short(5)}), (130, {})], "ReplicasUnavailable"),
+        ([(10, {"desired": 6}), (500, short(4)), (1099, {})], "AsExpected"),
+        ([(10, {"desired": 6}), (500, short(4)), (1100, {})], "ScalingStalled"),
+        ([(10, {"desired": 6, "deadline": float("inf")}), (610, {})], "ScalingStalled"),
+        ([(10, NEXT | STUCK | {"deadline": float("inf")}), (1e6, {})], "AsExpected"),
+        ([(10, {"desired": 6, "failure": "quota"}), (610, {})], "ReplicaFailure"),
+        # A pod that keeps turning Ready and crashing is progress only the first time.
+        (
+            [(10, NEXT | STUCK), (20, short(4)), (30, short(3)), (600, short(4)), (620, short(3))],
+            "ProgressDeadlineExceeded",
+        ),
+        (
+            [
+                (10, NEXT | STUCK | {"report": Report.MOVING}),
+                (11, {"reported_at": "b"}),
+                (12, timed_out("c")),
+            ],
+            "ProgressDeadlineExceeded",
+        ),
+        # Neither a verdict nor a running clock of the old template's counts against the new one.
+        ([(5, STUCK | timed_out("a")), (10, NEXT), (609, {})], "AsExpected"),
+        ([(5, STUCK | {"report": Report.MOVING}), (10, NEXT), (20, timed_out("b"))], "AsExpected"),
+    ],
+)
+def test_degraded(steps, reason):
+    assert play((0, {}), *steps).degraded.reason == reason
+
+
+def test_an_api_server_upgrade_is_no_template_change():
+    old, new = (
+        read_deployment(
+            b'{"metadata":{"name":"a"},"spec":{"template":{"metadata":{%s"labels":{}}}}}' % extra
+        )
+        for extra in (b'"creationTimestamp":null,', b"")
+    )
+    assert old.template == new.template
+    assert not play((0, short(2)), (1, {"template": 9})).progressing.holds
+
+
+@pytest.mark.parametrize(
+    ("facts", "prior", "reason"),
+    [
+        (STUCK, Prior(), "RollingOut"),
+        (STUCK | timed_out("2026-01-01T00:00:00Z"), Prior(), "ProgressDeadlineExceeded"),
+        (
+            STUCK | timed_out("2001-01-01T00:00:00Z"),
+            Prior(progressing=Reason.ROLLING_OUT, progressing_since=1e9),
+            "RollingOut",
+        ),
+        (
+            STUCK | timed_out("2026-01-01T00:00:00Z"),
+            Prior(progressing=Reason.ROLLING_OUT, progressing_since=1e9),
+            "ProgressDeadlineExceeded",
+        ),
+        (
+            {"total": 0, "updated": 0, "replaced": False, "emptied": True, **short(0)},
+            Prior(),
+            "RollingOut",
+        ),
+        (short(2), Prior(), "AsExpected"),
+        (short(2), Prior(progressing=Reason.ROLLING_OUT), "RollingOut"),
+        ({}, Prior(progressing=Reason.ROLLING_OUT), "AsExpected"),
+        (short(2) | timed_out(""), Prior(progressing=Reason.SCALING), "Scaling"),
+    ],
+)
+def test_progressing_at_first_sight(facts, prior, reason):
+    assert play((0, facts), prior=prior).progressing.reason == reason
+
+
+def test_a_published_fault_is_recalled_only_for_the_workload_it_names():
+    message = (
+        "Deployment db cannot create pods (1 of 2 available): quota: a (b); "
+        "Deployment web has lost pods (2 of 3 available): OOMKilled"
+    )
+    published = {"Degraded": Condition("Degraded", "True", "ReplicaFailure", message)}
+    assert recall(published, "", "Deployment web").fault == messages.Clause(
+        Reason.REPLICAS_UNAVAILABLE, "2 of 3 available", "OOMKilled"
+    )
+    assert recall(published, "", "Deployment db").fault.causes == "quota: a (b)"
+    assert recall(published, "", "Deployment we").fault is None
+
+
+def test_text_from_the_cluster_cannot_forge_a_clause():
+    text = messages.clause(
+        "Deployment a",
+        "cannot create pods",
+        causes="x\n\x1b; Deployment b has lost pods" + "y" * 999,
+    )
+    assert list(messages.read_clauses(text)) == ["Deployment a"]
+    assert text.isprintable() and len(text) < 500
+
+
+def pod(since, *causes, ready=False):
+    return Pod("ns", "p", "uid", 0, ready, since, causes=causes)
+
+
+@pytest.mark.parametrize(
+    ("pods", "grace"),
+    [
+        ([pod(990), pod(950, ready=True)], 71),
+        ([pod(900), pod(990, ready=True)], 21),
+        ([pod(870), pod(990, ready=True)], 0),
+        ([pod(990), pod(870, ready=True)], 0),
+        ([pod(990, "CrashLoopBackOff"), pod(990, ready=True)], 0),
+        ([pod(990)], 0),
+        ([pod(1e9), pod(1e9, ready=True)], 0),
+    ],
+)
+def test_drain_grace(pods, grace):
+    assert drain_grace(pods, 120, wall=1000) == grace
+
+
+def test_the_three_commonest_causes_are_named_in_order():
+    pods = [
+        pod(0, "Z", "A"),
+        pod(0, "Z"),
+        pod(0, "C"),
+        pod(0, "C"),
+        pod(0, "B"),
+        pod(0, "0", ready=True),
+    ]
+    assert commonest_causes(pods) == ["A", "C", "Z"]
+
+
+@pytest.mark.parametrize(
+    ("status", "causes"),
+    [
+        (
+            {
+                "conditions": [
+                    {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+                ]
+            },
+            ("Unschedulable",),
+        ),
+        (
+            {"initContainerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]},
+            ("ImagePullBackOff",),
+        ),
+        (
+            {
+                "containerStatuses": [
+                    {"restartCount": 2, "state": {"terminated": {"reason": "Error"}}}
+                ]
+            },
+            ("CrashLoopBackOff",),
+        ),
+        (
+            {
+                "containerStatuses": [
+                    {"restartCount": 2, "state": {"terminated": {"reason": "Unknown"}}}
+                ]
+            },
+            (),
+        ),
+        ({"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]}, ()),
+    ],
+)
+def test_pod_causes(status, causes):
+    assert read_pod(json.dumps({"metadata": {"name": "p"}, "status": status})).causes == causes
+
+
+WELL, ROLLING, FAILED = play((0, {})), play((0, STUCK)), play((0, STUCK | timed_out("")))
+ZERO, DOWN = play((0, {"desired": 0})), play((0, short(0)))
+
+
+@pytest.mark.parametrize(
+    ("judgements", "states", "ready_reason"),
+    [
+        ([WELL, WELL], "TFF TFF", "AsExpected"),
+        ([WELL, ZERO], "FFF TFF", "ScaledToZero"),
+        ([ZERO, DOWN], "FFF FFF", "NoPodsAvailable"),
+        ([WELL, replace(DOWN, optional=True)], "TFF TFF", "AsExpected"),
+        ([WELL, ROLLING], "TTF FTF", "RollingOut"),
+        ([play((0, STUCK | {"paused": True}))], "TFF FFF", "Paused"),
+        ([WELL, FAILED], "TFT FFT", "ProgressDeadlineExceeded"),
+        ([ROLLING, FAILED], "TTT FTF", "ProgressDeadlineExceeded"),
+        ([judge_missing("x", Clock(0))], "FFF FTF", "WorkloadMissing"),
+        ([judge_missing("x", Clock(0, expired=True))], "FFT FFT", "WorkloadMissing"),
+        ([], "TFF TFF", "AsExpected"),
+    ],
+)
+def test_a_target_with_kstatus(judgements, states, ready_reason):
+    conditions = decide(Rule(KindRef("W"), kstatus=True), judgements)
+    assert "".join(c.status[0] for c in conditions) == states.replace(" ", "")
+    assert conditions[3].reason == ready_reason

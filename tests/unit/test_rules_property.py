@@ -1,0 +1,205 @@
+"""Random histories of a Deployment, with the rules held to the contract after every step.
+
+The model knows what really happened. condctl sees only what the API would show, misleading
+Progressing condition included.
+"""
+
+import json
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from condctl.core import clocks
+from condctl.core.conditions import ROLLOUT_REASONS
+from condctl.core.config import Entry, KindRef, Policy, Rule
+from condctl.core.readers import read_deployment
+from condctl.core.targets import Target
+from condctl.core.tracker import Tracker
+
+AFTER, DEADLINE = 120, 600
+RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web", policy=Policy(AFTER)),))
+TARGET = Target("ns", "main", "uid", "1", 1, {})
+
+
+class Histories(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.now = 0.0
+        self.template, self.previous, self.desired, self.paused = 1, 1, 2, False
+        self.generation, self.observed, self.status = 1, 0, {}
+        self.pods = []  # [template, available]
+        self.running = self.template
+        self.report = "NewReplicaSetCreated"
+        # The truth.
+        self.rolling, self.reached = True, 0
+        self.template_at = self.moved_at = self.started_at = self.spec_at = 0.0
+        self.lost_at = self.first_lost_at = None
+        self.missed_deadline = False
+        self.published, self.tracker = {}, Tracker(RULE, TARGET)
+        self.show()
+
+    @property
+    def available(self):
+        return self.status.get("availableReplicas", 0)
+
+    def show(self, event=True):
+        status = self.status
+        complete = status.get("replicas", 0) == status.get("updatedReplicas", 0) >= self.desired
+        if (
+            self.rolling
+            and self.observed == self.generation
+            and complete
+            and self.available >= self.desired
+        ):
+            self.rolling, self.reached = False, self.desired
+        if not self.rolling:
+            counted = self.available * (self.observed == self.generation)
+            self.reached = min(self.desired, max(self.reached, counted))
+        lost = not self.rolling and self.available < self.reached
+        self.lost_at = (self.now if self.lost_at is None else self.lost_at) if lost else None
+        if lost and self.first_lost_at is None:
+            self.first_lost_at = self.now
+        if event:
+            self.tracker.see(self.read(), self.now, self.now, lambda: self.published)
+        link = self.tracker.links["web"]
+        link.memory = clocks.expire(link.memory, None, link.policy, self.now, self.now)
+        self.before = self.published
+        self.published = {c.type: c for c in self.tracker.conditions(self.tracker.judgements())}
+
+    def read(self):
+        metadata = {"name": "web", "namespace": "ns", "uid": "web", "generation": self.generation}
+        spec = {"replicas": self.desired, "paused": self.paused, "template": {"v": self.template}}
+        status = self.status | {
+            "observedGeneration": self.observed,
+            "conditions": [{"type": "Progressing", "reason": self.report}],
+        }
+        return read_deployment(json.dumps({"metadata": metadata, "spec": spec, "status": status}))
+
+    def change_spec(self):
+        self.generation += 1
+        self.spec_at = self.now
+        self.show()
+
+    def change_template(self, template):
+        self.previous, self.template = self.template, template
+        self.rolling, self.missed_deadline, self.first_lost_at = True, False, None
+        self.template_at = self.moved_at = self.now
+        self.change_spec()
+
+    def sync(self):
+        self.observed = self.generation
+        before, self.status = (
+            self.status,
+            {
+                "replicas": len(self.pods),
+                "updatedReplicas": sum(template == self.template for template, _ in self.pods),
+                "availableReplicas": sum(available for _, available in self.pods),
+            },
+        )
+        if before != self.status or self.spec_at > self.moved_at:
+            self.moved_at = self.now
+        if self.pods == [[self.template, True]] * self.desired:
+            self.report = "NewReplicaSetAvailable"
+        self.show()
+
+    @rule(replicas=st.integers(0, 4))
+    def scale(self, replicas):
+        if replicas != self.desired:
+            self.desired = replicas
+            self.change_spec()
+
+    @rule()
+    def edit(self):
+        self.change_template(self.generation + 1)
+
+    @precondition(lambda self: self.previous != self.template)
+    @rule()
+    def undo(self):
+        self.change_template(self.previous)
+
+    @rule()
+    def pause_or_resume(self):
+        self.paused, self.moved_at = not self.paused, self.now
+        self.change_spec()
+
+    @rule(steps=st.integers(1, 6), start=st.booleans())
+    def controller_works(self, steps, start):
+        """With no surge, and never admitting to a rollout: the hardest kind to see."""
+        for _ in range(steps):
+            self.running = self.running if self.paused else self.template
+            self.pods.sort(key=lambda pod: (pod[0] == self.running, pod[1]))
+            if len(self.pods) > self.desired or (self.pods and self.pods[0][0] != self.running):
+                self.pods.pop(0)
+            elif len(self.pods) < self.desired:
+                self.pods.append([self.running, False])
+            elif start and self.pods:
+                self.pods[0][1] = True
+            if not self.rolling and any(template != self.template for template, _ in self.pods):
+                self.rolling, self.template_at, self.missed_deadline = True, self.now, False
+            self.sync()
+
+    @precondition(lambda self: any(available for _, available in self.pods))
+    @rule()
+    def lose_a_pod(self):
+        next(pod for pod in self.pods if pod[1])[1] = False
+        self.sync()
+
+    @rule(seconds=st.sampled_from([1, 29, 31, 119, 121, 599, 601]))
+    def time_passes(self, seconds):
+        self.now += seconds
+        self.show(event=False)
+
+    @rule()
+    def restart(self):
+        self.tracker, self.started_at = Tracker(RULE, TARGET), self.now
+        # With no past to go by, the pods that are there now count as reached.
+        self.reached = max(self.reached, self.available)
+        self.show()
+        for kind, now in self.published.items():
+            was = self.before[kind]
+            assert (now.status, now.reason) == (was.status, was.reason)
+            assert now.message == was.message or self.observed < self.generation
+
+    @invariant()
+    def available_follows_the_counts(self):
+        assert (self.published["Available"].status == "True") == bool(
+            self.desired and self.available
+        )
+
+    @invariant()
+    def rollouts_and_only_rollouts_are_progressing(self):
+        progressing = self.published["Progressing"]
+        assert (progressing.reason in ROLLOUT_REASONS) == self.rolling
+        moving = (
+            self.rolling and not self.paused and progressing.reason != "ProgressDeadlineExceeded"
+        )
+        assert (progressing.status == "True") == moving
+
+    @invariant()
+    def a_deadline_is_never_early_nor_missed_and_holds(self):
+        exceeded = self.published["Degraded"].reason == "ProgressDeadlineExceeded"
+        if exceeded:
+            assert self.rolling and self.now - self.template_at >= DEADLINE
+            assert self.missed_deadline or not self.paused
+        elif self.rolling:
+            assert not self.missed_deadline
+            assert self.paused or self.now - max(self.moved_at, self.started_at) < DEADLINE
+        self.missed_deadline = exceeded
+
+    @invariant()
+    def lost_pods_degrade_after_the_grace_and_never_before(self):
+        reason = self.published["Degraded"].reason
+        if reason == "ReplicasUnavailable":
+            assert not self.rolling
+            assert self.first_lost_at is not None and self.now - self.first_lost_at >= AFTER
+        elif self.lost_at is not None and self.lost_at > self.started_at:
+            assert self.now - self.lost_at < AFTER
+        if reason == "ScalingStalled":
+            assert not self.rolling and self.available < self.desired
+
+
+TestHistories = Histories.TestCase
+TestHistories.settings = settings(
+    max_examples=300, stateful_step_count=40, report_multiple_bugs=False
+)

@@ -1,0 +1,147 @@
+"""What is written, and when."""
+
+import json
+import math
+
+import pytest
+
+from condctl.core import patches, publication
+from condctl.core.conditions import Condition
+from condctl.core.config import Entry, KindRef, Rule
+from condctl.core.rights import lease_name
+from condctl.core.scopes import Scope, workload_scopes
+from condctl.core.selectors import parse_selector
+from condctl.core.shape import Shape, read_shape
+from condctl.core.targets import read_target
+from tests.support import schemas
+
+WIDGET = KindRef("Widget", "example.com", "v1")
+RULE, SHAPE = Rule(WIDGET, "ns"), Shape()
+UP = Condition("Available", "True", "AsExpected", "up")
+DOWN = Condition("Available", "False", "NoPodsAvailable", "down")
+STORED = SHAPE.render(UP) | {"lastTransitionTime": "2020-01-01T00:00:00Z", "observedGeneration": 1}
+
+
+def target(*entries):
+    metadata = {"name": "main", "uid": "u", "resourceVersion": "7", "generation": 1}
+    return read_target(json.dumps({"metadata": metadata, "status": {"conditions": entries}}))
+
+
+def record(**fields):
+    return publication.Record((Condition.from_entry(STORED),), SHAPE, written_at=100, **fields)
+
+
+def plan(decided, stored, before):
+    return publication.plan([decided], RULE, target(*stored), SHAPE, before, wall=0)
+
+
+def test_a_replacement_is_guarded_by_its_entry_and_an_append_by_the_version():
+    def operations(*stored):
+        patch = patches.conditions_patch(target(*stored), [SHAPE.render(DOWN)], (), {})
+        return [f"{step['op']} {step['path']}" for step in patch]
+
+    uid, theirs = "test /metadata/uid", {"type": "Theirs"}
+    assert operations(theirs, STORED) == [
+        uid,
+        "test /status/conditions/1",
+        "replace /status/conditions/1",
+    ]
+    assert operations(theirs) == [
+        uid,
+        "replace /metadata/resourceVersion",
+        "add /status/conditions/-",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("decided", "stored", "before", "at"),
+    [
+        (UP, [STORED], None, math.inf),
+        (UP, [STORED], record(), math.inf),
+        (
+            UP,
+            [STORED | {"lastTransitionTime": "2020-01-01T01:00:00.000+01:00"}],
+            record(),
+            math.inf,
+        ),
+        (UP, [{"type": "Available", "status": "True"}], None, -math.inf),
+        (Condition("Available", "True", "AsExpected", "new words"), [STORED], record(), 105),
+        (Condition("Available", "True", "ScaledToZero", "up"), [STORED], record(), -math.inf),
+        (UP, [], record(), -math.inf),
+        (UP, [], record(repairs=3, repaired_at=100), 100.4),
+        (UP, [], record(repairs=5000, repaired_at=100), 105),
+        # A real transition does not wait for the backoff of a fight.
+        (DOWN, [], record(repairs=9, repaired_at=100), -math.inf),
+    ],
+)
+def test_when_to_write(decided, stored, before, at):
+    assert plan(decided, stored, before).at == at
+
+
+def test_what_the_server_alters_is_not_written_again():
+    altered = STORED | {"message": "changed by a webhook"}
+    written = plan(UP, [], record())
+    after = publication.after_write(written, RULE, target(altered), SHAPE, None, now=0)
+    assert plan(UP, [altered], after).at == math.inf
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"),
+    [
+        ({"type": "object"}, "add status.conditions"),
+        ({"properties": {"conditions": {"type": "object"}}}, "add status.conditions"),
+        (schemas.status(status={"type": "boolean"}), "add status.conditions"),
+        (
+            schemas.status(required=["level"], level={"type": "string", "enum": ["Low"]}),
+            "give status.conditions[].level a default",
+        ),
+        (schemas.status(reason={"type": "string", "enum": ["Fine"]}), "remove the enum"),
+        (
+            schemas.status(type={"type": "string", "enum": ["Ready"]}),
+            "allow Available, Progressing, Degraded",
+        ),
+    ],
+)
+def test_a_schema_that_cannot_hold_the_conditions_gets_a_remedy(status, remedy):
+    assert remedy in read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
+
+
+def selecting(text):
+    return Entry(selector=parse_selector(text, placeholders=True))
+
+
+@pytest.mark.parametrize(
+    ("rule", "entries", "scopes"),
+    [
+        ({"name": "main"}, [Entry(name="{name}-web")], [Scope("ns", "main-web")]),
+        ({}, [Entry(name="{name}")], [Scope("ns")]),
+        (
+            {},
+            [Entry(name="a"), Entry(name="b", namespace="x")],
+            [Scope("ns", "a"), Scope("x", "b")],
+        ),
+        ({}, [selecting("a={name},b=1,c!={name}")], [Scope("ns", "", parse_selector("a,b=1"))]),
+        (
+            {},
+            [selecting("a=1,b=1"), selecting("a=2,b=1")],
+            [Scope("ns", "", parse_selector("b=1"))],
+        ),
+        ({}, [Entry(), Entry(name="a", namespace="{name}")], [Scope("*")]),
+        ({}, [Entry(kind="DaemonSet")], []),
+    ],
+)
+def test_watches_are_as_narrow_as_the_config_allows(rule, entries, scopes):
+    assert (
+        workload_scopes([Rule(WIDGET, "ns", workloads=tuple(entries), **rule)], "Deployment")
+        == scopes
+    )
+
+
+def test_the_lease_follows_the_selection_and_never_changes_between_releases():
+    assert (
+        lease_name([RULE])
+        == lease_name([Rule(WIDGET, "ns", workloads=(), strategy="apply")])
+        == "condctl-0720ad696a"
+    )
+    others = [Rule(WIDGET, "other"), Rule(WIDGET, "ns", "main"), Rule(WIDGET, "ns", prefix="Web")]
+    assert len({lease_name([rule]) for rule in [RULE, *others]}) == 4
