@@ -65,7 +65,7 @@ def first_sight(
     memory = Memory(
         workload,
         reached=workload.available if growing else workload.desired,
-        shrinking=workload.total > workload.desired,
+        shrinking=workload.total > workload.desired or prior.progressing is Reason.SCALING,
         unsure=not workload.observed and not _is_settled(prior),
         rollout=_rollout(workload, prior, policy, now, wall),
     )

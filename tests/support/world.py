@@ -22,9 +22,9 @@ PAST_DEGRADED_AFTER = DEGRADED_AFTER + 2
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, api, folder):
+    def __init__(self, api, folder, show_logs=True):
         super().__init__()
-        self.api, self.folder = api, folder
+        self.api, self.folder, self._show_logs = api, folder, show_logs
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = f"/api/v1/namespaces/{self.name}"
         self.api_version, self.kind, self.targets = (
@@ -40,7 +40,8 @@ class World(contextlib.ExitStack):
     def __exit__(self, *error):
         for running in self.running:
             running.kill()
-            print(f"--- {running.log.name}\n{running.log.read_text()[-6000:]}")
+            if self._show_logs:
+                print(f"--- {running.log.name}\n{running.log.read_text()[-6000:]}")
         super().__exit__(*error)
         for running in self.running:
             assert "Traceback" not in running.log.read_text()

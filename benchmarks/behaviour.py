@@ -1,0 +1,63 @@
+"""Write counts and recovery times, with the real controllers."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from condctl.sandbox.cluster import Cluster
+from tests.support import plane
+from tests.support.proxy import Proxy
+from tests.support.world import World
+
+
+def measure() -> dict[str, float]:
+    figures = {}
+    with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
+        plane.install_common_crds(cluster.api)
+        for part in (_writes, _handover, _silence):
+            with World(cluster.api, Path(folder), show_logs=False) as world:
+                figures |= part(world)
+    return figures
+
+
+def _writes(world: World) -> dict[str, float]:
+    history = world.healthy(replicas=1, rule={"policy": {"degradedAfter": "2m"}})
+    world.new_pods("slow-2")
+    world.change(replicas=101)
+    scale_up = history.until("TFF", "Scaling").settled().writes
+    history.begin()
+    started = time.perf_counter()
+    world.change(image="app:v2", strategy={"rollingUpdate": {"maxSurge": 10, "maxUnavailable": 0}})
+    history.until("TTF").settled()
+    return {
+        "scale_up_writes": scale_up,
+        "rollout_writes": history.writes,
+        "rollout_s": time.perf_counter() - started,
+    }
+
+
+def _handover(world: World) -> dict[str, float]:
+    world.healthy("--leader-elect")
+    leader, exits, takeovers = world.condctl, [], []
+    for _ in range(5):
+        standby = world.run("--leader-elect").ready()
+        started = time.perf_counter()
+        leader.process.terminate()
+        assert leader.process.wait() == 0
+        exits.append(time.perf_counter() - started)
+        standby.logged("leading")
+        takeovers.append(time.perf_counter() - started)
+        leader = standby
+    return {"sigterm_s": max(exits), "takeover_s": max(takeovers)}
+
+
+def _silence(world: World) -> dict[str, float]:
+    """The worst case: watches that have only just been opened."""
+    proxy = Proxy(world)
+    history = world.healthy(env=proxy.env)
+    history.stays(1)
+    proxy.silence()
+    started = time.perf_counter()
+    world.change(replicas=0)
+    history.until("FFF", patience=300)
+    return {"silent_watch_s": time.perf_counter() - started}

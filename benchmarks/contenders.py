@@ -1,0 +1,64 @@
+"""The processes under test."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from condctl.sandbox.cluster import Cluster
+from condctl.sandbox.processes import end, free_ports, spawn
+from tests.support.process import fetch
+
+REQUEST_LIMIT = 16
+
+
+class Contender:
+    def __init__(self, name: str, cluster: Cluster, namespace: str) -> None:
+        self.address = f"127.0.0.1:{free_ports(1)[0]}"
+        words = {
+            "condctl": ["--target=widgets.example.com", f"--metrics-bind-address={self.address}"],
+            "kopf": ["--standalone", "--quiet", str(Path(__file__).with_name("kopf_operator.py"))],
+        }[name]
+        env = {
+            "PATH": os.defpath,
+            "KUBECONFIG": str(cluster.kubeconfig),
+            "REQUEST_LIMIT": str(REQUEST_LIMIT),
+            "CONDCTL_MAX_CONCURRENT_REQUESTS": str(REQUEST_LIMIT),
+        }
+        command = [Path(sys.executable).with_name(name), "run", "-n", namespace, *words]
+        self.process = spawn(command, cluster.folder / f"{name}.log", env)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        end(self.process)
+
+    def cpu(self) -> float:
+        return float(sum(psutil.Process(self.process.pid).cpu_times()[:2]))
+
+    def memory(self, field: str = "VmRSS") -> float:
+        """MiB resident. VmHWM is the most so far."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+    async def idle(self) -> None:
+        """Wait until it has used no CPU to speak of for a second."""
+        before = -1.0
+        while (now := self.cpu()) - before > 0.015:
+            before = now
+            await asyncio.sleep(1)
+
+    def ready(self) -> bool:
+        try:
+            return bool(fetch(f"http://{self.address}/readyz")[0] == 200)
+        except OSError:
+            return False
+
+    def metric(self, pattern: str) -> float:
+        text = fetch(f"http://{self.address}/metrics")[1]
+        return sum(map(float, re.findall(rf"^{pattern}.* (\S+)$", text, re.M)))

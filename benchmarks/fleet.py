@@ -1,0 +1,154 @@
+"""A namespace of Widgets, each owning a Deployment, and a watch on what is published there."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from condctl.kube.client import Client
+from condctl.sandbox import manifests
+from condctl.sandbox.api import MERGE
+
+Json = dict[str, Any]
+NOW = "2026-01-01T00:00:00Z"
+
+
+def realistic_deployment(name: str) -> Json:
+    """About 7 KB as the server returns it, managedFields included."""
+    deployment = manifests.workload(name, replicas=3)
+    probe = {"httpGet": {"path": "/healthz", "port": 8081}}
+    container = {
+        "image": "registry.example.com/team/service:1.24.3",
+        "args": ["--config=/etc/service/config.yaml", "--log-level=info"],
+        "env": [{"name": f"SETTING_{n}", "value": f"value-of-setting-{n}"} for n in range(12)],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "128Mi"},
+            "limits": {"memory": "256Mi"},
+        },
+        "livenessProbe": probe,
+        "readinessProbe": probe,
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/service"}],
+    }
+    deployment["spec"]["template"]["spec"] = {
+        "containers": [
+            container | {"name": "service"},
+            container | {"name": "proxy", "ports": [], "env": []},
+        ],
+        "volumes": [{"name": "config", "configMap": {"name": name}}],
+    }
+    labels = {"name": "service", "instance": name, "version": "1.24.3", "managed-by": "operator"}
+    deployment["metadata"]["labels"] |= {f"app.kubernetes.io/{k}": v for k, v in labels.items()}
+    return deployment
+
+
+def deployment_status(available: int) -> Json:
+    times = {"lastUpdateTime": NOW, "lastTransitionTime": NOW}
+    conditions = [
+        {"type": "Available", "status": "True", "reason": "MinimumReplicasAvailable", **times},
+        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable", **times},
+    ]
+    counts = {
+        "replicas": 3,
+        "updatedReplicas": 3,
+        "readyReplicas": available,
+        "availableReplicas": available,
+    }
+    return {"status": {"observedGeneration": 1, "conditions": conditions, **counts}}
+
+
+async def in_parallel(
+    work: Callable[[Any], Awaitable[Any]], items: Iterable[Any], width: int = 8
+) -> None:
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    await asyncio.gather(*(worker() for _ in range(width)))
+
+
+class Fleet:
+    def __init__(self, client: Client, namespace: str, size: int) -> None:
+        self.client, self.namespace = client, namespace
+        self.names = [f"service-{number:05}" for number in range(size)]
+        self.widgets = f"/apis/example.com/v1/namespaces/{namespace}/widgets"
+        self.deployments = f"/apis/apps/v1/namespaces/{namespace}/deployments"
+        # By Widget: its Available status, and when the watch first showed that.
+        self.seen: dict[str, tuple[str, float]] = {}
+        self._changed = asyncio.Event()
+
+    async def create_namespace(self) -> None:
+        await self.client.request(
+            "POST", "/api/v1/namespaces", body={"metadata": {"name": self.namespace}}
+        )
+
+    async def populate(self) -> None:
+        async def create(name: str) -> None:
+            widget = {
+                "apiVersion": "example.com/v1",
+                "kind": "Widget",
+                "metadata": {"name": name},
+                "spec": {"size": 3},
+            }
+            owner = json.loads(await self.client.request("POST", self.widgets, body=widget))
+            await self.create_deployment(name, manifests.owned_by(owner))
+
+        await in_parallel(create, self.names)
+
+    async def create_deployment(self, name: str, owners: list[Json]) -> None:
+        deployment = realistic_deployment(name)
+        deployment["metadata"]["ownerReferences"] = owners
+        await self.client.request("POST", self.deployments, body=deployment)
+        await self.set_available(name, 3)
+
+    async def remove_all(self) -> None:
+        for path in (self.widgets, self.deployments):
+            await in_parallel(
+                lambda name, path=path: self.client.request("DELETE", f"{path}/{name}"), self.names
+            )
+
+    async def merge(self, path: str, body: Json) -> None:
+        await self.client.request("PATCH", path, body=body, content_type=MERGE)
+
+    async def set_available(self, name: str, count: int) -> None:
+        await self.merge(f"{self.deployments}/{name}/status", deployment_status(count))
+
+    async def clear_conditions(self) -> None:
+        await in_parallel(
+            lambda name: self.merge(f"{self.widgets}/{name}/status", {"status": None}), self.names
+        )
+
+    async def follow(self) -> asyncio.Task[None]:
+        self.seen.clear()
+        version = (await self.client.get(self.widgets, limit="1"))["metadata"]["resourceVersion"]
+        return asyncio.create_task(self._watch(version))
+
+    async def until(self, done: Callable[[], bool]) -> None:
+        async with asyncio.timeout(900):
+            while not done():
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def visible(self, name: str, status: str) -> float:
+        await self.until(lambda: self.seen.get(name, ("",))[0] == status)
+        return self.seen[name][1]
+
+    async def _watch(self, version: str) -> None:
+        while True:
+            async with self.client.stream(
+                self.widgets, {"watch": "true", "resourceVersion": version}
+            ) as lines:
+                async for line in lines:
+                    now, widget = time.perf_counter(), json.loads(line)["object"]
+                    version = widget["metadata"]["resourceVersion"]
+                    name = widget["metadata"]["name"]
+                    for condition in widget.get("status", {}).get("conditions", []):
+                        if (
+                            condition["type"] == "Available"
+                            and self.seen.get(name, ("",))[0] != condition["status"]
+                        ):
+                            self.seen[name] = (condition["status"], now)
+                            self._changed.set()

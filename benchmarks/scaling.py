@@ -1,0 +1,178 @@
+"""Latency, CPU, memory and start time for one size of fleet. Deployment status is set directly."""
+
+import asyncio
+import signal
+import statistics
+import sys
+import time
+
+from benchmarks.contenders import Contender
+from benchmarks.fleet import NOW, Fleet, in_parallel
+from condctl.sandbox.cluster import Cluster
+from condctl.sandbox.processes import end, spawn
+
+Figures = dict[str, float]
+TRANSITIONS, IDLE_EVENTS, STEADY_SECONDS = 300, 2000, 60
+_SCRAPER = (
+    "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
+)
+
+
+async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet, name: str) -> Figures:
+    """`apart` is a fleet of one that no contender watches, for the baseline."""
+    await fleet.clear_conditions()
+    watch = await fleet.follow()
+    started = time.perf_counter()
+    with Contender(name, cluster, fleet.namespace) as contender:
+        figures: Figures = {}
+        if len(fleet.names) >= 1000:
+            await fleet.until(lambda: len(fleet.seen) >= 100)
+            # One that is still at the back of the queue.
+            figures["transition_in_backlog_ms"] = await _transition(fleet, fleet.names[-1], "False")
+            await _transition(fleet, fleet.names[-1], "True")
+        await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
+        figures["start_s"] = time.perf_counter() - started
+        await contender.idle()
+        figures["memory_mib"] = contender.memory()
+
+        # In turns, so that both meet the same machine.
+        own, bare, baseline_watch = [], [], await apart.follow()
+        for number in range(TRANSITIONS):
+            status = str(number % 2 == 1)
+            own.append(
+                await _transition(fleet, fleet.names[number // 2 % len(fleet.names)], status)
+            )
+            bare.append(await _bare_patch(apart, status))
+        baseline_watch.cancel()
+        figures |= _spread("latency", own) | _spread("baseline", bare)
+        if name == "condctl":
+            figures |= await _while_scraped(cluster, fleet, contender)
+        figures["event_cpu_us"] = await _idle_event_cost(fleet, contender, fleet.names[-5:])
+        figures["unrelated_cpu_us"] = await _idle_event_cost(fleet, contender, ["unrelated"])
+        watch.cancel()
+        if name == "condctl":
+            figures["relist_peak_mib"] = await _relist_peak(cluster, apart, contender)
+    if name == "condctl":
+        figures |= await _restart(cluster, fleet)
+    for touched in fleet.names[-5:]:
+        current = await fleet.client.get(f"{fleet.deployments}/{touched}")
+        observed = {"status": {"observedGeneration": current["metadata"]["generation"]}}
+        await fleet.merge(f"{fleet.deployments}/{touched}/status", observed)
+    return figures
+
+
+def _spread(name: str, samples: list[float]) -> Figures:
+    p99 = statistics.quantiles(samples, n=100, method="inclusive")[98]
+    return {
+        f"{name}_ms": statistics.median(samples),
+        f"{name}_p99_ms": p99,
+        f"{name}_max_ms": max(samples),
+    }
+
+
+async def _transition(fleet: Fleet, name: str, status: str) -> float:
+    """From the reply to the Deployment's change, to the condition showing on a watch."""
+    await asyncio.sleep(0.02)
+    count = 3 if status == "True" else 0
+    await fleet.merge(
+        f"{fleet.deployments}/{name}/status",
+        {"status": {"readyReplicas": count, "availableReplicas": count}},
+    )
+    changed = time.perf_counter()
+    return (await fleet.visible(name, status) - changed) * 1000
+
+
+async def _bare_patch(fleet: Fleet, status: str) -> float:
+    await asyncio.sleep(0.02)
+    [name] = fleet.names
+    await fleet.set_available(name, 3 if status == "True" else 0)
+    changed = time.perf_counter()
+    entry = {"status": status, "reason": "Bare", "message": "Bare", "lastTransitionTime": NOW}
+    conditions = [entry | {"type": kind} for kind in ("Available", "Progressing", "Degraded")]
+    await fleet.merge(f"{fleet.widgets}/{name}/status", {"status": {"conditions": conditions}})
+    return (await fleet.visible(name, status) - changed) * 1000
+
+
+async def _idle_event_cost(fleet: Fleet, contender: Contender, names: list[str]) -> float:
+    """An annotation raises the generation, so this is the dearest change that alters nothing."""
+
+    async def annotate(number: int) -> None:
+        patch = {"metadata": {"annotations": {"touched": str(time.time_ns())}}}
+        await fleet.merge(f"{fleet.deployments}/{names[number % len(names)]}", patch)
+
+    await contender.idle()
+    before = contender.cpu()
+    await in_parallel(annotate, range(IDLE_EVENTS), width=1)
+    await contender.idle()
+    return (contender.cpu() - before) / IDLE_EVENTS * 1e6
+
+
+async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -> Figures:
+    started = time.perf_counter()
+    contender.metric("workqueue_depth")
+    scrape = time.perf_counter() - started
+    command = [sys.executable, "-c", _SCRAPER, f"http://{contender.address}/metrics"]
+    scraper = spawn(command, cluster.folder / "scraper.log")
+    try:
+        await asyncio.sleep(1)
+        samples = [await _transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(100)]
+    finally:
+        end(scraper)
+    return {"scrape_ms": scrape * 1000, **_spread("scraped", samples)}
+
+
+async def _relist_peak(cluster: Cluster, apart: Fleet, contender: Contender) -> float:
+    """A restarted API server has no history, so each watch gets a 410 and lists again."""
+    contender.process.send_signal(signal.SIGSTOP)
+    for available in (1, 3):  # Moves the cluster's version past the one that the watches have.
+        await apart.set_available(apart.names[0], available)
+    cluster.stop_apiserver()
+    cluster.start_apiserver()
+    apart.client.drop_connections()
+    contender.process.send_signal(signal.SIGCONT)
+    async with asyncio.timeout(90):
+        while (
+            contender.metric('condctl_watch_restarts_total.*reason="expired"') < 2
+            or not contender.ready()
+        ):
+            await asyncio.sleep(2)
+    await contender.idle()
+    return contender.memory("VmHWM")
+
+
+async def _restart(cluster: Cluster, fleet: Fleet) -> Figures:
+    with Contender("condctl", cluster, fleet.namespace) as contender:
+        while not contender.ready():
+            await asyncio.sleep(0.5)
+        await contender.idle()
+
+        def other_requests() -> float:
+            return contender.metric("rest_client_requests_total") - contender.metric(
+                "condctl_watch_restarts_total"
+            )
+
+        requests, cpu = other_requests(), contender.cpu()
+        await asyncio.sleep(STEADY_SECONDS)
+        return {
+            "steady_millicores": (contender.cpu() - cpu) / STEADY_SECONDS * 1000,
+            "steady_requests": other_requests() - requests,
+            "restart_writes": contender.metric("condctl_status_writes_total"),
+        }
+
+
+async def churn(cluster: Cluster, fleet: Fleet, waves: int) -> Figures:
+    with Contender("condctl", cluster, fleet.namespace) as contender:
+        memory = []
+        for _ in range(waves):
+            watch = await fleet.follow()
+            await fleet.populate()
+            await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
+            watch.cancel()
+            await fleet.remove_all()
+            await contender.idle()
+            memory.append(contender.memory())
+        return {
+            "first_wave_mib": memory[0],
+            "last_wave_mib": memory[-1],
+            "series_left": contender.metric("condctl_condition{"),
+        }
