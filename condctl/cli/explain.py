@@ -71,7 +71,10 @@ def explain(
         for index, report in enumerate(reports):
             if index:
                 out.line()
-            display.print_trimmed(out, tree(report, wide=output == "wide"))
+            # A note that holds for several is given once, after the last of them.
+            later = {note for other in reports[index + 1 : index + 2] for note in other.notes}
+            own = replace(report, notes=[note for note in report.notes if note not in later])
+            display.print_trimmed(out, tree(own, wide=output == "wide"))
     if any(report.unhealthy for report in reports):
         raise click.exceptions.Exit(1)
 
@@ -124,7 +127,9 @@ async def _from_cluster(
         reports = []
         for tracker in trackers:
             pods = {
-                uid: await survey.pods(link.memory.workload) for uid, link in tracker.links.items()
+                uid: await survey.pods(link.memory.workload)
+                for uid, link in tracker.links.items()
+                if not link.memory.at_rest
             }
             report = explanation.explain(kind, tracker, pods, now, published=not alone)
             reports.append(replace(report, notes=notes))

@@ -30,21 +30,18 @@ class WorkloadWatch:
         self.task = runtime.supervisor.start(f"watch of {self.informer}", self.informer.run)
         self._ever_synced = False
 
-    def show(self, state: TargetState, workload: Workload) -> None:
-        state.see(workload, self.informer.freshness.now(), time.time(), state.published)
+    def show(self, state: TargetState, workload: Workload) -> bool:
+        return state.see(workload, self.informer.freshness.now(), time.time(), state.published)
 
     def changed(self, old: Workload | None, new: Workload | None) -> None:
         for state in self.index.update(old, new):
             link = state.links.get(old.uid) if old else None
             rollout = link and link.memory.rollout
-            if new:
-                self.show(state, new)
-            elif old:
-                state.links.pop(old.uid, None)
+            matters = self.show(state, new) if new else old and state.links.pop(old.uid, None)
             if link and rollout and rollout.started is not None and not link.memory.rollout:
                 elapsed = self.informer.freshness.now() - rollout.started
                 self._runtime.metrics.rollout_duration.observe(elapsed)
-            if link or (new and new.uid in state.links):
+            if matters:
                 self._runtime.queue.add(state, backlog=not self._ever_synced)
 
     def synced(self) -> None:

@@ -55,7 +55,7 @@ def deadlines(memory: Memory, policy: Policy) -> list[Deadline]:
 
 def needs_pods(memory: Memory, policy: Policy, now: float) -> bool:
     """Pods are read only to explain a fault, or where the counts alone would mislead."""
-    if not (memory.rollout or memory.loss or memory.growth or memory.failure):
+    if memory.at_rest:
         return False
     workload, running = memory.workload, deadlines(memory, policy)
     return bool(

@@ -48,6 +48,9 @@ def load_documents(data: bytes, source: str) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB")
     text = _decode(data, source)
+    # JSON with comments, as editors allow. Blanking them keeps the line numbers.
+    if text.lstrip().startswith(("{", "[", "//")):
+        text = re.sub(r"(?m)^[ \t]*//.*$", "", text)
     try:
         documents = _YamlReader(text, source).documents()
     except yaml.YAMLError as error:
@@ -101,10 +104,15 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         return InputError(f"{source}:{line}: not valid YAML: it holds a control character")
     problem = getattr(error, "problem", "")
+    lines = text.split("\n")[max(0, mark.line - 1) : mark.line + 1] or [""]
     if "nesting depth" in str(problem):
         problem = _TOO_DEEP
-    elif "".join(text.splitlines()[mark.line : mark.line + 1]).lstrip(" ").startswith("\t"):
+    elif lines[-1].lstrip(" ").startswith("\t"):
         problem = "indent with spaces, not tabs"
+    elif lines[-1].startswith("```"):
+        problem = "remove the Markdown fence"
+    elif any("\xa0" in line for line in lines):
+        problem = "this line or the one before has a no-break space; use an ordinary one"
     return InputError(f"{source}:{mark.line + 1}: not valid YAML: {problem}")
 
 

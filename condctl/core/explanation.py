@@ -29,8 +29,8 @@ _RULES = {
     Reason.AWAITING_POD_DELETION: "OnDelete: old pods stay until someone deletes them",
     Reason.ROLLING_OUT: "a new template is not yet on every available pod",
     Reason.SCALING: "only the replica count changed",
-    Reason.REPLICA_FAILURE: "pods could not be created for {after}",
-    Reason.REPLICAS_UNAVAILABLE: "pods have been lost for {after}",
+    Reason.REPLICA_FAILURE: "no pod could be created for degradedAfter ({after})",
+    Reason.REPLICAS_UNAVAILABLE: "pods were lost for degradedAfter ({after})",
     Reason.SCALING_STALLED: "a scale-up gained no pod for {deadline}",
 }
 _ALL_WELL = ("enough pods are available", "no rollout and no scaling", "no fault has lasted")
@@ -187,7 +187,11 @@ def _backdate(
     if memory.failure and (failing := parse_time(workload.failing_since)):
         memory = replace(memory, failure=replace(memory.failure, since=failing))
         known.add(Reason.REPLICA_FAILURE)
-    if memory.loss and not memory.loss.expired and memory.loss.recovered_at is None:
+    if memory.loss and memory.loss.recovered_at is not None:
+        # Published as lost, and back now. That verdict is stale unless they have only just come.
+        back = max((pod.since for pod in pods or () if pod.ready), default=0.0)
+        memory = replace(memory, loss=replace(memory.loss, recovered_at=back))
+    elif memory.loss and not memory.loss.expired:
         if not has_history and not any(map(_has_run, waiting)):
             notes.append("One snapshot cannot tell a scale-up from lost pods being replaced.")
             if pods is not None:

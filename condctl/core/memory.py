@@ -67,6 +67,11 @@ class Memory(Struct, frozen=True, gc=False):
         return not self.rollout and (self.shrinking or self.growth is not None)
 
     @property
+    def at_rest(self) -> bool:
+        """No clock runs and nothing is under way, so the counts alone decide the conditions."""
+        return not (self.rollout or self.loss or self.growth or self.failure or self.shrinking)
+
+    @property
     def degraded(self) -> bool:
         if self.rollout and self.rollout.exceeded:
             return True

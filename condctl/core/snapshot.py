@@ -15,7 +15,7 @@ from condctl.core.pods import Pod, read_pod
 from condctl.core.readers import READERS
 from condctl.core.selectors import Selector
 from condctl.core.targets import Target, read_operator_status, read_target
-from condctl.core.text import parse_time
+from condctl.core.text import parse_time, suggestion
 from condctl.core.tracker import Tracker
 from condctl.core.validation import Place
 from condctl.core.workloads import PLURALS, Workload
@@ -99,6 +99,7 @@ def read_saved(files: Sequence[tuple[str, bytes]], namespace: str) -> Saved:
         for document in load_objects(data, source):
             line = min(getattr(document, "lines", {}).values(), default=0)
             place = Place(document, source, str(document.get("kind", ""))[:60], line)
+            _refuse_misspelt_workload(place)
             meta = document.get("metadata")
             if not isinstance(meta, dict) or not isinstance(document.get("kind"), str):
                 continue
@@ -115,6 +116,20 @@ def read_saved(files: Sequence[tuple[str, bytes]], namespace: str) -> Saved:
             except (msgspec.ValidationError, InputError) as error:
                 raise place.error(str(error)) from None
     return saved
+
+
+def _refuse_misspelt_workload(place: Place) -> None:
+    """Passing it over as just another kind would give a wrong answer without a word."""
+    kind = str(place.value.get("kind"))
+    if place.value.get("apiVersion") != "apps/v1" or kind.lower() in (
+        "replicaset",
+        "controllerrevision",
+    ):
+        return
+    if not workload_kind(KindRef(kind)):
+        raise place.error(f"unknown kind in apps/v1; {suggestion(kind, PLURALS)}")
+    if not isinstance(place.value.get("metadata"), dict):
+        raise place.error("it has no metadata")
 
 
 def _is_read(ref: KindRef) -> bool:

@@ -66,19 +66,27 @@ class Tracker:
         now: float,
         wall: float,
         published: Callable[[], Mapping[str, Condition]],
-    ) -> None:
-        """Advance on one event. The workload may be joining the target, or leaving it."""
+    ) -> bool:
+        """Advance on one event, and say whether it may have changed a condition.
+
+        The workload may be joining the target, or leaving it.
+        """
         matched = tuple([query for query in self.queries if query.matches(workload)])
         link = self.links.get(workload.uid)
         if not matched:
-            self.links.pop(workload.uid, None)
-        elif link:
-            link.matched = matched
-            link.memory = observe(link.memory, workload, link.policy, now)
-        else:
+            return self.links.pop(workload.uid, None) is not None
+        if link is None:
             prior = self._prior(published(), self.label(workload))
             memory = first_sight(workload, prior, matched[0].entry.policy, now, wall)
             self.links[workload.uid] = Link(memory, matched)
+            return True
+        before, same_entries, link.matched = link.memory, link.matched == matched, matched
+        link.memory = observe(before, workload, link.policy, now)
+        same_counts = (before.workload.desired, before.workload.available) == (
+            workload.desired,
+            workload.available,
+        )
+        return not (same_entries and same_counts and before.at_rest and link.memory.at_rest)
 
     def note_missing(
         self, now: Callable[[Query], float], published: Callable[[], Mapping[str, Condition]]
@@ -95,6 +103,10 @@ class Tracker:
     def adopt(self, published: Mapping[str, Condition]) -> None:
         """Agree with the faults that another replica has published."""
         for link in self.links.values():
+            rollout = link.memory.rollout
+            # A deadline published a moment ago may be about the template before this one.
+            if rollout and rollout.started is not None:
+                continue
             link.memory = adopt(
                 link.memory, self._prior(published, self.label(link.memory.workload))
             )

@@ -11,8 +11,8 @@ from condctl.core.scopes import Scope
 from condctl.kube.client import Client, decode_reply, readable_reply
 
 T = TypeVar("T")
-# A page is held whole while it is decoded: 250 Deployments come to about 2 MiB.
-PAGE_SIZE = 250
+# A page is held whole while it is decoded: 100 Deployments come to nearly 1 MiB.
+PAGE_SIZE = 100
 LIST_TIMEOUT = 30.0
 
 

@@ -41,9 +41,7 @@ class Survey:
         return await list_all(self._client, WORKLOADS[kind], scope, READERS[kind])
 
     async def pods(self, workload: Workload) -> list[Pod] | None:
-        """None where they may not be read, or there is no reason to."""
-        if workload.rolled_out:
-            return None
+        """None where they may not be read."""
         scope = Scope(workload.namespace, selector=workload.pod_selector())
         try:
             return await list_all(self._client, PODS, scope, read_pod)

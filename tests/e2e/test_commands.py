@@ -261,3 +261,16 @@ def test_the_selector_matcher_agrees_with_the_api_server(world):
         for reply in (answer, as_sent):
             assert {item["metadata"]["name"] for item in reply["items"]} == expected, text
     assert 100 < accepted < 300
+
+
+def test_explain_notices_a_degraded_that_outlived_its_fault(world):
+    config = world.config(policy={"degradedAfter": "1s"})
+    history = world.healthy(rule={"policy": {"degradedAfter": "1s"}})
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    world.condctl.kill()
+    world.let_pods_start()
+    stale = "Degraded is published as True ReplicasUnavailable, which disagrees"
+    eventually(
+        lambda: stale in world.cli("explain", "widget/main", "--config", config, code=None).stdout
+    )

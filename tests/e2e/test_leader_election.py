@@ -104,3 +104,14 @@ def test_two_shards_lead_side_by_side(world):
             name
         }
     assert len(leases(world)) == 2
+
+
+def test_a_standby_does_not_blame_a_fix_for_the_deadline_before_it(world):
+    history = world.healthy(*QUICK)
+    standby = world.run(*QUICK).ready()
+    world.change(image="app:unpullable", progressDeadlineSeconds=2)
+    history.until("TFT")
+    world.condctl.kill()
+    world.change(image="app:pending", progressDeadlineSeconds=600)
+    assert history.until("TTF").states == ["TFF", "TTF", "TFT", "TTF"]
+    assert leads(standby)

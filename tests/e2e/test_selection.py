@@ -3,9 +3,11 @@
 import os
 import pty
 import subprocess
+import urllib.parse
 
 import pytest
 
+from condctl.controller.pods import MOST_WATCHES
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.history import conditions_of
@@ -280,3 +282,21 @@ def test_a_port_in_use_is_an_error_unless_it_is_a_sidecar(world):
     assert "No such file" in sidecar.logged("cannot start")["error"]
     config.write_text(world.config(conditions={"prefix": "Late"}).read_text())
     world.watch(prefix="Late").until("FFF")
+
+
+def test_more_failing_workloads_than_pod_watches_still_get_their_causes(world):
+    proxy, count = Proxy(world), MOST_WATCHES + 3
+    for number in range(count):
+        world.deploy(f"w{number}", image="app:unpullable", progressDeadlineSeconds=1)
+    eventually(lambda: str(world.api.get(f"{world.path}/pods")).count("ImagePullBackOff") == count)
+    world.use_operator_status(spec={"workloads": [{"selector": "app"}]})
+    history = world.watch()
+    world.start(env=proxy.env)
+    history.until("FFT", message=f"ImagePullBackOff; and {count - 5} more")
+    pod_requests = [urllib.parse.parse_qs(r.partition("?")[2]) for r in proxy.seen("GET", "/pods?")]
+    assert len({query["labelSelector"][0] for query in pod_requests}) == count
+    assert (
+        len({query["labelSelector"][0] for query in pod_requests if "watch" in query})
+        <= MOST_WATCHES
+    )
+    assert len(world.read()["status"]["workloads"]) == 50

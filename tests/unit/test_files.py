@@ -50,6 +50,7 @@ SAVED = {
     "json objects in a row": lambda t: (
         '{"kind": "Secret", "x": "\\ud83d\\ude00"}\n' + as_json(t)
     ).encode(),
+    "json with comments": lambda t: ("// ours\n" + as_json(t, indent=1)).encode(),
     "list": lambda t: f'{{"kind": "List", "items": [{as_json(t)}]}}'.encode(),
     "documents": lambda t: (
         f"---\n# only a comment\n---\nkind: Service\n---\n{t}...\n---\n".encode()
@@ -161,6 +162,8 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
         (RULE.replace("apiVersion: condctl", "apiversion: condctl"), "did you mean 'apiVersion'?"),
         (RULE + "\tname: a", "f:6: not valid YAML: indent with spaces, not tabs"),
         ('{"kind": "Config",\n"targets": [}', "f:2: not valid JSON"),
+        (f"```yaml\n{RULE}```", "f:1: not valid YAML: remove the Markdown fence"),
+        (RULE.replace("kind: Config", "kind:\xa0Config"), "no-break space"),
         ("", "expected a document with apiVersion"),
         ("\0\0\0\1", "control character"),
         pytest.param("a: " + "[" * 100_000, "nested more than 100 levels", id="deep"),
@@ -202,6 +205,7 @@ def test_check_offline_exits_0_or_2():
             "web is given twice",
         ),
         (MANIFEST.replace("{matchLabels: {app: web}}", "[1]"), 2, "spec.selector"),
+        (MANIFEST.replace("Deployment", "Deploymnt"), 2, "did you mean 'Deployment'?"),
         ("kind: Service", 2, "found no Deployment, StatefulSet or DaemonSet"),
         (
             MANIFEST.replace("name: web", 'name: "[red]\\e[2J"'),

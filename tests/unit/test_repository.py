@@ -3,6 +3,8 @@
 import ast
 import json
 import re
+import subprocess
+import sys
 
 import lupa
 import pytest
@@ -138,3 +140,12 @@ def test_the_argo_cd_health_check(conditions, generation, health):
     )
     lua.globals().obj = lua.table_from(thing, recursive=True)
     assert lua.execute(script).status == health
+
+
+def test_run_loads_no_heavy_package_that_it_does_not_use():
+    code = "import sys, condctl.cli.main, condctl.cli.run; print(*sys.modules)"
+    loaded = {
+        name.partition(".")[0]
+        for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    }
+    assert loaded & {"aiohttp", "rich", "kubernetes_asyncio", "rattler"} == {"aiohttp"}
