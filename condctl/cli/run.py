@@ -39,8 +39,14 @@ _RETRY_AFTER = 10.0
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     default="info",
+    show_default=True,
 )
-@option("--log-format", type=click.Choice(["auto", "json", "console"]), default="auto")
+@option(
+    "--log-format",
+    type=click.Choice(["auto", "json", "console"]),
+    default="auto",
+    help="auto is JSON off a terminal.",
+)
 @option(
     "--metrics-bind-address",
     default="",

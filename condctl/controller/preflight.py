@@ -166,5 +166,5 @@ def _denial(right: Right, verbs: list[str], who: str) -> Finding:
     message = f"{who} cannot {', '.join(verbs)} {resource} {where}"
     fix = "apply what `condctl rbac` prints for the same flags"
     if right.lost_without:
-        return Finding("warning", "rights", f"{message}, which costs {right.lost_without}", fix)
+        return Finding("warning", "rights", f"{message}, so {right.lost_without}", fix)
     return Finding("failed", "rights", message, fix)

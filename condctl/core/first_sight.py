@@ -34,6 +34,8 @@ class Prior(Struct, frozen=True):
     progressing_since: float | None = None
     # Degraded has no message that could say which workload it is about.
     anonymous: bool = False
+    # The latest transition. A workload from before then had been judged, named or not.
+    published_at: float = 0.0
 
     @property
     def fault_reason(self) -> Reason | None:
@@ -50,6 +52,9 @@ def recall(published: Mapping[str, Condition], prefix: str, label: str) -> Prior
         progressing=progress.reason if progress else None,
         fault=clause_about(degraded, label) if degraded and degraded.status == TRUE else None,
         progressing_since=parse_time(progressing.since) if progressing and moving else None,
+        published_at=max(
+            (parse_time(c.since) or 0.0) if c else 0.0 for c in (progressing, degraded)
+        ),
         anonymous=degraded is not None and not degraded.message,
     )
 
@@ -120,12 +125,7 @@ def _rollout(
     if workload.rolled_out:
         return None
     published = not ROLLOUT_REASONS.isdisjoint((prior.progressing, prior.fault_reason))
-    young = (
-        workload.generation == 1
-        and workload.report in (Report.NOTHING, Report.HELD)
-        and prior.progressing in (None, Reason.WORKLOAD_MISSING)
-        and wall - (parse_time(workload.created) or 0) < scaling_deadline(workload, policy)
-    )
+    young = _is_first_install(workload, prior, policy, wall)
     suggested = not _is_settled(prior) and (young or suggests_rollout(workload))
     if not (workload.outdated > 0 or published or suggested):
         return None
@@ -135,6 +135,16 @@ def _rollout(
     )
     leftover = None if _verdict_is_current(workload, prior) else rollout.leftover
     return replace(rollout, installing=installing, leftover=leftover)
+
+
+def _is_first_install(workload: Workload, prior: Prior, policy: Policy, wall: float) -> bool:
+    """A guess for a new workload whose controller reports nothing, and that was never judged."""
+    if workload.generation > 1 or workload.report not in (Report.NOTHING, Report.HELD):
+        return False
+    created = parse_time(workload.created) or 0.0
+    said = {prior.available, prior.progressing} - {None}
+    unjudged = said == {Reason.WORKLOAD_MISSING} if said else created >= prior.published_at
+    return unjudged and wall - created < scaling_deadline(workload, policy)
 
 
 def _verdict_is_current(workload: Workload, prior: Prior) -> bool:

@@ -66,7 +66,7 @@ def needed_rights(
             if rule.adopt_from:
                 need(namespace, resource, "patch", rule.name)
             home = namespace if resource.namespaced else CLUSTER_EVENTS_NAMESPACE
-            need(home, EVENTS, "create", lost="Events")
+            need(home, EVENTS, "create", lost="there will be no Events")
     for kind, resource in WORKLOADS.items():
         users = [r for r in rules if kind in spec_kinds or not r.kind.is_operator_status]
         for scope in workload_scopes(users, kind):
@@ -75,7 +75,7 @@ def needed_rights(
                 scope.namespace,
                 PODS,
                 "list watch",
-                lost="causes in messages, and patience with drains",
+                lost="Degraded will name no cause",
             )
     if lease:
         need(lease[0], LEASES, "create")

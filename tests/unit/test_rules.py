@@ -30,6 +30,7 @@ WEB = replace(
     revision="2",
 )
 STUCK = {"total": 4, "updated": 1, "outdated": 3, "replaced": False}
+NEW = {"generation": 1, "report": Report.NOTHING, "created": "2001-09-09T01:46:00Z", "available": 2}
 NEXT = {"template": 1, "generation": 6, "observed_generation": 6}
 
 
@@ -126,6 +127,11 @@ def test_an_api_server_upgrade_is_no_template_change():
             "RollingOut",
         ),
         (short(2), Prior(), "AsExpected"),
+        (NEW, Prior(), "RollingOut"),
+        (NEW, Prior(available=Reason.WORKLOAD_MISSING, published_at=1e9), "RollingOut"),
+        # Another workload fills the Progressing message, but this one had been judged.
+        (NEW, Prior(available=Reason.AS_EXPECTED), "AsExpected"),
+        (NEW, Prior(published_at=1e9), "AsExpected"),
         (short(2), Prior(progressing=Reason.ROLLING_OUT), "RollingOut"),
         ({}, Prior(progressing=Reason.ROLLING_OUT), "AsExpected"),
         (short(2) | timed_out(""), Prior(progressing=Reason.SCALING), "Scaling"),
