@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import Self
 
-import psutil
-
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, free_ports, spawn
 from tests.support.process import fetch
@@ -39,7 +37,8 @@ class Contender:
         end(self.process)
 
     def cpu(self) -> float:
-        return float(sum(psutil.Process(self.process.pid).cpu_times()[:2]))
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def memory(self, field: str = "VmRSS") -> float:
         """MiB resident. VmHWM is the most so far."""

@@ -8,11 +8,12 @@ import time
 
 from benchmarks.contenders import Contender
 from benchmarks.fleet import NOW, Fleet, in_parallel
+from condctl.kube.listing import PAGE_SIZE
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, spawn
 
 Figures = dict[str, float]
-TRANSITIONS, IDLE_EVENTS, STEADY_SECONDS = 300, 2000, 60
+TRANSITIONS, ROUNDS, IDLE_EVENTS, STEADY_SECONDS = 300, 5, 500, 60
 _SCRAPER = (
     "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
 )
@@ -51,7 +52,9 @@ async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet, name: str) -> Fi
         figures["unrelated_cpu_us"] = await _idle_event_cost(fleet, contender, ["unrelated"])
         watch.cancel()
         if name == "condctl":
-            figures["relist_peak_mib"] = await _relist_peak(cluster, apart, contender)
+            figures["relist_peak_mib"] = await _relist_peak(
+                cluster, apart, contender, len(fleet.names)
+            )
     if name == "condctl":
         figures |= await _restart(cluster, fleet)
     for touched in fleet.names[-5:]:
@@ -100,11 +103,15 @@ async def _idle_event_cost(fleet: Fleet, contender: Contender, names: list[str])
         patch = {"metadata": {"annotations": {"touched": str(time.time_ns())}}}
         await fleet.merge(f"{fleet.deployments}/{names[number % len(names)]}", patch)
 
+    # One event at a time, so that each pays for waking the process.
+    costs = []
     await contender.idle()
-    before = contender.cpu()
-    await in_parallel(annotate, range(IDLE_EVENTS), width=1)
-    await contender.idle()
-    return (contender.cpu() - before) / IDLE_EVENTS * 1e6
+    for _ in range(ROUNDS):
+        before = contender.cpu()
+        await in_parallel(annotate, range(IDLE_EVENTS), width=1)
+        await contender.idle()
+        costs.append((contender.cpu() - before) / IDLE_EVENTS * 1e6)
+    return statistics.median(costs)
 
 
 async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -> Figures:
@@ -121,8 +128,10 @@ async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -
     return {"scrape_ms": scrape * 1000, **_spread("scraped", samples)}
 
 
-async def _relist_peak(cluster: Cluster, apart: Fleet, contender: Contender) -> float:
-    """A restarted API server has no history, so each watch gets a 410 and lists again."""
+async def _relist_peak(cluster: Cluster, apart: Fleet, contender: Contender, size: int) -> float:
+    """A restarted API server has no history, so each watch has to list again."""
+    answered = 'rest_client_requests_total{code="200".*"GET"'
+    before = contender.metric(answered)
     contender.process.send_signal(signal.SIGSTOP)
     for available in (1, 3):  # Moves the cluster's version past the one that the watches have.
         await apart.set_available(apart.names[0], available)
@@ -130,11 +139,9 @@ async def _relist_peak(cluster: Cluster, apart: Fleet, contender: Contender) -> 
     cluster.start_apiserver()
     apart.client.drop_connections()
     contender.process.send_signal(signal.SIGCONT)
-    async with asyncio.timeout(90):
-        while (
-            contender.metric('condctl_watch_restarts_total.*reason="expired"') < 2
-            or not contender.ready()
-        ):
+    pages = 2 * (size // PAGE_SIZE + 1)
+    async with asyncio.timeout(600):
+        while contender.metric(answered) < before + pages or not contender.ready():
             await asyncio.sleep(2)
     await contender.idle()
     return contender.memory("VmHWM")
