@@ -101,7 +101,8 @@ class Reconciler:
         if (at := max(now if adopting else at, state.quiet_until)) > now:
             return at - now
         # A write that is still waiting for a connection when the term ends is never sent.
-        term = self._term_left()
+        if (term := self._term_left()) <= 0:
+            return 0.0
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(term if term < math.inf else None):
                 if not adopting:

@@ -79,7 +79,8 @@ def expire(
     if Reason.AS_EXPECTED in due:
         memory = replace(memory, loss=None)
     if memory.loss:
-        memory = replace(memory, loss=_expire_loss(memory.loss, pods or (), policy, known, wall))
+        loss = _expire_loss(memory.loss, memory.workload, pods or (), policy, known, wall)
+        memory = replace(memory, loss=loss)
     memory = latch(memory, due - {Reason.REPLICAS_UNAVAILABLE})
     causes = (_causes(memory.workload, pods or ()) or memory.causes) if memory.degraded else ""
     return memory if causes == memory.causes else replace(memory, causes=causes)
@@ -114,12 +115,15 @@ def _consult(memory: Memory, pods: Sequence[Pod], policy: Policy, now: float) ->
 
 
 def _expire_loss(
-    loss: Loss, pods: Sequence[Pod], policy: Policy, known: float, wall: float
+    loss: Loss, workload: Workload, pods: Sequence[Pod], policy: Policy, known: float, wall: float
 ) -> Loss:
     if loss.expired or loss.recovered_at is not None or known < loss.since + policy.degraded_after:
         return loss
     if grace := podlib.drain_grace(pods, policy.degraded_after, wall):
         return replace(loss, excused_until=known + grace)
+    deadline = loss.since + scaling_deadline(workload, policy)
+    if loss.assumed and known < deadline and podlib.are_starting(pods):
+        return replace(loss, excused_until=deadline)
     return replace(loss, expired=True)
 
 

@@ -192,7 +192,7 @@ def _backdate(
         back = max((pod.since for pod in pods or () if pod.ready), default=0.0)
         memory = replace(memory, loss=replace(memory.loss, recovered_at=back))
     elif memory.loss and not memory.loss.expired:
-        if not has_history and not any(map(_has_run, waiting)):
+        if not has_history and not any(pod.has_run for pod in waiting):
             notes.append("One snapshot cannot tell a scale-up from lost pods being replaced.")
             if pods is not None:
                 return (
@@ -204,11 +204,6 @@ def _backdate(
             memory = replace(memory, loss=replace(memory.loss, since=min(p.since for p in waiting)))
             known.add(Reason.REPLICAS_UNAVAILABLE)
     return memory, known, notes
-
-
-def _has_run(pod: Pod) -> bool:
-    """It crashed, or turned unready well after it was created."""
-    return podlib.CRASH_LOOP in pod.causes or pod.since > pod.created + 30
 
 
 def _findings(judgement: Judgement, policy: Policy, workload: Workload | None) -> list[Finding]:

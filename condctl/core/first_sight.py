@@ -77,6 +77,9 @@ def first_sight(
     if memory.rollout and memory.awaiting_deletion and not workload.observed:
         memory = replace(memory, reached=workload.available)
     memory = observe(memory, workload, policy, now)
+    # A DaemonSet grows with no change to its spec.
+    if memory.loss and (workload.generation > 1 or workload.kind == "DaemonSet"):
+        memory = replace(memory, loss=replace(memory.loss, assumed=True))
     return adopt(_recall_loss(memory, prior, now), prior)
 
 

@@ -40,7 +40,9 @@ class Loss(Struct, frozen=True, gc=False):
     left: int
     recovered_at: float | None = None
     expired: bool = False
-    # It looks like a rolling drain until then.
+    # The pods were already missing at first sight, so they may belong to a scale-up instead.
+    assumed: bool = False
+    # Until then it looks like a rolling drain, or like that scale-up.
     excused_until: float | None = None
 
 

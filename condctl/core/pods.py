@@ -30,6 +30,8 @@ class Pod(Struct, frozen=True, gc=False):
     gone: bool = False
     causes: tuple[str, ...] = ()
     revision: str = ""
+    # It has crashed or been ready, as opposed to being on its way up for the first time.
+    has_run: bool = False
 
 
 class _Phase(Wire):
@@ -38,6 +40,7 @@ class _Phase(Wire):
 
 class _State(Wire):
     waiting: _Phase | None = None
+    running: _Phase | None = None
     terminated: _Phase | None = None
 
 
@@ -73,13 +76,18 @@ def read_pod(data: bytes | Raw) -> Pod:
     }
     for container in status.init_container_statuses + status.container_statuses:
         causes.update(_container_causes(container))
+    since = parse_time(readiness.last_transition_time) or created
+    started = any(
+        c.restart_count or c.state.running or c.state.terminated for c in status.container_statuses
+    )
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
         uid=meta.uid,
         created=created,
         ready=_is_true(readiness.status),
-        since=parse_time(readiness.last_transition_time) or created,
+        since=since,
+        has_run=CRASH_LOOP in causes or (started and since > created + _ROUNDING),
         gone=meta.deletion_timestamp is not None or status.phase in ("Failed", "Succeeded"),
         causes=tuple(sorted(causes - {""})),
         revision=(meta.labels or {}).get("controller-revision-hash", ""),
@@ -128,6 +136,14 @@ def drain_grace(pods: Sequence[Pod], degraded_after: float, wall: float) -> floa
         0.0
         if oldest > wall + degraded_after
         else max(0.0, oldest + degraded_after + _ROUNDING - wall)
+    )
+
+
+def are_starting(pods: Sequence[Pod]) -> bool:
+    """Whether the unready pods are all new, with nothing wrong but perhaps the lack of a node."""
+    waiting = unready(pods)
+    return bool(waiting) and not any(
+        p.has_run or set(p.causes) - {"Unschedulable"} for p in waiting
     )
 
 

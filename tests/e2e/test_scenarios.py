@@ -402,3 +402,16 @@ def test_a_fix_made_while_condctl_was_down_is_not_blamed_for_the_old_deadline(wo
     world.counts(updatedReplicas=1)
     world.condctl.start()
     assert history.until("TTF").states == ["TFF", "TTF", "TFT", "TTF"]
+
+
+def test_a_slow_scale_up_made_while_condctl_was_down_gets_the_deadline(world):
+    history = world.healthy()
+    world.condctl.kill()
+    world.new_pods("pending")
+    world.change(replicas=5)
+    world.counts(replicas=5)
+    world.condctl.restart().has_judged()
+    history.stays(PAST_DEGRADED_AFTER + 2)
+    assert history.states == ["TFF"]
+    world.set_pods("crash", *world.pods()[:1])
+    history.until("TFT", "ReplicasUnavailable", "CrashLoopBackOff")

@@ -59,6 +59,9 @@ def test_holds_compiled_code_and_nothing_for_tests(image):
 def test_does_the_main_job_as_a_pod_would_run_it(image, world):
     root, user = image
     world.use_operator_status()
+    for number in range(9):
+        world.create_target(f"other-{number}")
+        world.deploy(f"other-{number}", labels={"app.kubernetes.io/instance": f"other-{number}"})
     world.kubectl("apply", "-k", ROOT / "config/rbac")
     env = world.pod_environment(world.token())
     shutil.copytree(
