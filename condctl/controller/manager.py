@@ -52,7 +52,7 @@ async def run(access: Access, settings: Settings, stop: asyncio.Event) -> None:
     def count(code: str, method: str) -> None:
         metrics.requests.labels(code, method, host).inc()
 
-    rate = TokenBucket(settings.qps, settings.burst) if settings.qps else None
+    rate = TokenBucket(settings.qps, settings.burst) if settings.qps > 0 else None
     async with contextlib.AsyncExitStack() as stack:
         client = Client(access, concurrency=settings.concurrency, rate=rate, on_response=count)
         await stack.enter_async_context(client)

@@ -146,7 +146,7 @@ class Preflight:
         access = self._client.access
         if as_user:
             access = replace(access, user=access.user | {"as": as_user})
-        complete = True
+        complete = all(rule.kind in self._resources for rule in self._rules)
         async with Client(access) as client:
             for right in rights:
                 denied = [

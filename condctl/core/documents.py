@@ -130,9 +130,12 @@ def _json_documents(text: str, source: str) -> list[Any]:
         while start := re.compile(r"\S").search(text, at):
             document, at = decoder.raw_decode(text, start.start())
             _check_depth(document, 0)
+            json.dumps(document, ensure_ascii=False).encode()
             documents.append(document)
     except json.JSONDecodeError as error:
         raise InputError(f"{source}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except UnicodeEncodeError:
+        raise InputError(f"{source}: not valid JSON: it has half of a surrogate pair") from None
     except ValueError:
         raise InputError(f"{source}: not valid JSON: a number is too long") from None
     except RecursionError:

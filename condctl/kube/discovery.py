@@ -70,7 +70,9 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
         if isinstance(answer, BaseException) and (ref.group or not isinstance(answer, ApiError)):
             raise answer
     version = f" in version {ref.version}" if ref.version else ""
-    raise NotFound(f"the cluster serves no {ref}{version}; is its CRD installed?", 404)
+    raise NotFound(
+        f"the cluster serves no {ref}{version} as a custom resource; is its CRD installed?", 404
+    )
 
 
 async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | None:

@@ -35,8 +35,7 @@ class Access(Struct, frozen=True):
 
     @property
     def address(self) -> str:
-        """The server, without any password in its URL."""
-        return urlsplit(self.server).netloc.rpartition("@")[2]
+        return urlsplit(self.server).netloc
 
     @property
     def in_pod(self) -> bool:
@@ -125,6 +124,9 @@ def _from_files(files: list[Path], context: str) -> Access | None:
 def _anchored(section: dict[str, Any] | None, kubeconfig: Path) -> dict[str, Any]:
     """Paths in a kubeconfig are relative to the file that holds them."""
     section, folder = dict(section or {}), kubeconfig.absolute().parent
+    for key in (*_FILE_KEYS, "server", "tls-server-name", "proxy-url", "token"):
+        if not isinstance(section.get(key), str | None):
+            raise InputError(f"{kubeconfig}: {key}: expected text; put it in quotes")
     for key in _FILE_KEYS:
         if section.get(key):
             section[key] = str(folder / section[key])
@@ -138,7 +140,8 @@ def _checked(server: str) -> str:
     try:
         url = urlsplit(server)
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return server
+            # A password in the URL means nothing to an API server, and must not reach a log.
+            return url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
     except ValueError:
         pass
     raise InputError("the cluster's server is not a URL such as https://host:6443")

@@ -206,6 +206,8 @@ def test_check_offline_exits_0_or_2():
         ),
         (MANIFEST.replace("{matchLabels: {app: web}}", "[1]"), 2, "spec.selector"),
         (MANIFEST.replace("Deployment", "Deploymnt"), 2, "did you mean 'Deployment'?"),
+        ('{"kind": "Deployment", "metadata": {"name": "\\ud800"}}', 2, "half of a surrogate pair"),
+        (MANIFEST.replace("2026-01-01T00:00:00Z", "9999-12-31T23:59:59-12:00"), 0, "RollingOut"),
         ("kind: Service", 2, "found no Deployment, StatefulSet or DaemonSet"),
         (
             MANIFEST.replace("name: web", 'name: "[red]\\e[2J"'),

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from condctl.core.errors import InputError
+from condctl.kube import credentials
+from condctl.kube.kubeconfig import find_access
+
+
+def access(folder, cluster=None, user=None):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"} | (cluster or {})}],
+        "users": [{"name": "u", "user": user or {"token": "SECRET"}}],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    return find_access(str(folder / "config"), "", {})
+
+
+@pytest.mark.parametrize(
+    ("cluster", "user", "expected"),
+    [
+        ({"server": "https://u:SECRET@127.0.0.1:99999"}, None, "not a URL"),
+        ({"tls-server-name": 5}, None, "tls-server-name: expected text"),
+        ({"certificate-authority-data": "aGk="}, None, "cannot use the CA"),
+        (None, {"tokenFile": "absent"}, "cannot read the token file"),
+        (None, {"token": "SECRET\r\nX: y"}, "a header cannot carry"),
+        (None, {"exec": "SECRET"}, "not a kubeconfig"),
+    ],
+)
+def test_a_mistake_is_named_without_the_credential(tmp_path, cluster, user, expected):
+    with pytest.raises(InputError, match=expected) as error:
+        credentials.Credentials(access(tmp_path, cluster, user))
+    assert "SECRET" not in str(error.value)
+
+
+def test_a_credential_goes_only_into_a_header_over_tls(tmp_path):
+    found = access(tmp_path, {"server": "https://u:SECRET@127.0.0.1:1/k8s/"})
+    assert (found.server, "SECRET" in repr(found)) == ("https://127.0.0.1:1/k8s", False)
+    assert credentials.Credentials(access(tmp_path, {"server": "http://127.0.0.1:1"})).headers == {}
+
+
+async def test_a_token_file_is_read_again_after_a_minute(tmp_path, monkeypatch):
+    class Clock:
+        now = 0
+
+        def monotonic(self):
+            return self.now
+
+    monkeypatch.setattr(credentials, "time", clock := Clock())
+    (tmp_path / "token").write_text("old\n")
+    held, seen = credentials.Credentials(access(tmp_path, user={"tokenFile": "token"})), []
+    for clock.now in (0, 59, 60):
+        await held.ensure_fresh()
+        seen.append(held.headers["Authorization"])
+        (tmp_path / "token").write_text("new\n")
+    assert seen == ["Bearer old", "Bearer old", "Bearer new"]
