@@ -10,7 +10,9 @@ from msgspec import Struct
 
 from condctl.core.documents import load_documents
 from condctl.core.errors import InputError
+from condctl.core.names import check_namespace
 from condctl.core.text import quoted, suggestion
+from condctl.core.validation import Place
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -112,10 +114,12 @@ def _from_files(files: list[Path], context: str) -> Access | None:
 
     chosen = lookup("context", context)
     cluster = lookup("cluster", chosen.get("cluster"))
+    with Place(None, f"the kubeconfig's context {quoted(context)}").blamed():
+        namespace = check_namespace(str(chosen.get("namespace") or "default"))
     return Access(
         cluster=cluster | {"server": _checked(str(cluster.get("server") or ""))},
         user=lookup("user", chosen["user"]) if chosen.get("user") else {},
-        namespace=str(chosen.get("namespace") or "default"),
+        namespace=namespace,
         files=tuple(map(str, files)),
         context=context,
     )

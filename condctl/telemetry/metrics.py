@@ -80,7 +80,7 @@ class Metrics:
         """The text format, in chunks.
 
         The series of each target are written straight from the live objects. They need no memory
-        of their own, go when their target does, and cost a tenth of what collectors would.
+        of their own, and go when their target does.
         """
         yield generate_latest(self._registry)
         for name, text, lines in (

@@ -56,3 +56,11 @@ async def test_a_token_file_is_read_again_after_a_minute(tmp_path, monkeypatch):
         seen.append(held.headers["Authorization"])
         (tmp_path / "token").write_text("new\n")
     assert seen == ["Bearer old", "Bearer old", "Bearer new"]
+
+
+def test_a_contexts_namespace_is_checked(tmp_path):
+    access(tmp_path)
+    path = tmp_path / "config"
+    path.write_text(path.read_text().replace('"user": "u"', '"user": "u", "namespace": "../x"'))
+    with pytest.raises(InputError, match="context 'c': expected a namespace"):
+        find_access(str(path), "", {})
