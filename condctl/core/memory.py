@@ -82,6 +82,12 @@ class Memory(Struct, frozen=True, gc=False):
 
 def observe(memory: Memory, workload: Workload, policy: Policy, now: float) -> Memory:
     """The memory after one event."""
+    memory = _advance(memory, workload, policy, now)
+    # Pods are not read once a fault is over, so its causes would linger into the next one.
+    return replace(memory, causes="") if memory.causes and not memory.degraded else memory
+
+
+def _advance(memory: Memory, workload: Workload, policy: Policy, now: float) -> Memory:
     before = memory.workload
     rollout = _starting_rollout(memory, workload, now) or memory.rollout
     memory = replace(

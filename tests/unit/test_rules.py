@@ -258,3 +258,13 @@ def test_a_target_with_kstatus(judgements, states, ready_reason):
     conditions = decide(Rule(KindRef("W"), kstatus=True), judgements)
     assert "".join(c.status[0] for c in conditions) == states.replace(" ", "")
     assert conditions[3].reason == ready_reason
+
+
+def test_the_cause_of_one_fault_is_not_blamed_for_the_next():
+    memory = first_sight(replace(WEB, **STUCK), Prior(), POLICY, 0, 1e9)
+    memory = clocks.expire(memory, [pod(0, "ImagePullBackOff")], POLICY, 600, 600)
+    assert judge("web", memory, POLICY).degraded.message.endswith(": ImagePullBackOff")
+    # No pods are read between the fix and its own deadline.
+    memory = observe(memory, replace(memory.workload, **NEXT), POLICY, 700)
+    degraded = judge("web", clocks.expire(memory, [pod(700)], POLICY, 1300, 1300), POLICY).degraded
+    assert (degraded.holds, "ImagePullBackOff" in degraded.message) == (True, False)
