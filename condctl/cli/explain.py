@@ -92,7 +92,7 @@ class _RuleChooser:
             rule = Rule(kind, home, workloads=self._selection.entries() or (Entry(),))
             return [snapshot.infer_rule(rule, target)]
         rules = [replace(rule, namespace=rule.namespace or home) for rule in self._configured]
-        return [r for r in rules if str(r.kind).lower() == str(kind).lower() and r.selects(target)]
+        return [r for r in rules if r.kind.key == kind.key and r.selects(target)]
 
     def notes(self, kind: KindRef) -> list[str]:
         if kind.is_operator_status or self._configured is not None:

@@ -19,6 +19,7 @@ from condctl.core.errors import InputError
 from condctl.core.selectors import parse_selector
 from condctl.core.snapshot import workload_kind
 from condctl.core.validation import Place
+from condctl.core.workloads import PLURALS
 from condctl.kube.kubeconfig import Access, find_access
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -123,7 +124,7 @@ class Selection:
 
     def entries(self) -> tuple[Entry, ...]:
         entries = []
-        for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+        for kind in PLURALS:
             with flag(f"--{kind.lower()}"):
                 for name in getattr(self, kind.lower()):
                     entries.append(Entry(kind, names.check_name(name, placeholders=True)))

@@ -82,7 +82,8 @@ class Manager:
         self._workloads, pods = WorkloadWatches(runtime, settings.rules), PodWatches(runtime)
         refs: list[KindRef] = []
         for rule in settings.rules:
-            refs += [] if any(map(rule.kind.same_as, refs)) else [rule.kind]
+            if not any(map(rule.kind.same_as, refs)):
+                refs.append(rule.kind)
         self._kinds = [
             TargetKind(runtime, ref, settings.rules, self._workloads, pods) for ref in refs
         ]

@@ -12,7 +12,7 @@ from condctl.core.errors import CondctlError
 from condctl.core.resources import Resource
 from condctl.core.scopes import Scope, target_scopes
 from condctl.core.shape import Shape
-from condctl.core.targets import Target, read_operator_status, read_target
+from condctl.core.targets import Target
 from condctl.kube import discovery
 from condctl.kube.client import readable_reply
 from condctl.kube.errors import ApiError, Forbidden, NotFound
@@ -20,14 +20,13 @@ from condctl.kube.freshness import Freshness
 from condctl.kube.informer import Informer
 from condctl.kube.pacing import backoff
 from condctl.kube.status import StatusWriter
-from condctl.telemetry.health import Pulse
+from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 
 # The published schema follows a CRD change within a second, so ask once more after this long.
 _SCHEMA_LAG = 2.0
 # An API server that is starting can deny a kind for a moment.
 _ABSENCES_TO_BELIEVE = 5
-_LONGEST_STEP = 300.0
 
 
 class TargetKind:
@@ -74,7 +73,7 @@ class TargetKind:
     async def _run(self, pulse: Pulse) -> None:
         failures = 0
         while True:
-            pulse.expect_within(_LONGEST_STEP)
+            pulse.expect_within(LONGEST_STEP)
             doubted = self._stale.is_set()
             self._stale.clear()
             try:
@@ -147,7 +146,7 @@ class TargetWatch:
         self.writer = StatusWriter(runtime.client, resource)
         self._queue = runtime.queue
         self._states: dict[str, tuple[TargetState, ...]] = {}
-        self._read = read_operator_status if kind.ref.is_operator_status else read_target
+        self._read = kind.ref.reader
         self.informer: Informer[Target] = Informer(
             runtime.client, runtime.metrics, resource, scope, self._read, self
         )

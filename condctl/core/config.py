@@ -1,15 +1,16 @@
 """The config as the rest of condctl uses it: checked, with its defaults filled in."""
 
+from collections.abc import Callable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from condctl.core.conditions import KSTATUS_TYPES, MAIN_TYPES
 from condctl.core.config_format import API_VERSION, GROUP
 from condctl.core.errors import InputError
 from condctl.core.names import ALL_NAMESPACES
 from condctl.core.selectors import EVERYTHING, Selector
-from condctl.core.targets import Target
+from condctl.core.targets import Target, read_operator_status, read_target
 
 
 class Policy(Struct, frozen=True):
@@ -40,8 +41,17 @@ class KindRef(Struct, frozen=True):
     def __str__(self) -> str:
         return f"{self.name}.{self.group}" if self.group else self.name
 
+    @property
+    def key(self) -> str:
+        """Equal for one kind in any letter case or version."""
+        return str(self).lower()
+
     def same_as(self, other: "KindRef") -> bool:
-        return str(self).lower() == str(other).lower() and self.version == other.version
+        return self.key == other.key and self.version == other.version
+
+    @property
+    def reader(self) -> Callable[[bytes | Raw], Target]:
+        return read_operator_status if self.is_operator_status else read_target
 
     @property
     def is_operator_status(self) -> bool:
@@ -80,7 +90,7 @@ class Rule(Struct, frozen=True):
 
     def shared_types(self, other: "Rule") -> list[str]:
         """The conditions that both rules would own on an object that both select."""
-        if str(self.kind).lower() != str(other.kind).lower():
+        if self.kind.key != other.kind.key:
             return []
         return [name for name in self.types if name in other.types]
 

@@ -31,9 +31,7 @@ def read_config(data: bytes, source: str) -> list[Rule]:
     """The rules of every Config in the file. Objects of other kinds are passed over."""
     rules = []
     for document in filter(_is_config, load_objects(data, source)):
-        place = Place(
-            document, source, line=min(getattr(document, "lines", {}).values(), default=0)
-        )
+        place = Place.of_document(document, source)
         config = validate(place, written.Config)
         rules += [_rule(rule, place["targets"][i]) for i, rule in enumerate(config.targets)]
     if not rules:

@@ -27,7 +27,7 @@ class Right(Struct, frozen=True, order=True):
 def lease_name(rules: Sequence[Rule]) -> str:
     """The same for instances that would write the same conditions, whatever their policy."""
     selections = sorted(
-        f"{str(r.kind).lower()}|{r.namespace}|{r.name}|{r.selector}|{r.prefix}" for r in rules
+        f"{r.kind.key}|{r.namespace}|{r.name}|{r.selector}|{r.prefix}" for r in rules
     )
     return "condctl-" + hashlib.sha256("\n".join(selections).encode()).hexdigest()[:10]
 

@@ -14,7 +14,7 @@ from condctl.core.errors import InputError
 from condctl.core.pods import Pod, read_pod
 from condctl.core.readers import READERS
 from condctl.core.selectors import Selector
-from condctl.core.targets import Target, read_operator_status, read_target
+from condctl.core.targets import Target
 from condctl.core.text import parse_time, suggestion
 from condctl.core.tracker import Tracker
 from condctl.core.validation import Place
@@ -97,15 +97,14 @@ def read_saved(files: Sequence[tuple[str, bytes]], namespace: str) -> Saved:
     seen: dict[str, dict[str, Any]] = {}
     for source, data in files:
         for document in load_objects(data, source):
-            line = min(getattr(document, "lines", {}).values(), default=0)
-            place = Place(document, source, str(document.get("kind", ""))[:60], line)
+            place = Place.of_document(document, source, str(document.get("kind", ""))[:60])
             _refuse_misspelt_workload(place)
             meta = document.get("metadata")
             if not isinstance(meta, dict) or not isinstance(document.get("kind"), str):
                 continue
             group, _, version = str(document.get("apiVersion") or "").rpartition("/")
             ref = KindRef(document["kind"], group if version else None, version)
-            identity = f"{str(ref).lower()}/{meta.get('namespace') or namespace}/{meta.get('name')}"
+            identity = f"{ref.key}/{meta.get('namespace') or namespace}/{meta.get('name')}"
             if identity in seen:
                 if seen[identity] != document and _is_read(ref):
                     raise place.error(f"{meta.get('name')} is given twice, and the two differ")
@@ -162,9 +161,7 @@ def _add(
     elif not ref.group:
         saved.pods.append((meta.get("labels") or {}, read_pod(data)))
     else:
-        saved.targets.append(
-            (ref, (read_operator_status if ref.is_operator_status else read_target)(data))
-        )
+        saved.targets.append((ref, ref.reader(data)))
     saved.taken = max(saved.taken, _newest_time(document))
 
 

@@ -29,6 +29,10 @@ class Place:
     def __init__(self, value: Any, source: str = "", path: str = "", line: int = 0) -> None:
         self.value, self.source, self.path, self.line = value, source, path, line
 
+    @classmethod
+    def of_document(cls, document: Any, source: str, path: str = "") -> "Place":
+        return cls(document, source, path, min(getattr(document, "lines", {}).values(), default=0))
+
     def __getitem__(self, key: str | int) -> "Place":
         line = getattr(self.value, "lines", {}).get(key, self.line)
         if isinstance(key, int):

@@ -25,7 +25,7 @@ from condctl.kube.errors import ApiError, Expired, Unreachable, error_for
 from condctl.kube.freshness import Freshness
 from condctl.kube.listing import pages, scope_query
 from condctl.kube.pacing import backoff
-from condctl.telemetry.health import Pulse
+from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics
 
@@ -37,7 +37,6 @@ _SHORTEST_WATCH = 0.5
 _RELIST_AFTER_FAILURES = 4
 # etcd stores 1.5 MiB an object by default, and JSON escapes can make that six times as long.
 _LONGEST_LINE = 64 * 2**20
-_LONGEST_STEP = 300.0
 
 
 class Record(Protocol):
@@ -123,7 +122,7 @@ class Informer(Generic[T]):
                     # watch would look healthy by turns.
                     if not self.failures:
                         self._heard()
-                pulse.expect_within(_LONGEST_STEP)
+                pulse.expect_within(LONGEST_STEP)
                 self._count_restart(await self._watch())
             except ApiError as error:
                 await self._back_off(error)
@@ -157,9 +156,9 @@ class Informer(Generic[T]):
 
     async def _list(self, pulse: Pulse) -> None:
         listed: dict[str, T] = {}
-        pulse.expect_within(_LONGEST_STEP)
+        pulse.expect_within(LONGEST_STEP)
         async for page in pages(self._client, self.resource, self.scope):
-            pulse.expect_within(_LONGEST_STEP)
+            pulse.expect_within(LONGEST_STEP)
             for raw in page.items or ():
                 if record := self._record(raw):
                     known = self.items.get(record.uid)

@@ -16,12 +16,11 @@ from msgspec import Struct
 from condctl.core.resources import LEASES
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import ApiError, Conflict, NotFound
-from condctl.telemetry.health import Pulse
+from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 
 # SIGTERM must end the process within 2 s, even with the API server away.
 _RELEASE_TIMEOUT = 1.0
-_LONGEST_STEP = 300.0
 
 
 class Election(Struct, frozen=True):
@@ -51,7 +50,7 @@ class Elector:
     async def run(self, pulse: Pulse) -> None:
         election = self._election
         while True:
-            pulse.expect_within(election.lease_duration + _LONGEST_STEP)
+            pulse.expect_within(election.lease_duration + LONGEST_STEP)
             self._announce()
             # The term runs from before the request: the others may count from any moment after.
             asked_at = time.monotonic()

@@ -9,7 +9,7 @@ from condctl.core.readers import READERS
 from condctl.core.resources import PODS, WORKLOADS, Resource
 from condctl.core.rights import Right
 from condctl.core.scopes import Scope
-from condctl.core.targets import Target, read_operator_status, read_target
+from condctl.core.targets import Target
 from condctl.core.workloads import Workload
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import Forbidden
@@ -22,9 +22,8 @@ class Survey:
         self._workloads: dict[tuple[str, str], list[Workload]] = {}
 
     async def targets(self, resource: Resource, rule: Rule) -> list[Target]:
-        read = read_operator_status if resource.ref.is_operator_status else read_target
         scope = Scope(rule.namespace, rule.name, rule.selector)
-        return await list_all(self._client, resource, scope, read)
+        return await list_all(self._client, resource, scope, resource.ref.reader)
 
     async def workloads(self, queries: Iterable[Query]) -> list[Workload]:
         found: dict[str, Workload] = {}

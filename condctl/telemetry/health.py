@@ -7,6 +7,9 @@ from typing import Any
 
 from condctl.telemetry.logs import log
 
+# Well above any one request with its retries, so that a slow server never looks like a hang.
+LONGEST_STEP = 300.0
+
 
 class Pulse:
     """A task says, before each step, how long that step may take."""
