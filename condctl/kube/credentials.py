@@ -2,9 +2,7 @@
 
 import asyncio
 import base64
-import logging
 import math
-import os
 import ssl
 import tempfile
 import time
@@ -13,6 +11,7 @@ from typing import Any
 
 from condctl.core.errors import InputError
 from condctl.core.text import parse_time
+from condctl.kube.auth_providers import provider_token
 from condctl.kube.errors import ApiError
 from condctl.kube.kubeconfig import Access, read_file
 
@@ -60,11 +59,8 @@ class Credentials:
             expiry = parse_time(answer.get("expirationTimestamp"))
             left = math.inf if expiry is None else expiry - time.time()
             return max(left / 2, left - _EXPIRY_MARGIN)
-        self._use(
-            await _provider_token(self._access)
-            if user.get("auth-provider")
-            else self._static_token()
-        )
+        provided = await provider_token(self._access) if user.get("auth-provider") else ""
+        self._use(provided or self._static_token())
         return _REREAD_AFTER
 
     def _static_token(self) -> str:
@@ -125,10 +121,8 @@ def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> s
     return context
 
 
-# Importing kubernetes_asyncio doubles condctl's memory, so only these two do, when called.
-
-
 async def _run_plugin(plugin: dict[str, Any]) -> dict[str, Any]:
+    # Importing kubernetes_asyncio doubles condctl's memory, so it waits until it is needed.
     from kubernetes_asyncio.config.exec_provider import ExecProvider
     from kubernetes_asyncio.config.kube_config import ConfigNode
 
@@ -141,20 +135,3 @@ async def _run_plugin(plugin: dict[str, Any]) -> dict[str, Any]:
     if not (answer.get("token") or answer.get("clientCertificateData")):
         raise ApiError(f"{failed}: it gave neither a token nor a certificate")
     return answer
-
-
-async def _provider_token(access: Access) -> str:
-    """The older auth-provider entries, such as oidc, which save their tokens in the kubeconfig."""
-    from kubernetes_asyncio import client, config
-
-    logging.getLogger("kubernetes_asyncio").propagate = False
-    configuration = client.Configuration()
-    try:
-        async with asyncio.timeout(PLUGIN_TIMEOUT):
-            await config.load_kube_config(
-                os.pathsep.join(access.files), access.context, configuration
-            )
-    except Exception as error:
-        # Its messages quote the whole user entry, secrets and all.
-        raise ApiError(f"the kubeconfig's auth-provider failed ({type(error).__name__})") from None
-    return str(configuration.api_key.get("BearerToken", "")).removeprefix("Bearer ")

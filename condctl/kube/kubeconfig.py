@@ -67,6 +67,13 @@ def find_access(kubeconfig: str, context: str, environ: Mapping[str, str] = os.e
     )
 
 
+def find_again(access: Access) -> Access:
+    """The same context, as its files have it now."""
+    found = _from_files([Path(path) for path in access.files], access.context)
+    # A context that now names another cluster holds that cluster's credentials.
+    return found if found and found.server == access.server else access
+
+
 def read_file(path: str | Path, what: str) -> bytes:
     try:
         return Path(path).read_bytes()

@@ -118,6 +118,31 @@ def test_an_oidc_auth_provider_sends_its_id_token(world):
     assert set(sent) == {f"Bearer {token}"}
 
 
+def test_an_expired_oidc_token_is_never_refreshed_and_the_kubeconfig_stays_as_it_is(world):
+    issuer = Proxy(world)
+    settings = {
+        "id-token": "e30." + encoded(b'{"exp": 1}') + ".c2ln",
+        "refresh-token": "SECRET",
+        "client-id": "kubectl",
+        "client-secret": "SECRET",
+        "idp-issuer-url": f"https://127.0.0.1:{issuer.port}",
+    }
+    env = using(world, user={"auth-provider": {"name": "oidc", "config": settings}})
+    path = Path(env["KUBECONFIG"])
+    before = path.read_text()
+    error = world.cli("status", env=env, code=1).stderr
+    assert "id-token has expired; any kubectl command" in error and "SECRET" not in error
+
+    history, condctl = world.watch(), world.run(env=env)
+    assert "has expired" in condctl.logged("waiting for the target kind")["error"]
+    assert (issuer.requests, path.read_text()) == ([], before)
+    # This is what kubectl does when it renews the token.
+    path.write_text(before.replace(settings["id-token"], world.token()))
+    world.grant(*RIGHTS)
+    history.until("FFF")
+    assert issuer.requests == []
+
+
 @pytest.mark.slow
 def test_a_client_certificate(tmp_path):
     authority = trustme.CA()

@@ -4,6 +4,7 @@ import pytest
 
 from condctl.core.errors import InputError
 from condctl.kube import credentials
+from condctl.kube.errors import ApiError
 from condctl.kube.kubeconfig import find_access
 
 
@@ -64,3 +65,45 @@ def test_a_contexts_namespace_is_checked(tmp_path):
     path.write_text(path.read_text().replace('"user": "u"', '"user": "u", "namespace": "../x"'))
     with pytest.raises(InputError, match="context 'c': expected a namespace"):
         find_access(str(path), "", {})
+
+
+def provider(name, **settings):
+    return {"auth-provider": {"name": name, "config": settings}}
+
+
+async def authorization(found):
+    held = credentials.Credentials(found)
+    await held.ensure_fresh()
+    return held.headers.get("Authorization")
+
+
+@pytest.mark.parametrize(
+    ("user", "expected"),
+    [
+        (provider("oidc", **{"refresh-token": "SECRET"}), "id-token is missing; any kubectl"),
+        (provider("azure", **{"refresh-token": "SECRET"}), "'azure' is not supported"),
+        (provider("gcp", **{"cmd-path": "echo", "cmd-args": "SECRET"}), "cmd-path .* failed"),
+        ({"auth-provider": "SECRET"}, "expected a name and a config"),
+    ],
+)
+async def test_an_auth_provider_without_a_usable_token_says_so(tmp_path, user, expected):
+    with pytest.raises(ApiError, match=expected) as error:
+        await authorization(access(tmp_path, user=user))
+    assert "SECRET" not in str(error.value)
+
+
+async def test_gcloud_is_asked_for_an_expired_token_and_the_kubeconfig_is_not_written(tmp_path):
+    answer = tmp_path / "answer"
+    answer.write_text('{"credential": {"access_token": "new", "token_expiry": ""}}')
+    settings = {"access-token": "old", "cmd-path": "cat", "cmd-args": str(answer)}
+    for expiry, token in (("2999-01-01T00:00:00Z", "old"), ("2001-01-01T00:00:00Z", "new")):
+        found = access(tmp_path, user=provider("gcp", expiry=expiry, **settings))
+        before = (tmp_path / "config").read_text()
+        assert await authorization(found) == f"Bearer {token}"
+        assert (tmp_path / "config").read_text() == before
+
+
+async def test_a_token_stored_for_another_cluster_is_not_sent_to_this_one(tmp_path):
+    found = access(tmp_path, user=provider("oidc", **{"id-token": "ours"}))
+    access(tmp_path, {"server": "https://127.0.0.1:2"}, provider("oidc", **{"id-token": "theirs"}))
+    assert await authorization(found) == "Bearer ours"
