@@ -3,7 +3,7 @@
 The names in `__all__` are the public Python interface. Everything else may change.
 """
 
-from condctl.core.errors import CondctlError
+from condctl.core.model.errors import CondctlError
 from condctl.kube.errors import ApiError, Conflict, NotFound
 from condctl.kube.library import patch_condition, patch_status
 from condctl.version import __version__

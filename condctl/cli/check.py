@@ -17,8 +17,8 @@ from condctl.cli.options import (
     selection_options,
 )
 from condctl.cli.rbac import parse_account
-from condctl.controller.preflight import Finding, Preflight
-from condctl.core.config import Rule
+from condctl.core.config.rules import Rule
+from condctl.inspect.preflight import Finding, Preflight
 from condctl.kube.client import Client
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}

@@ -14,8 +14,8 @@ from rich.text import Text
 
 from condctl.cli import display
 from condctl.cli.display import plain
-from condctl.core.conditions import MAIN_TYPES, Condition, Reason
-from condctl.core.errors import CondctlError
+from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
+from condctl.core.model.errors import CondctlError
 
 _STEP_TIMEOUT = 90.0
 _WIDTHS = (11, 13, 10)

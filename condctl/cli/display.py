@@ -10,8 +10,16 @@ import yaml
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from condctl.core.conditions import AVAILABLE, FALSE, PROGRESSING, READY, RECONCILING, TRUE, UNKNOWN
-from condctl.core.text import printable
+from condctl.core.model.conditions import (
+    AVAILABLE,
+    FALSE,
+    PROGRESSING,
+    READY,
+    RECONCILING,
+    TRUE,
+    UNKNOWN,
+)
+from condctl.core.model.text import printable
 
 
 def console() -> Console:

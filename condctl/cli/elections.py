@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from condctl.cli.options import Duration, flag, grouped, option
-from condctl.core import names
-from condctl.core.config import Rule
-from condctl.core.errors import InputError
-from condctl.core.rights import lease_name
+from condctl.core.config.rules import Rule
+from condctl.core.model import names
+from condctl.core.model.errors import InputError
+from condctl.core.select.rights import lease_name
 from condctl.kube.lease import Election
 
 

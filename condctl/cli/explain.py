@@ -14,19 +14,19 @@ from condctl.cli.options import (
     read_input,
     workload_options,
 )
-from condctl.core import explanation, snapshot
-from condctl.core.config import Entry, KindRef, Policy, Rule
-from condctl.core.config_reader import operator_status_rule, parse_reference
-from condctl.core.errors import CondctlError, InputError
-from condctl.core.explanation import Explanation
-from condctl.core.resources import guess_resource
-from condctl.core.scopes import Scope
-from condctl.core.targets import Target
-from condctl.core.text import format_time
-from condctl.core.tracker import Tracker
+from condctl.core.config.reader import operator_status_rule, parse_reference
+from condctl.core.config.rules import Entry, KindRef, Policy, Rule
+from condctl.core.judge.tracker import Tracker
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.resources import guess_resource
+from condctl.core.model.targets import Target
+from condctl.core.model.text import format_time
+from condctl.core.select.scopes import Scope
+from condctl.inspect import explanation, snapshot
+from condctl.inspect.explanation import Explanation
+from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
-from condctl.kube.survey import Survey
 
 _GUESSED = "No --config was given, so this assumes the default policy"
 

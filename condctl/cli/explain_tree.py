@@ -8,9 +8,9 @@ from rich.text import Text
 from rich.tree import Tree
 
 from condctl.cli.display import colour, plain
-from condctl.core.durations import format_age, format_duration
-from condctl.core.explanation import Explanation, Finding, RunningClock, WorkloadReport
-from condctl.core.workloads import PLURALS
+from condctl.core.kinds.workloads import PLURALS
+from condctl.core.model.durations import format_age, format_duration
+from condctl.inspect.explanation import Explanation, Finding, RunningClock, WorkloadReport
 
 
 def tree(report: Explanation, *, wide: bool) -> RenderableType:

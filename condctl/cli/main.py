@@ -7,8 +7,8 @@ from typing import Any
 import click
 from click.shell_completion import ShellComplete
 
-from condctl.core.errors import CondctlError, InputError
-from condctl.core.text import printable
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.text import printable
 from condctl.version import __version__
 
 _COMMANDS = ("run", "status", "explain", "check", "rbac", "release", "schema", "demo", "completion")

@@ -10,16 +10,22 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from condctl.core import names
-from condctl.core.config import OPERATOR_STATUS, Entry, Rule, check_target_group, refuse_overlap
-from condctl.core.config_reader import operator_status_rule, parse_reference, read_config
-from condctl.core.documents import MAX_BYTES
-from condctl.core.durations import parse_duration
-from condctl.core.errors import InputError
-from condctl.core.selectors import parse_selector
-from condctl.core.snapshot import workload_kind
-from condctl.core.validation import Place
-from condctl.core.workloads import PLURALS
+from condctl.core.config.documents import MAX_BYTES
+from condctl.core.config.reader import operator_status_rule, parse_reference, read_config
+from condctl.core.config.rules import (
+    OPERATOR_STATUS,
+    Entry,
+    Rule,
+    check_target_group,
+    refuse_overlap,
+)
+from condctl.core.config.validation import Place
+from condctl.core.kinds.workloads import PLURALS
+from condctl.core.model import names
+from condctl.core.model.durations import parse_duration
+from condctl.core.model.errors import InputError
+from condctl.core.model.selectors import parse_selector
+from condctl.inspect.snapshot import workload_kind
 from condctl.kube.kubeconfig import Access, find_access
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

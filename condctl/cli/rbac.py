@@ -16,13 +16,13 @@ from condctl.cli.options import (
     placed,
     selection_options,
 )
-from condctl.core import names
-from condctl.core.config import KindRef, Rule
-from condctl.core.errors import CondctlError, InputError
-from condctl.core.resources import Resource, guess_resource
-from condctl.core.rights import Right, needed_rights
-from condctl.core.text import printable
-from condctl.core.workloads import PLURALS
+from condctl.core.config.rules import KindRef, Rule
+from condctl.core.kinds.workloads import PLURALS
+from condctl.core.model import names
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.resources import Resource, guess_resource
+from condctl.core.model.text import printable
+from condctl.core.select.rights import Right, needed_rights
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.kubeconfig import Access, NoCluster

@@ -10,17 +10,17 @@ from condctl.cli.options import (
     placed,
     selection_options,
 )
-from condctl.core.authorship import releasable
-from condctl.core.config import Rule, check_target_group
-from condctl.core.errors import CondctlError
-from condctl.core.targets import Target, read_target
-from condctl.core.text import printable
+from condctl.core.config.rules import Rule, check_target_group
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.targets import Target, read_target
+from condctl.core.model.text import printable
+from condctl.core.publish.authorship import releasable
+from condctl.inspect.survey import Survey
 from condctl.kube.client import Client, readable_reply
 from condctl.kube.discovery import resolve
 from condctl.kube.errors import Conflict, NotFound
 from condctl.kube.kubeconfig import Access
 from condctl.kube.status import StatusWriter, conflict_pause
-from condctl.kube.survey import Survey
 
 _ATTEMPTS = 100
 

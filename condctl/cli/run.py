@@ -17,8 +17,8 @@ from condctl.cli.options import (
     selection_options,
 )
 from condctl.controller import manager
-from condctl.core.errors import CondctlError, InputError
-from condctl.core.text import quoted
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.text import quoted
 from condctl.kube.kubeconfig import Access
 from condctl.telemetry import logs
 

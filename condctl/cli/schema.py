@@ -2,7 +2,7 @@ import json
 
 import click
 
-from condctl.core.config_format import json_schema
+from condctl.core.config.written import json_schema
 
 
 @click.command()

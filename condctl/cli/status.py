@@ -16,23 +16,23 @@ from condctl.cli.options import (
     output_option,
     read_input,
 )
-from condctl.core.conditions import MAIN_TYPES
-from condctl.core.config import OPERATOR_STATUS, Rule
-from condctl.core.config_reader import parse_reference, read_config
-from condctl.core.durations import format_age
-from condctl.core.errors import CondctlError, InputError
-from condctl.core.resources import Resource
-from condctl.core.scopes import Scope
-from condctl.core.selectors import Selector, parse_selector
-from condctl.core.snapshot import workload_kind
-from condctl.core.summary import NONE, Summary, summarise
-from condctl.core.targets import Target, read_target
-from condctl.core.text import parse_time
+from condctl.core.config.reader import parse_reference, read_config
+from condctl.core.config.rules import OPERATOR_STATUS, Rule
+from condctl.core.model.conditions import MAIN_TYPES
+from condctl.core.model.durations import format_age
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.resources import Resource
+from condctl.core.model.selectors import Selector, parse_selector
+from condctl.core.model.targets import Target, read_target
+from condctl.core.model.text import parse_time
+from condctl.core.select.scopes import Scope
+from condctl.inspect.snapshot import workload_kind
+from condctl.inspect.summary import NONE, Summary, summarise
+from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.errors import ApiError, Expired
 from condctl.kube.informer import Informer
-from condctl.kube.survey import Survey
 from condctl.telemetry import logs
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.metrics import Metrics

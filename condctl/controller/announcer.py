@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from condctl.controller.state import TargetState
-from condctl.core.conditions import KSTATUS_TYPES, Condition
+from condctl.core.model.conditions import KSTATUS_TYPES, Condition
 from condctl.kube.events import EventRecorder
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics

@@ -17,7 +17,7 @@ from condctl.controller.state import TargetState
 from condctl.controller.targets import TargetKind
 from condctl.controller.timekeeper import Timekeeper
 from condctl.controller.workloads import WorkloadWatches
-from condctl.core.config import KindRef, Rule
+from condctl.core.config.rules import KindRef, Rule
 from condctl.kube.client import Client
 from condctl.kube.events import EventRecorder
 from condctl.kube.freshness import Freshness

@@ -5,10 +5,10 @@ from functools import partial
 
 from condctl.controller.runtime import Runtime
 from condctl.controller.state import TargetState
-from condctl.core.pods import Pod, read_pod
-from condctl.core.resources import PODS
-from condctl.core.scopes import Scope
-from condctl.core.workloads import Workload
+from condctl.core.kinds.pods import Pod, read_pod
+from condctl.core.kinds.workloads import Workload
+from condctl.core.model.resources import PODS
+from condctl.core.select.scopes import Scope
 from condctl.kube.errors import ApiError, Expired, Forbidden
 from condctl.kube.informer import Informer
 from condctl.telemetry.logs import log

@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from condctl.controller.announcer import Announcer
 from condctl.controller.state import TargetState
 from condctl.controller.timekeeper import Timekeeper
-from condctl.core import operator_status, ownership, publication
-from condctl.core.errors import CondctlError
-from condctl.core.publication import Plan, Record
-from condctl.core.rules import Judgement
-from condctl.core.text import format_time
+from condctl.core.config import operator_status
+from condctl.core.kinds.verdicts import Judgement
+from condctl.core.model import ownership
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.text import format_time
+from condctl.core.publish import publication
+from condctl.core.publish.publication import Plan, Record
 from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
 from condctl.kube.pacing import backoff
 from condctl.kube.status import conflict_pause, needs_adoption

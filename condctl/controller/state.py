@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from condctl.core.conditions import Condition
-from condctl.core.config import Rule
-from condctl.core.publication import Record
-from condctl.core.targets import Target
-from condctl.core.tracker import Tracker
+from condctl.core.config.rules import Rule
+from condctl.core.judge.tracker import Tracker
+from condctl.core.model.conditions import Condition
+from condctl.core.model.targets import Target
+from condctl.core.publish.publication import Record
 
 if TYPE_CHECKING:
     from condctl.controller.targets import TargetWatch

@@ -7,12 +7,12 @@ from condctl.controller.pods import PodWatches
 from condctl.controller.runtime import Runtime
 from condctl.controller.state import TargetState
 from condctl.controller.workloads import WorkloadWatches, report_interruption
-from condctl.core.config import KindRef, Rule, check_target_group
-from condctl.core.errors import CondctlError
-from condctl.core.resources import Resource
-from condctl.core.scopes import Scope, target_scopes
-from condctl.core.shape import Shape
-from condctl.core.targets import Target
+from condctl.core.config.rules import KindRef, Rule, check_target_group
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.resources import Resource
+from condctl.core.model.targets import Target
+from condctl.core.publish.shape import Shape
+from condctl.core.select.scopes import Scope, target_scopes
 from condctl.kube import discovery
 from condctl.kube.client import readable_reply
 from condctl.kube.errors import ApiError, Forbidden, NotFound

@@ -6,10 +6,10 @@ import time
 from condctl.controller.pods import PodWatch, PodWatches
 from condctl.controller.state import TargetState
 from condctl.controller.workloads import WorkloadWatches
-from condctl.core import clocks
-from condctl.core.memory import Clock
-from condctl.core.queries import Query
-from condctl.core.tracker import Link
+from condctl.core.judge.tracker import Link
+from condctl.core.kinds import clocks
+from condctl.core.kinds.memory import Clock
+from condctl.core.select.queries import Query
 
 # How soon to look again while a watch proves itself current.
 _CONFIRMATION = 0.1

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from condctl.controller.runtime import Runtime
 from condctl.controller.state import TargetState
-from condctl.core.config import Rule
-from condctl.core.index import Index
-from condctl.core.names import ALL_NAMESPACES
-from condctl.core.queries import Query
-from condctl.core.readers import READERS
-from condctl.core.resources import WORKLOADS
-from condctl.core.scopes import Scope, workload_scopes
-from condctl.core.workloads import Workload
+from condctl.core.config.rules import Rule
+from condctl.core.kinds.readers import READERS
+from condctl.core.kinds.workloads import Workload
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.resources import WORKLOADS
+from condctl.core.select.index import Index
+from condctl.core.select.queries import Query
+from condctl.core.select.scopes import Scope, workload_scopes
 from condctl.kube.errors import ApiError, Expired
 from condctl.kube.informer import Informer
 from condctl.telemetry.logs import log

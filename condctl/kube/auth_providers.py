@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from condctl.core.errors import InputError
-from condctl.core.text import parse_time, quoted
+from condctl.core.model.errors import InputError
+from condctl.core.model.text import parse_time, quoted
 from condctl.kube.kubeconfig import Access, find_again
 
 _HELPER_TIMEOUT = 120.0

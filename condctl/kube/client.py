@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from condctl.core.errors import InputError
+from condctl.core.model.errors import InputError
 from condctl.kube.credentials import Credentials
 from condctl.kube.errors import ApiError, Unreachable, error_for
 from condctl.kube.kubeconfig import Access

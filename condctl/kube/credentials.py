@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from condctl.core.errors import InputError
-from condctl.core.text import parse_time
+from condctl.core.model.errors import InputError
+from condctl.core.model.text import parse_time
 from condctl.kube.auth_providers import provider_token
 from condctl.kube.errors import ApiError
 from condctl.kube.kubeconfig import Access, read_file

@@ -4,11 +4,11 @@ import asyncio
 import time
 from typing import Any
 
-from condctl.core.ownership import MANAGER
-from condctl.core.resources import EVENTS, Resource
-from condctl.core.rights import CLUSTER_EVENTS_NAMESPACE
-from condctl.core.targets import Target
-from condctl.core.text import format_time, shorten
+from condctl.core.model.ownership import MANAGER
+from condctl.core.model.resources import EVENTS, Resource
+from condctl.core.model.targets import Target
+from condctl.core.model.text import format_time, shorten
+from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError
 from condctl.kube.pacing import TokenBucket

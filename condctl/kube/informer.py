@@ -16,10 +16,10 @@ import aiohttp
 import msgspec
 from msgspec import Raw
 
-from condctl.core.metadata import Wire
-from condctl.core.names import ALL_NAMESPACES
-from condctl.core.resources import Resource
-from condctl.core.scopes import Scope
+from condctl.core.model.metadata import Wire
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.resources import Resource
+from condctl.core.select.scopes import Scope
 from condctl.kube.client import Client, readable_reply
 from condctl.kube.errors import ApiError, Expired, Unreachable, error_for
 from condctl.kube.freshness import Freshness

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from condctl.core.documents import load_documents
-from condctl.core.errors import InputError
-from condctl.core.names import check_namespace
-from condctl.core.text import quoted, suggestion
-from condctl.core.validation import Place
+from condctl.core.config.documents import load_documents
+from condctl.core.config.validation import Place
+from condctl.core.model.errors import InputError
+from condctl.core.model.names import check_namespace
+from condctl.core.model.text import quoted, suggestion
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from condctl.core.resources import LEASES
+from condctl.core.model.resources import LEASES
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import ApiError, Conflict, NotFound
 from condctl.telemetry.health import LONGEST_STEP, Pulse

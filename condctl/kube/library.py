@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import aiohttp
 
-from condctl.core.errors import CondctlError
-from condctl.core.patches import Json, type_of
-from condctl.core.resources import Resource
-from condctl.core.text import format_time
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.resources import Resource
+from condctl.core.model.text import format_time
+from condctl.core.publish.patches import Json, type_of
 from condctl.kube.client import JSON, REQUEST_TIMEOUT, decode_reply
 from condctl.kube.errors import Conflict, NotFound, Unreachable, error_for
 from condctl.kube.status import StatusWriter, conflict_pause

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from msgspec import Raw, field
 
-from condctl.core.metadata import Wire
-from condctl.core.resources import Resource
-from condctl.core.scopes import Scope
+from condctl.core.model.metadata import Wire
+from condctl.core.model.resources import Resource
+from condctl.core.select.scopes import Scope
 from condctl.kube.client import Client, decode_reply, readable_reply
 
 T = TypeVar("T")

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from condctl.core import ownership, patches
-from condctl.core.config import Rule
-from condctl.core.ownership import MANAGER
-from condctl.core.patches import Json
-from condctl.core.resources import Resource
-from condctl.core.targets import Target
+from condctl.core.config.rules import Rule
+from condctl.core.model import ownership
+from condctl.core.model.ownership import MANAGER
+from condctl.core.model.resources import Resource
+from condctl.core.model.targets import Target
+from condctl.core.publish import patches
+from condctl.core.publish.patches import Json
 from condctl.kube.client import Transport, decode_reply
 from condctl.kube.errors import Conflict
 from condctl.kube.pacing import backoff

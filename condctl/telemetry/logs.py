@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from condctl.core.text import printable, shorten
+from condctl.core.model.text import printable, shorten
 
 log: FilteringBoundLogger = structlog.get_logger()
 

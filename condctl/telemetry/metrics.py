@@ -14,8 +14,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from condctl.core.conditions import Condition
-from condctl.core.text import parse_time
+from condctl.core.model.conditions import Condition
+from condctl.core.model.text import parse_time
 from condctl.version import __version__
 
 # kind, namespace, name, and the conditions published there.

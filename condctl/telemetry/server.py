@@ -8,7 +8,7 @@ from typing import Protocol
 
 from aiohttp import web
 
-from condctl.core.errors import CondctlError
+from condctl.core.model.errors import CondctlError
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 

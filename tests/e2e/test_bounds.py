@@ -7,10 +7,10 @@ from collections import Counter
 
 from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
-from condctl.core.config import KindRef, Rule
-from condctl.core.readers import read_deployment
-from condctl.core.selectors import parse_selector
-from condctl.core.targets import read_target
+from condctl.core.config.rules import KindRef, Rule
+from condctl.core.kinds.readers import read_deployment
+from condctl.core.model.selectors import parse_selector
+from condctl.core.model.targets import read_target
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox import manifests

@@ -7,8 +7,8 @@ import urllib.parse
 import pytest
 import yaml
 
-from condctl.core.errors import InputError
-from condctl.core.selectors import parse_selector
+from condctl.core.model.errors import InputError
+from condctl.core.model.selectors import parse_selector
 from tests.support import schemas
 from tests.support.plane import attempt, eventually
 from tests.support.process import BIN, Running

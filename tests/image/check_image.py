@@ -51,7 +51,7 @@ def test_holds_compiled_code_and_nothing_for_tests(image):
     root, user = image
     packages = next(root.glob("opt/condctl/lib/*/site-packages"))
     assert user == "65532:65532"
-    assert list(packages.glob("condctl/core/__pycache__/rules.*.pyc"))
+    assert list(packages.glob("condctl/core/judge/__pycache__/tracker.*.pyc"))
     for unwanted in ("condctl/sandbox", "rattler", "pytest", "hypothesis", "pip", "kopf"):
         assert not (packages / unwanted).exists()
 

@@ -8,11 +8,11 @@ import yaml
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
-from condctl.core.config import Entry, Policy
-from condctl.core.config_format import json_schema
-from condctl.core.config_reader import read_config
-from condctl.core.documents import MAX_BYTES
-from condctl.core.errors import InputError
+from condctl.core.config.documents import MAX_BYTES
+from condctl.core.config.reader import read_config
+from condctl.core.config.rules import Entry, Policy
+from condctl.core.config.written import json_schema
+from condctl.core.model.errors import InputError
 from tests.support.plane import ROOT
 
 HEAD = "apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets:\n"

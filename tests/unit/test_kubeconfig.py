@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from condctl.core.errors import InputError
+from condctl.core.model.errors import InputError
 from condctl.kube import credentials
 from condctl.kube.errors import ApiError
 from condctl.kube.kubeconfig import find_access

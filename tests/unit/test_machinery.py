@@ -9,7 +9,7 @@ import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
 from condctl.controller.queue import WorkQueue
-from condctl.core.conditions import Condition
+from condctl.core.model.conditions import Condition
 from condctl.kube.pacing import backoff
 from condctl.sandbox import programs
 from condctl.telemetry import logs

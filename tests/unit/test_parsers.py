@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condctl.core.config_reader import parse_reference, read_config
-from condctl.core.durations import format_duration, parse_duration
-from condctl.core.errors import InputError
-from condctl.core.selectors import parse_selector, structured_selector
+from condctl.core.config.reader import parse_reference, read_config
+from condctl.core.model.durations import format_duration, parse_duration
+from condctl.core.model.errors import InputError
+from condctl.core.model.selectors import parse_selector, structured_selector
 from condctl.kube.proxies import proxy_for
 
 WORDS = st.from_regex(r"[a-c0-9]([-_.a-c]{0,2}[a-c])?", fullmatch=True)

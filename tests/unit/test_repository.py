@@ -14,8 +14,8 @@ from click.testing import CliRunner
 import condctl
 from condctl.cli import main
 from condctl.cli.run import run
-from condctl.core.conditions import Reason
-from condctl.core.config_format import PolicySection, WorkloadEntry, json_schema
+from condctl.core.config.written import PolicySection, WorkloadEntry, json_schema
+from condctl.core.model.conditions import Reason
 from tests.support.plane import ROOT
 
 # The sandbox plays the kubelet and the user, and `run` cannot import it.

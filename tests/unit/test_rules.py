@@ -5,16 +5,17 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core import clocks, messages
-from condctl.core.conditions import Condition, Reason
-from condctl.core.config import KindRef, Policy, Rule
-from condctl.core.decision import decide
-from condctl.core.first_sight import Prior, first_sight, recall
-from condctl.core.memory import Clock, observe
-from condctl.core.pods import Pod, commonest_causes, drain_grace, read_pod
-from condctl.core.readers import read_deployment
-from condctl.core.rules import judge, judge_missing
-from condctl.core.workloads import Report
+from condctl.core.config.rules import KindRef, Policy, Rule
+from condctl.core.judge.decision import decide
+from condctl.core.kinds import clocks
+from condctl.core.kinds.first_sight import Prior, first_sight, recall
+from condctl.core.kinds.memory import Clock, observe
+from condctl.core.kinds.pods import Pod, commonest_causes, drain_grace, read_pod
+from condctl.core.kinds.readers import read_deployment
+from condctl.core.kinds.verdicts import judge, judge_missing
+from condctl.core.kinds.workloads import Report
+from condctl.core.model import messages
+from condctl.core.model.conditions import Condition, Reason
 
 POLICY = Policy()
 WEB = replace(

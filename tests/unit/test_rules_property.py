@@ -10,12 +10,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from condctl.core import clocks
-from condctl.core.conditions import ROLLOUT_REASONS
-from condctl.core.config import Entry, KindRef, Policy, Rule
-from condctl.core.readers import read_deployment
-from condctl.core.targets import Target
-from condctl.core.tracker import Tracker
+from condctl.core.config.rules import Entry, KindRef, Policy, Rule
+from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds import clocks
+from condctl.core.kinds.readers import read_deployment
+from condctl.core.model.conditions import ROLLOUT_REASONS
+from condctl.core.model.targets import Target
 
 AFTER, DEADLINE = 120, 600
 RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web", policy=Policy(AFTER)),))

@@ -5,14 +5,14 @@ import math
 
 import pytest
 
-from condctl.core import patches, publication
-from condctl.core.conditions import Condition
-from condctl.core.config import Entry, KindRef, Rule
-from condctl.core.rights import lease_name
-from condctl.core.scopes import Scope, workload_scopes
-from condctl.core.selectors import parse_selector
-from condctl.core.shape import Shape, read_shape
-from condctl.core.targets import read_target
+from condctl.core.config.rules import Entry, KindRef, Rule
+from condctl.core.model.conditions import Condition
+from condctl.core.model.selectors import parse_selector
+from condctl.core.model.targets import read_target
+from condctl.core.publish import patches, publication
+from condctl.core.publish.shape import Shape, read_shape
+from condctl.core.select.rights import lease_name
+from condctl.core.select.scopes import Scope, workload_scopes
 from tests.support import schemas
 
 WIDGET = KindRef("Widget", "example.com", "v1")

@@ -1,0 +1,1 @@
+"""From a target's workloads to its conditions."""

@@ -1,0 +1,82 @@
+"""A target's conditions, from the judgements of its workloads."""
+
+from collections.abc import Sequence
+
+from condctl.core.config.rules import Rule
+from condctl.core.kinds.verdicts import Judgement, Verdict
+from condctl.core.model import messages
+from condctl.core.model.conditions import (
+    FALSE,
+    RANK,
+    ROLLOUT_REASONS,
+    TRUE,
+    UNKNOWN,
+    Condition,
+    Reason,
+)
+
+
+def decide(rule: Rule, judgements: Sequence[Judgement]) -> tuple[Condition, ...]:
+    available = _combine([j.available for j in judgements if not j.optional], decisive=False)
+    progressing = _combine([j.progressing for j in judgements], decisive=True)
+    degraded = _combine([j.degraded for j in judgements], decisive=True)
+    verdicts = [available, progressing, degraded]
+    if rule.kstatus:
+        verdicts += _kstatus(judgements, available, progressing, degraded)
+    return tuple(
+        Condition(name, TRUE if verdict.holds else FALSE, verdict.reason.value, verdict.message)
+        for name, verdict in zip(rule.types, verdicts, strict=True)
+    )
+
+
+def undecided(rule: Rule, reason: Reason, message: str) -> tuple[Condition, ...]:
+    return tuple(Condition(name, UNKNOWN, reason.value, message) for name in rule.types)
+
+
+def _combine(verdicts: list[Verdict], *, decisive: bool) -> Verdict:
+    """One workload with the `decisive` value gives the target that value."""
+    if len(verdicts) == 1:
+        return verdicts[0]
+    if not verdicts:
+        return Verdict(not decisive, Reason.AS_EXPECTED, messages.NONE_REQUIRED)
+    deciding = [verdict for verdict in verdicts if verdict.holds == decisive] or verdicts
+    notable = [verdict for verdict in deciding if verdict.reason is not Reason.AS_EXPECTED]
+    listed = sorted(notable or deciding, key=lambda v: (RANK[v.reason], v.message))
+    return Verdict(listed[0].holds, listed[0].reason, messages.join([v.message for v in listed]))
+
+
+def _kstatus(
+    judgements: Sequence[Judgement], available: Verdict, progressing: Verdict, degraded: Verdict
+) -> list[Verdict]:
+    rollouts = [j.progressing for j in judgements if j.progressing.reason in ROLLOUT_REASONS]
+    down = [
+        j.available
+        for j in judgements
+        if not (j.optional or j.available.holds or j.available.reason is Reason.SCALED_TO_ZERO)
+    ]
+    expected = [
+        j.available
+        for j in judgements
+        if j.available.reason is Reason.WORKLOAD_MISSING and not j.degraded.holds
+    ]
+    # Ready gives the most telling reason, so it can stand for the whole target in a table.
+    if degraded.holds:
+        ready = _restate(False, degraded)
+    elif rollouts or down:
+        ready = _restate(False, _combine(rollouts or down, decisive=bool(rollouts)))
+    else:
+        ready = _restate(True, available)
+
+    if progressing.holds or expected:
+        cause = progressing if progressing.holds else _combine(expected, decisive=False)
+        reconciling = _restate(True, cause)
+    else:
+        reconciling = Verdict(False, Reason.AS_EXPECTED, messages.NOT_MOVING)
+
+    if degraded.holds and not progressing.holds:
+        return [ready, reconciling, degraded]
+    return [ready, reconciling, Verdict(False, Reason.AS_EXPECTED, messages.NOT_STALLED)]
+
+
+def _restate(holds: bool, verdict: Verdict) -> Verdict:
+    return Verdict(holds, verdict.reason, verdict.message)

@@ -1,0 +1,1 @@
+"""The kinds of workload, and how each is read and judged."""

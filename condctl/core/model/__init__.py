@@ -1,0 +1,1 @@
+"""The vocabulary: conditions, targets, selectors, and the names and text in them."""

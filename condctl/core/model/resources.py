@@ -1,0 +1,57 @@
+"""A kind's place in the API."""
+
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from condctl.core.config.rules import KindRef
+from condctl.core.kinds.workloads import PLURALS
+from condctl.core.model.names import ALL_NAMESPACES
+
+
+class Resource(Struct, frozen=True):
+    group: str
+    version: str
+    plural: str
+    kind: str = ""
+    namespaced: bool = True
+    has_status: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def ref(self) -> KindRef:
+        return KindRef(self.kind, self.group, self.version)
+
+    def path(self, namespace: str, name: str = "", subresource: str = "") -> str:
+        parts = ["apis", self.group] if self.group else ["api"]
+        parts.append(self.version)
+        if self.namespaced and namespace not in ("", ALL_NAMESPACES):
+            parts += ["namespaces", namespace]
+        parts += [self.plural, name, subresource]
+        return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+WORKLOADS = {kind: Resource("apps", "v1", plural, kind) for kind, plural in PLURALS.items()}
+PODS = Resource("", "v1", "pods", "Pod")
+EVENTS = Resource("", "v1", "events", "Event")
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+
+
+def guess_resource(ref: KindRef) -> Resource:
+    """The usual plural of a kind, for when there is no cluster to ask."""
+    name = ref.name.lower()
+    if ref.name.islower() and name.endswith("s"):
+        plural = name
+    elif name.endswith(("s", "x", "z", "ch", "sh")):
+        plural = name + "es"
+    elif name.endswith("y") and name[-2:-1] not in "aeiou":
+        plural = name[:-1] + "ies"
+    else:
+        plural = name + "s"
+    return Resource(ref.group or "", ref.version, plural, ref.name)

@@ -1,0 +1,111 @@
+"""A target: the object whose status gets the conditions."""
+
+import sys
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.core.model.conditions import Condition, as_generation
+from condctl.core.model.metadata import Metadata, Wire
+from condctl.core.model.ownership import Claim, read_claims
+
+_NO_LABELS: dict[str, str] = {}
+
+
+class Target(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    generation: int
+    labels: dict[str, str]
+    # The operator's own status.observedGeneration.
+    acted_on: int | None = None
+    # Kept as JSON, which is a fifth of the size of its parsed form. None: there is no status.
+    conditions_json: bytes | None = None
+    claims: tuple[Claim, ...] = ()
+    # OperatorStatus only: its spec, and its status without the conditions.
+    spec_json: bytes = b""
+    extras_json: bytes = b""
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def entries(self) -> Any:
+        """status.conditions as stored: a list, None, or whatever an untyped schema let in."""
+        return msgspec.json.decode(self.conditions_json) if self.conditions_json else None
+
+    def published(self) -> dict[str, Condition]:
+        entries = self.entries()
+        return {
+            entry["type"]: Condition.from_entry(entry)
+            for entry in (reversed(entries) if isinstance(entries, list) else ())
+            if isinstance(entry, dict) and isinstance(entry.get("type"), str)
+        }
+
+    def is_older_than(self, other: "Target") -> bool:
+        if self.uid != other.uid or not (self.version.isdigit() and other.version.isdigit()):
+            return False
+        return int(self.version) < int(other.version)
+
+
+class _Metadata(Metadata):
+    managed_fields: Raw = Raw(b"[]")
+
+
+class _Status(Wire):
+    conditions: Raw = Raw(b"null")
+    observed_generation: Any = None
+
+
+class _Object(Wire):
+    metadata: _Metadata
+    spec: Raw = Raw(b"{}")
+    status: _Status | list[Any] | str | float | bool | None = None
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+
+
+def read_target(data: bytes | Raw) -> Target:
+    return _target(_decode(data))
+
+
+def read_operator_status(data: bytes | Raw) -> Target:
+    wire = _decode(data)
+    extras = (
+        dict(msgspec.json.decode(data).get("status") or {})
+        if isinstance(wire.status, _Status)
+        else {}
+    )
+    extras.pop("conditions", None)
+    return msgspec.structs.replace(
+        _target(wire),
+        acted_on=None,  # Here condctl is the operator.
+        spec_json=bytes(wire.spec),
+        extras_json=msgspec.json.encode(extras),
+    )
+
+
+def _target(wire: _Object) -> Target:
+    meta, status = wire.metadata, wire.status
+    acted_on = None
+    conditions: bytes | None
+    if isinstance(status, _Status):
+        conditions, acted_on = bytes(status.conditions), as_generation(status.observed_generation)
+    else:
+        # A status that is not an object reads as conditions that are not a list.
+        conditions = None if status is None else b"false"
+    return Target(
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid,
+        version=str(meta.resource_version),
+        generation=meta.generation,
+        labels=meta.labels or _NO_LABELS,
+        acted_on=acted_on,
+        conditions_json=conditions,
+        claims=read_claims(meta.managed_fields),
+    )

@@ -1,0 +1,1 @@
+"""Whether conditions need a write, and the body of that write."""

@@ -1,0 +1,171 @@
+"""Whether the decided conditions need a write, and when."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from condctl.core.config.rules import Rule
+from condctl.core.model.conditions import Condition
+from condctl.core.model.ownership import written_by_condctl
+from condctl.core.model.targets import Target
+from condctl.core.model.text import format_time, parse_time
+from condctl.core.publish.authorship import abandoned_kstatus, is_ours
+from condctl.core.publish.patches import Json, stored_entries, type_of
+from condctl.core.publish.shape import Shape
+
+MESSAGE_INTERVAL = 5.0
+# Repairs wait 0, 0.1, 0.2, 0.4 ... 5 s: seven writes in the first ten seconds of a fight.
+_FIRST_REPAIR_DELAY, _LONGEST_REPAIR_DELAY = 0.1, 5.0
+FIGHT_IS_OVER_AFTER = 30.0
+
+
+class Record(Struct, frozen=True, gc=False):
+    """What condctl last wrote to a target, or found there and agreed with."""
+
+    conditions: tuple[Condition, ...]
+    shape: Shape
+    written_at: float = -math.inf
+    # What the server made of it, where that was something else.
+    altered: tuple[Json, ...] | None = None
+    repairs: int = 0
+    repaired_at: float = -math.inf
+
+
+class Plan(Struct, frozen=True, gc=False):
+    conditions: tuple[Condition, ...]
+    # The earliest time to write. Infinity: there is nothing to write.
+    at: float
+    dropped: tuple[str, ...] = ()
+    # Someone has erased or overwritten what condctl wrote.
+    repair: bool = False
+
+
+def plan(
+    decided: Sequence[Condition],
+    rule: Rule,
+    target: Target,
+    shape: Shape,
+    record: Record | None,
+    wall: float,
+) -> Plan:
+    entries = _own_entries(target, rule)
+    if record:
+        before = {condition.type: condition for condition in record.conditions}
+    else:
+        before = {e["type"]: Condition.from_entry(e) for e in reversed(entries)}
+    conditions = _stamp([c for c in decided if shape.holds(c.type)], before, target, wall)
+    dropped = abandoned_kstatus(rule, target)
+    at = -math.inf if dropped else math.inf
+
+    if record is None:
+        wanted = [shape.render(condition) for condition in conditions]
+        # An entry without its reason was never condctl's, however well the rest agrees.
+        foreign = "reason" in shape.kept and any(
+            "reason" not in e and any(w["type"] == e["type"] and "reason" in w for w in wanted)
+            for e in entries
+        )
+        if foreign or not _intact(entries, wanted):
+            at = -math.inf
+        return Plan(conditions, at, dropped)
+
+    sent = [shape.render(condition) for condition in record.conditions]
+    if record.shape != shape:
+        # The schema has changed, and may now keep fields that it used to prune.
+        wanted = [shape.render(condition) for condition in conditions]
+        complete = all(
+            any(w.keys() <= e.keys() for e in entries if e["type"] == w["type"]) for w in wanted
+        )
+        return Plan(conditions, at if complete and _intact(entries, wanted) else -math.inf, dropped)
+    if conditions != record.conditions:
+        wanted = [shape.render(condition) for condition in conditions]
+        if _without_messages(wanted) != _without_messages(sent):
+            at = -math.inf
+        elif wanted != sent:
+            at = min(at, record.written_at + MESSAGE_INTERVAL)
+    repair = not _intact(entries, sent if record.altered is None else record.altered)
+    if repair:
+        at = min(at, record.repaired_at + _repair_delay(record.repairs))
+    return Plan(conditions, at, dropped, repair)
+
+
+def after_write(
+    written: Plan, rule: Rule, stored: Target, shape: Shape, record: Record | None, now: float
+) -> Record:
+    entries = _own_entries(stored, rule)
+    sent = [shape.render(condition) for condition in written.conditions]
+    by_type = {entry["type"]: entry for entry in entries}
+    as_sent = all(want.items() <= by_type.get(want["type"], {}).items() for want in sent)
+    repairs, repaired_at = (record.repairs, record.repaired_at) if record else (0, -math.inf)
+    if written.repair:
+        repairs, repaired_at = (repairs + 1 if now - repaired_at < FIGHT_IS_OVER_AFTER else 1), now
+    return Record(
+        written.conditions, shape, now, None if as_sent else tuple(entries), repairs, repaired_at
+    )
+
+
+def changed_by_replica(rule: Rule, target: Target, record: Record) -> bool:
+    """Whether it was another condctl, or a write whose reply was lost, that made a difference."""
+    published = target.published()
+    pairs = [(mine, published.get(mine.type)) for mine in record.conditions]
+    found = [(mine, theirs) for mine, theirs in pairs if theirs]
+    if len(found) < len(pairs):
+        return False
+    if target.claims:
+        return written_by_condctl(target.claims, rule.types)
+    # An object created with no fields has no managedFields. A replica's conditions are then known
+    # by their wording, and by not being the stale copy that a careless writer puts back.
+    return all(
+        is_ours(theirs, target) and theirs.since >= mine.since for mine, theirs in found
+    ) and any(theirs.status != mine.status or theirs.since != mine.since for mine, theirs in found)
+
+
+def _own_entries(target: Target, rule: Rule) -> list[Json]:
+    types = rule.types
+    return [entry for entry in stored_entries(target) if type_of(entry) in types]
+
+
+def _stamp(
+    decided: Sequence[Condition], before: Mapping[str, Condition], target: Target, wall: float
+) -> tuple[Condition, ...]:
+    # A CRD may default the operator's field to -1, which a condition's schema would refuse.
+    generation = target.generation if target.acted_on is None else max(0, target.acted_on)
+    stamped, now = [], ""
+    for new in decided:
+        old = before.get(new.type)
+        if old and old.status == new.status and parse_time(old.since) is not None:
+            since = old.since
+        else:
+            since = now = now or format_time(wall)
+        stamped.append(Condition(new.type, new.status, new.reason, new.message, since, generation))
+    return tuple(stamped)
+
+
+def _intact(entries: Sequence[Json], expected: Sequence[Json]) -> bool:
+    for wanted in expected:
+        found = [entry for entry in entries if entry["type"] == wanted["type"]]
+        if len(found) != 1 or not _agrees(found[0], wanted):
+            return False
+    return True
+
+
+def _agrees(entry: Json, wanted: Json) -> bool:
+    """A field that is merely absent is no disagreement: its writer does not know of it."""
+    if entry.get("status") != wanted.get("status"):
+        return False
+    for key in ("reason", "message", "observedGeneration", "lastTransitionTime"):
+        found, value = entry.get(key), wanted.get(key)
+        if found is None or value is None or found == value:
+            continue
+        if key != "lastTransitionTime" or parse_time(found) != parse_time(value):
+            return False
+    return True
+
+
+def _without_messages(entries: Sequence[Json]) -> list[dict[str, Any]]:
+    return [entry | {"message": ""} for entry in entries]
+
+
+def _repair_delay(repairs: int) -> float:
+    return min(_LONGEST_REPAIR_DELAY, _FIRST_REPAIR_DELAY * 2.0 ** min(repairs - 1, 10))

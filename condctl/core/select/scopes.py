@@ -1,0 +1,67 @@
+"""Which watches a config needs: one for each kind and namespace, as narrow as it allows."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from condctl.core.config.rules import Entry, Rule
+from condctl.core.model import names
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.selectors import EVERYTHING, Requirement, Selector
+
+
+class Scope(Struct, frozen=True):
+    namespace: str
+    name: str = ""
+    selector: Selector = EVERYTHING
+
+
+def target_scopes(rules: Iterable[Rule], *, namespaced: bool) -> list[Scope]:
+    return _merge(
+        Scope(rule.namespace if namespaced else ALL_NAMESPACES, rule.name, rule.selector)
+        for rule in rules
+    )
+
+
+def workload_scopes(rules: Iterable[Rule], kind: str) -> list[Scope]:
+    wanted = []
+    for rule in rules:
+        if rule.kind.is_operator_status:
+            wanted.append(Scope(rule.namespace))
+        wanted += [_entry_scope(rule, entry) for entry in rule.workloads if entry.kind == kind]
+    return _merge(wanted)
+
+
+def _entry_scope(rule: Rule, entry: Entry) -> Scope:
+    # Placeholders that are the same for all of the rule's targets can be filled in now.
+    name = rule.name or "{name}"
+    home = "{namespace}" if rule.namespace == ALL_NAMESPACES else rule.namespace
+    namespace = names.fill(entry.namespace, name, home) or home
+    workload = names.fill(entry.name, name, home)
+    requirements = []
+    for requirement in (entry.selector or EVERYTHING).fill(name, home).requirements:
+        if all(map(names.is_label_value, requirement.values)):
+            requirements.append(requirement)
+        elif requirement.operator == "in":
+            requirements.append(Requirement(requirement.key, "exists"))
+    return Scope(
+        ALL_NAMESPACES if names.has_placeholder(namespace) else namespace,
+        "" if names.has_placeholder(workload) else workload,
+        Selector.of(requirements),
+    )
+
+
+def _merge(scopes: Iterable[Scope]) -> list[Scope]:
+    by_namespace = defaultdict(list)
+    for scope in scopes:
+        by_namespace[scope.namespace].append(scope)
+    if ALL_NAMESPACES in by_namespace:
+        return [_widest(ALL_NAMESPACES, [s for group in by_namespace.values() for s in group])]
+    return [_widest(namespace, group) for namespace, group in sorted(by_namespace.items())]
+
+
+def _widest(namespace: str, scopes: list[Scope]) -> Scope:
+    one_name = len({scope.name for scope in scopes}) == 1
+    shared = set.intersection(*(set(scope.selector.requirements) for scope in scopes))
+    return Scope(namespace, scopes[0].name if one_name else "", Selector.of(shared))

@@ -1,0 +1,171 @@
+"""What would stand in the way of `run`, found without writing anything."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.core.config.rules import KindRef, Rule, check_target_group
+from condctl.core.judge.tracker import Tracker
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.ownership import MANAGER
+from condctl.core.model.resources import Resource, guess_resource
+from condctl.core.model.targets import Target
+from condctl.core.publish import authorship
+from condctl.core.select.rights import Right, needed_rights
+from condctl.inspect import snapshot
+from condctl.inspect.survey import Survey
+from condctl.kube import discovery
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError
+from condctl.kube.lease import Election
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["ok", "warning", "failed"]
+    topic: str
+    message: str
+    fix: str = ""
+
+
+class Preflight:
+    def __init__(self, client: Client, rules: Sequence[Rule]) -> None:
+        self._client, self._rules, self._survey = client, rules, Survey(client)
+        self._resources: dict[KindRef, Resource] = {}
+        self._spec_kinds = {"Deployment"}
+
+    async def findings(self, election: Election | None, as_user: str) -> AsyncIterator[Finding]:
+        try:
+            # Anyone may read /version, so it takes discovery to test the credentials.
+            await self._client.request("GET", "/apis")
+            version = (await self._client.get("/version")).get("gitVersion")
+        except ApiError as error:
+            yield Finding("failed", "connection", str(error), "check --kubeconfig and --context")
+            return
+        yield Finding("ok", "connection", f"Kubernetes {version} at {self._client.access.address}")
+        for rule in self._rules:
+            async for finding in self._check_rule(rule):
+                yield finding
+        lease = (election.namespace, election.name) if election else None
+        rights = needed_rights(self._rules, self._resources, self._spec_kinds, lease)
+        try:
+            async for finding in self._check_rights(rights, as_user):
+                yield finding
+        except ApiError as error:
+            yield Finding("failed", "rights", str(error), "--as needs the right to impersonate")
+
+    async def _check_rule(self, rule: Rule) -> AsyncIterator[Finding]:
+        try:
+            resource = await discovery.resolve(self._client, rule.kind)
+            check_target_group(resource.group)
+            shape = await discovery.learn_shape(self._client, resource)
+        except CondctlError as error:
+            if rule.kind.group:
+                self._resources[rule.kind] = guess_resource(rule.kind)
+            yield Finding("failed", "schema", str(error), "install the CRD, or correct the target")
+            return
+        self._resources[rule.kind] = resource
+        if obstacle := shape.obstacle(rule):
+            yield Finding("failed", "schema", f"{resource} cannot be written", obstacle)
+        elif gap := shape.gap(rule):
+            yield Finding("warning", "schema", f"{resource} holds only some conditions", gap)
+        else:
+            yield Finding("ok", "schema", f"{resource} takes the conditions by {rule.strategy}")
+        if not obstacle and (lost := {"reason", "message", "lastTransitionTime"} - shape.kept):
+            fields = ", ".join(sorted(lost))
+            yield Finding(
+                "warning", "schema", f"{resource} drops {fields}", "add to the CRD's conditions"
+            )
+        try:
+            targets = await self._survey.targets(resource, rule)
+            for finding in await self._check_targets(resource, rule, targets):
+                yield finding
+        except ApiError as error:
+            yield Finding(
+                "warning", "targets", str(error), "run check as someone who may list them"
+            )
+
+    async def _check_targets(
+        self, resource: Resource, rule: Rule, targets: list[Target]
+    ) -> list[Finding]:
+        if not targets:
+            fix = "create one, or correct the namespace, name or selector"
+            return [Finding("warning", "targets", f"no {resource.kind} matches", fix)]
+        problems: list[Finding] = []
+        for target in targets:
+            queries = Tracker(rule, target).queries
+            if rule.kind.is_operator_status:
+                self._spec_kinds |= {query.entry.kind for query in queries}
+            tracker = snapshot.track(
+                rule, target, await self._survey.workloads(queries), time.time()
+            )
+            problems += self._target_problems(f"{resource.kind} {target.path}", tracker)
+        # A fleet with one mistake should show it a few times, not once for each object.
+        shown = [
+            p
+            for i, p in enumerate(problems[:200])
+            if [q.fix for q in problems[:i]].count(p.fix) < 3
+        ]
+        if len(shown) < len(problems):
+            worst = "failed" if any(p.level == "failed" for p in problems) else "warning"
+            more = f"and {len(problems) - len(shown)} more"
+            shown.append(replace(problems[-1], level=worst, message=more))
+        return [Finding("ok", "targets", f"{len(targets)} {resource.kind} selected"), *shown]
+
+    def _target_problems(self, name: str, tracker: Tracker) -> list[Finding]:
+        rule, target, problems = tracker.rule, tracker.target, []
+        if tracker.problem:
+            problems.append(
+                Finding("failed", "targets", f"{name}: {tracker.problem}", "correct its spec")
+            )
+        tracker.note_missing(lambda _: 0.0, dict)
+        for query in tracker.missing:
+            fix = "create it, correct the entry, or mark it optional: true"
+            missing = f"{name}: found no {query.label(target.namespace).replace('Owned', 'owned')}"
+            problems.append(Finding("warning", "workloads", missing, fix))
+        for other in self._rules:
+            if other is not rule and other.selects(target) and (shared := rule.shared_types(other)):
+                fix = "narrow one rule, or give it another conditions.prefix"
+                problems.append(
+                    Finding("failed", "targets", f"{name}: two rules own {shared[0]}", fix)
+                )
+        published = target.published()
+        present = [published[kind] for kind in rule.types if kind in published]
+        foreign = [c.type for c in present if not authorship.is_ours(c, target)]
+        managers = {c.manager for c in target.claims if c.touches(foreign) and foreign} - {MANAGER}
+        if foreign and (not managers or managers - set(rule.adopt_from)):
+            who = ", ".join(sorted(managers)) or "another writer"
+            fix = "stop it writing these and list it in write.adoptFrom, or set conditions.prefix"
+            problems.append(
+                Finding("warning", "writers", f"{name}: {who} writes {', '.join(foreign)}", fix)
+            )
+        return problems
+
+    async def _check_rights(self, rights: Sequence[Right], as_user: str) -> AsyncIterator[Finding]:
+        access = self._client.access
+        if as_user:
+            access = replace(access, user=access.user | {"as": as_user})
+        complete = all(rule.kind in self._resources for rule in self._rules)
+        async with Client(access) as client:
+            for right in rights:
+                denied = [
+                    verb for verb in right.verbs if not await Survey(client).allows(right, verb)
+                ]
+                if denied:
+                    complete = False
+                    yield _denial(right, denied, as_user or "you")
+        if complete:
+            yield Finding("ok", "rights", f"{as_user or 'you'} may do all that is needed")
+
+
+def _denial(right: Right, verbs: list[str], who: str) -> Finding:
+    plural, slash, part = right.resource.partition("/")
+    resource = f"{plural}.{right.group}".rstrip(".") + slash + part
+    where = "cluster-wide" if right.namespace == "*" else f"in {right.namespace}"
+    message = f"{who} cannot {', '.join(verbs)} {resource} {where}"
+    fix = "apply what `condctl rbac` prints for the same flags"
+    if right.lost_without:
+        return Finding("warning", "rights", f"{message}, so {right.lost_without}", fix)
+    return Finding("failed", "rights", message, fix)

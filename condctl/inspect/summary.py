@@ -1,0 +1,81 @@
+"""A target's published conditions, as one row for each prefix."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from condctl.core.model.conditions import (
+    FALSE,
+    MAIN_TYPES,
+    ROLLOUT_REASONS,
+    TRUE,
+    Condition,
+    Reason,
+)
+from condctl.core.model.targets import Target
+
+NONE = "<none>"
+
+
+class Summary(Struct, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    prefix: str
+    available: str
+    progressing: str
+    degraded: str
+    # Of the condition that says the most.
+    reason: str
+    message: str
+    since: str
+
+    @property
+    def unhealthy(self) -> bool:
+        return self.available == FALSE or self.degraded == TRUE
+
+    def urgency(self) -> tuple[object, ...]:
+        """Sorts worst first."""
+        well = (
+            self.available != FALSE,
+            self.degraded != TRUE,
+            self.available == TRUE,
+            self.progressing != TRUE,
+        )
+        return (*well, self.reason == Reason.AS_EXPECTED, self.kind, self.namespace, self.name)
+
+
+def summarise(kind: str, target: Target) -> list[Summary]:
+    published = target.published()
+    # A lone type such as BackupAvailable is the operator's own, not a prefix.
+    prefixes = [
+        prefix
+        for prefix in sorted({name.removesuffix(MAIN_TYPES[0]) for name in published} | {""})
+        if sum(prefix + name in published for name in MAIN_TYPES) >= (2 if prefix else 1)
+    ]
+    return [_summary(kind, target, prefix, published) for prefix in prefixes or [""]]
+
+
+def _summary(kind: str, target: Target, prefix: str, published: Mapping[str, Condition]) -> Summary:
+    available, progressing, degraded = (
+        published.get(prefix + name) or Condition(name, NONE) for name in MAIN_TYPES
+    )
+    if degraded.status == TRUE:
+        telling = degraded
+    elif available.status != FALSE and (
+        progressing.status == TRUE or progressing.reason in (*ROLLOUT_REASONS, Reason.SCALING)
+    ):
+        telling = progressing
+    else:
+        telling = available
+    statuses = (available.status, progressing.status, degraded.status)
+    return Summary(
+        kind,
+        target.namespace,
+        target.name,
+        prefix,
+        *statuses,
+        telling.reason,
+        telling.message,
+        telling.since,
+    )
