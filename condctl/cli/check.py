@@ -5,7 +5,7 @@ from rich.table import Table
 
 from condctl.cli import display
 from condctl.cli.display import plain
-from condctl.cli.elections import Leadership, lease_options
+from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
     Selection,
@@ -13,11 +13,10 @@ from condctl.cli.options import (
     flag,
     option,
     output_option,
-    placed,
     selection_options,
 )
 from condctl.cli.rbac import parse_account
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Rule, placed
 from condctl.inspect.preflight import Finding, Preflight
 from condctl.kube.client import Client
 
@@ -40,7 +39,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 def check(
     selection: Selection,
     connection: Connection,
-    leadership: Leadership,
+    lease_flags: LeaseFlags,
     as_user: str,
     offline: bool,
     output: str | None,
@@ -58,7 +57,7 @@ def check(
     counted = f"{len(rules)} rule{'s' * (len(rules) != 1)}"
     findings = [Finding("ok", "config", f"{counted}, for {', '.join(str(r.kind) for r in rules)}")]
     if not offline:
-        findings += asyncio.run(_ask_cluster(connection, leadership, rules, as_user))
+        findings += asyncio.run(_ask_cluster(connection, lease_flags, rules, as_user))
     if output in ("json", "yaml"):
         display.print_data({"items": findings}, output)
     else:
@@ -78,7 +77,7 @@ def check(
 
 
 async def _ask_cluster(
-    connection: Connection, leadership: Leadership, rules: list[Rule], as_user: str
+    connection: Connection, lease_flags: LeaseFlags, rules: list[Rule], as_user: str
 ) -> list[Finding]:
     access = connection.access()
     rules, home = placed(rules, connection.scope(access.namespace)), connection.home(access)
@@ -86,6 +85,6 @@ async def _ask_cluster(
         with flag("--as"):
             home, account = parse_account(as_user, home)
         as_user = f"system:serviceaccount:{home}:{account}"
-    election = leadership.election(rules, home)
+    leases = lease_flags.leases(rules, home)
     async with Client(access) as client:
-        return [finding async for finding in Preflight(client, rules).findings(election, as_user)]
+        return [finding async for finding in Preflight(client, rules).findings(leases, as_user)]

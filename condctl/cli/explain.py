@@ -14,16 +14,19 @@ from condctl.cli.options import (
     read_input,
     workload_options,
 )
-from condctl.core.config.reader import operator_status_rule, parse_reference
-from condctl.core.config.rules import Entry, KindRef, Policy, Rule
+from condctl.core.config.reader import parse_reference, rule_for
+from condctl.core.config.rules import Rule
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import guess_resource
+from condctl.core.model.resources import KindRef, guess_resource
 from condctl.core.model.targets import Target
 from condctl.core.model.text import format_time
 from condctl.core.select.scopes import Scope
-from condctl.inspect import explanation, snapshot
+from condctl.inspect import explanation
 from condctl.inspect.explanation import Explanation
+from condctl.inspect.manifests import read_manifests
+from condctl.inspect.snapshot import Snapshot, infer_rule
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
@@ -85,17 +88,18 @@ class _RuleChooser:
         self._configured = selection.rules() if selection.config else None
 
     def rules(self, kind: KindRef, target: Target, namespace: str) -> list[Rule]:
-        if kind.is_operator_status:
-            return [operator_status_rule(Rule(kind, target.namespace))]
         home = target.namespace or namespace
+        rule = rule_for(kind, namespace=home)
+        if rule.reads_spec:
+            return [rule]
         if self._configured is None:
-            rule = Rule(kind, home, workloads=self._selection.entries() or (Entry(),))
-            return [snapshot.infer_rule(rule, target)]
+            rule = replace(rule, workloads=self._selection.entries() or rule.workloads)
+            return [infer_rule(rule, target)]
         rules = [replace(rule, namespace=rule.namespace or home) for rule in self._configured]
         return [r for r in rules if r.kind.key == kind.key and r.selects(target)]
 
     def notes(self, kind: KindRef) -> list[str]:
-        if kind.is_operator_status or self._configured is not None:
+        if rule_for(kind).reads_spec or self._configured is not None:
             return []
         inferred = "" if self._selection.entries() else ", and the workloads that it names or owns"
         return [f"{_GUESSED}{inferred}."]
@@ -105,33 +109,33 @@ async def _from_cluster(
     connection: Connection, ref: KindRef, name: str, chooser: _RuleChooser
 ) -> list[Explanation]:
     access = connection.access()
-    namespace, now = connection.scope(access.namespace), time.time()
+    namespace, look = connection.scope(access.namespace), Snapshot(time.time())
     async with Client(access) as client:
         survey = Survey(client)
         notes, trackers = [], []
-        if alone := snapshot.workload_kind(ref):
+        if alone := workload_kind(ref):
             kind = alone
             for workload in await survey.all_of(kind, Scope(namespace, name)):
-                trackers.append(snapshot.track_alone(workload, Policy(), now))
+                trackers.append(look.track_alone(workload))
         else:
             resource = await resolve(client, ref)
             kind, notes = resource.kind, chooser.notes(resource.ref)
-            for target in await survey.targets(resource, Rule(ref, namespace, name)):
+            for target in await survey.targets(resource, rule_for(resource.ref, name, namespace)):
                 if not (rules := chooser.rules(resource.ref, target, namespace)):
                     raise InputError(f"no rule of the config selects {kind} {target.path}")
                 for rule in rules:
                     workloads = await survey.workloads(Tracker(rule, target).queries)
-                    trackers.append(snapshot.track(rule, target, workloads, now))
+                    trackers.append(look.track(rule, target, workloads))
         if not trackers:
             raise CondctlError(f"{kind} {name} not found in {namespace}")
         reports = []
         for tracker in trackers:
-            pods = {
-                uid: await survey.pods(link.memory.workload)
-                for uid, link in tracker.links.items()
-                if not link.memory.at_rest
-            }
-            report = explanation.explain(kind, tracker, pods, now, published=not alone)
+            for uid, link in tracker.links.items():
+                kind_of, memory = link.kind, link.memory
+                running = kind_of.has_pods and kind_of.deadlines(memory, link.policy)
+                if running or kind_of.needs_pods(memory, link.policy, look.at.now):
+                    look.pods_by_workload[uid] = await survey.pods(link.workload)
+            report = explanation.explain(kind, tracker, look, published=not alone)
             reports.append(replace(report, notes=notes))
         return reports
 
@@ -139,49 +143,47 @@ async def _from_cluster(
 def _from_files(
     paths: tuple[str, ...], only: KindRef | None, name: str, chooser: _RuleChooser, namespace: str
 ) -> list[Explanation]:
-    saved = snapshot.read_saved(
+    saved = read_manifests(
         [("<stdin>" if p == "-" else p, read_input(p)) for p in paths], namespace
     )
     caveat = (
         f"One snapshot, judged at its newest timestamp ({format_time(saved.taken)}). It cannot "
         "show what changed before it, or how long a fault has lasted since."
     )
-    live = [workload for workload in saved.workloads if workload.observed_generation]
+    live = [workload for workload in saved.workloads if workload.has_status]
+    look = Snapshot(saved.taken)
     reports: list[Explanation] = []
     explained: set[str] = set()
 
     def add(kind: str, tracker: Tracker, notes: list[str], published: bool) -> None:
-        pods = {uid: saved.pods_of(link.memory.workload) for uid, link in tracker.links.items()}
-        report = explanation.explain(kind, tracker, pods, saved.taken, published=published)
+        for uid, link in tracker.links.items():
+            look.pods_by_workload[uid] = saved.pods_of(link.workload)
+        report = explanation.explain(kind, tracker, look, published=published)
         reports.append(replace(report, notes=[*notes, caveat]))
         explained.update(tracker.links)
 
     for ref, target in saved.targets:
         if name in ("", target.name) and (only is None or _names(only, ref)):
             for rule in chooser.rules(ref, target, namespace):
-                tracker = snapshot.track(rule, target, live, saved.taken)
+                tracker = look.track(rule, target, live)
                 # A resource with no workload in the file is just another kind mixed in.
-                if tracker.links or only or ref.is_operator_status:
+                if tracker.links or only or rule.reads_spec:
                     absent = ["A workload that is not in the file counts as missing."]
                     add(ref.name, tracker, chooser.notes(ref) + absent, published=True)
     for workload in saved.workloads:
         wanted = name in ("", workload.name) and (
-            only is None or snapshot.workload_kind(only) == workload.kind
+            only is None or workload_kind(only) == workload.kind
         )
-        if wanted and not workload.observed_generation:
+        if wanted and not workload.has_status:
             note = "It has no status, so nothing can be judged. Save it with kubectl get -o yaml."
             reports.append(
                 Explanation(workload.kind, workload.namespace, workload.name, [], [], notes=[note])
             )
         elif wanted and workload.uid not in explained:
-            add(
-                workload.kind,
-                snapshot.track_alone(workload, Policy(), saved.taken),
-                [],
-                published=False,
-            )
+            add(workload.kind, look.track_alone(workload), [], published=False)
     if not reports:
-        sought = f"{only}/{name}".rstrip("/") if only else "Deployment, StatefulSet or DaemonSet"
+        *others, last = KINDS
+        sought = f"{only}/{name}".rstrip("/") if only else f"{', '.join(others)} or {last}"
         raise InputError(f"{', '.join(paths)}: found no {sought}")
     return reports
 
@@ -189,5 +191,5 @@ def _from_files(
 def _names(given: KindRef, kind: KindRef) -> bool:
     """Offline there is no discovery, so a plural is recognised by its ending."""
     spellings = (kind.name.lower(), guess_resource(kind).plural)
-    same = given.name in spellings or (given.is_operator_status and kind.is_operator_status)
+    same = given.name in spellings or rule_for(given).kind.key == kind.key
     return same and given.group in (None, kind.group)

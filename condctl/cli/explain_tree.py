@@ -8,15 +8,20 @@ from rich.text import Text
 from rich.tree import Tree
 
 from condctl.cli.display import colour, plain
-from condctl.core.kinds.workloads import PLURALS
+from condctl.core.kinds.table import KINDS
 from condctl.core.model.durations import format_age, format_duration
-from condctl.inspect.explanation import Explanation, Finding, RunningClock, WorkloadReport
+from condctl.inspect.explanation import (
+    ExplainedCondition,
+    ExplainedWorkload,
+    Explanation,
+    RunningClock,
+)
 
 
 def tree(report: Explanation, *, wide: bool) -> RenderableType:
     path = f"{report.namespace}/{report.name}" if report.namespace else report.name
     title = plain(f"{report.kind} {path}", "bold")
-    if report.kind in PLURALS and report.workloads:
+    if report.kind in KINDS and report.workloads:
         root = _workload(report.workloads[0], title, wide)
     else:
         root = Tree(Group(title, *_target_lines(report, wide)), guide_style="dim")
@@ -45,7 +50,7 @@ def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
     return lines
 
 
-def _workload(report: WorkloadReport, title: Text, wide: bool) -> Tree:
+def _workload(report: ExplainedWorkload, title: Text, wide: bool) -> Tree:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim", min_width=len("Progressing"))
     facts.add_column(overflow="fold")
@@ -65,7 +70,7 @@ def _workload(report: WorkloadReport, title: Text, wide: bool) -> Tree:
     return node
 
 
-def _conditions(findings: Sequence[Finding], wide: bool) -> Table:
+def _conditions(findings: Sequence[ExplainedCondition], wide: bool) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True, min_width=5)

@@ -11,21 +11,14 @@ import click
 from msgspec.structs import replace
 
 from condctl.core.config.documents import MAX_BYTES
-from condctl.core.config.reader import operator_status_rule, parse_reference, read_config
-from condctl.core.config.rules import (
-    OPERATOR_STATUS,
-    Entry,
-    Rule,
-    check_target_group,
-    refuse_overlap,
-)
+from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config, rule_for
+from condctl.core.config.rules import Entry, Rule, check_target_group
 from condctl.core.config.validation import Place
-from condctl.core.kinds.workloads import PLURALS
+from condctl.core.kinds.table import DEFAULT_KIND, KINDS, workload_kind
 from condctl.core.model import names
 from condctl.core.model.durations import parse_duration
 from condctl.core.model.errors import InputError
 from condctl.core.model.selectors import parse_selector
-from condctl.inspect.snapshot import workload_kind
 from condctl.kube.kubeconfig import Access, find_access
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -47,6 +40,11 @@ def grouped(name: str, holder: type, *options: Decorator) -> Decorator:
             own = {
                 f.name: values.pop(f.name) for f in dataclasses.fields(holder) if f.name in values
             }
+            # The flags named FIELD__KEY fill one field, as a mapping.
+            for name_of_flag in list(values):
+                field, _, key = name_of_flag.partition("__")
+                if key and field in holder.__annotations__:
+                    own.setdefault(field, {})[key] = values.pop(name_of_flag)
             return command(**values, **{name: holder(**own)})
 
         decorated: Callable[..., Any] = call
@@ -100,7 +98,7 @@ class Connection:
         return names.ALL_NAMESPACES if self.all_namespaces else chosen
 
     def home(self, access: Access) -> str:
-        """Where condctl's own Lease lives."""
+        """Where condctl's own Leases live."""
         chosen = self.namespace.strip("*")
         return access.namespace if access.in_pod else chosen or access.namespace
 
@@ -123,16 +121,15 @@ connection_options = grouped(
 class Selection:
     config: str = ""
     target: str = ""
-    deployment: tuple[str, ...] = ()
-    statefulset: tuple[str, ...] = ()
-    daemonset: tuple[str, ...] = ()
+    # The names given with --deployment and its like, by kind.
+    named: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     selector: str = ""
 
     def entries(self) -> tuple[Entry, ...]:
         entries = []
-        for kind in PLURALS:
+        for kind in KINDS:
             with flag(f"--{kind.lower()}"):
-                for name in getattr(self, kind.lower()):
+                for name in self.named.get(kind, ()):
                     entries.append(Entry(kind, names.check_name(name, placeholders=True)))
         if self.selector:
             with flag("--selector"):
@@ -148,18 +145,10 @@ class Selection:
         with flag("--target"):
             kind, name = parse_reference(self.target) if self.target else (OPERATOR_STATUS, "")
             check_target_group("apps" if workload_kind(kind) else kind.group)
-        if not kind.is_operator_status:
-            return [Rule(kind, name=name, workloads=entries or (Entry(),))]
-        if entries:
+        rule = rule_for(kind, name)
+        if entries and rule.reads_spec:
             raise InputError("workload flags need a --target; an OperatorStatus names its own")
-        return [operator_status_rule(Rule(kind, name=name))]
-
-
-def placed(rules: list[Rule], namespace: str) -> list[Rule]:
-    """The rules, with this namespace for those that name none."""
-    rules = [replace(rule, namespace=rule.namespace or namespace) for rule in rules]
-    refuse_overlap(rules)
-    return rules
+        return [replace(rule, workloads=entries or rule.workloads)]
 
 
 config_option = option("--config", default="", type=click.Path(), help="A condctl config file.")
@@ -167,11 +156,18 @@ _target = option(
     "--target", default="", metavar="RESOURCE[/NAME]", help="Default: every OperatorStatus."
 )
 _workload_flags = (
-    option(
-        "--deployment", multiple=True, metavar="NAME", help="Repeatable. Default: the target's own."
+    *(
+        option(
+            f"--{kind.lower()}",
+            f"named__{kind}",
+            multiple=True,
+            metavar="NAME",
+            help="Repeatable. Default: the target's own."
+            if kind == DEFAULT_KIND
+            else "Repeatable.",
+        )
+        for kind in KINDS
     ),
-    option("--statefulset", multiple=True, metavar="NAME", help="Repeatable."),
-    option("--daemonset", multiple=True, metavar="NAME", help="Repeatable."),
     option("-l", "--selector", default="", metavar="LABELS", help="Deployments with these labels."),
 )
 selection_options = grouped("selection", Selection, config_option, _target, *_workload_flags)

@@ -6,21 +6,20 @@ from typing import Any
 import click
 
 from condctl.cli.display import print_data
-from condctl.cli.elections import Leadership, lease_options
+from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
     Selection,
     connection_options,
     flag,
     option,
-    placed,
     selection_options,
 )
-from condctl.core.config.rules import KindRef, Rule
-from condctl.core.kinds.workloads import PLURALS
+from condctl.core.config.rules import Rule, placed
+from condctl.core.kinds.table import DEFAULT_KIND, KINDS
 from condctl.core.model import names
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import Resource, guess_resource
+from condctl.core.model.resources import KindRef, Resource, guess_resource
 from condctl.core.model.text import printable
 from condctl.core.select.rights import Right, needed_rights
 from condctl.kube.client import Client
@@ -37,7 +36,7 @@ _GROUP = "rbac.authorization.k8s.io"
 @option(
     "--workload-kind",
     multiple=True,
-    type=click.Choice(list(PLURALS), case_sensitive=False),
+    type=click.Choice(list(KINDS), case_sensitive=False),
     help="A further kind that OperatorStatus objects may name. Repeatable.",
 )
 @lease_options
@@ -46,7 +45,7 @@ _GROUP = "rbac.authorization.k8s.io"
 def rbac(
     selection: Selection,
     connection: Connection,
-    leadership: Leadership,
+    lease_flags: LeaseFlags,
     service_account: str,
     workload_kind: tuple[str, ...],
     offline: bool,
@@ -70,12 +69,11 @@ def rbac(
     rules = placed(rules, connection.scope(default))
     with flag("--service-account"):
         namespace, account = parse_account(service_account, connection.namespace or default)
-    election = leadership.election(rules, namespace)
     rights = needed_rights(
         rules,
         asyncio.run(_resources(access, rules)),
-        {"Deployment", *workload_kind},
-        (election.namespace, election.name) if election else None,
+        {DEFAULT_KIND, *workload_kind},
+        lease_flags.leases(rules, namespace),
     )
     manifests = _manifests(rights, namespace, account)
     if output == "json":
@@ -94,9 +92,9 @@ def parse_account(text: str, default_namespace: str) -> tuple[str, str]:
 
 async def _resources(access: Access | None, rules: Sequence[Rule]) -> dict[KindRef, Resource]:
     found = {}
-    for ref in dict.fromkeys(rule.kind for rule in rules):
+    for ref, ours in {rule.kind: rule.reads_spec for rule in rules}.items():
         cause = "the cluster was not asked"
-        if access and not ref.is_operator_status:
+        if access and not ours:
             try:
                 async with Client(access) as client:
                     found[ref] = await resolve(client, ref)
@@ -106,7 +104,7 @@ async def _resources(access: Access | None, rules: Sequence[Rule]) -> dict[KindR
         if not ref.group:
             raise InputError(f"cannot tell the group of {ref}: {cause}")
         found[ref] = guess_resource(ref)
-        if not ref.is_operator_status:
+        if not ours:
             guess = f"assuming that {found[ref]} is namespaced and has a status subresource"
             click.echo(printable(f"warning: {guess}, because {cause}"), err=True)
     return found
@@ -117,7 +115,7 @@ def _manifests(rights: Sequence[Right], home: str, account: str) -> list[dict[st
     for right in rights:
         rule = {"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs}
         by_namespace[right.namespace].append(
-            rule | ({"resourceNames": [right.name]} if right.name else {})
+            rule | ({"resourceNames": right.names} if right.names else {})
         )
     manifests: list[dict[str, Any]] = []
     for namespace, rules in by_namespace.items():

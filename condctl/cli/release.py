@@ -2,23 +2,25 @@ import asyncio
 
 import click
 
+from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
     Selection,
     connection_options,
     option,
-    placed,
     selection_options,
 )
-from condctl.core.config.rules import Rule, check_target_group
+from condctl.core.config.rules import Rule, check_target_group, placed
+from condctl.core.judge.authorship import releasable
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.targets import Target, read_target
 from condctl.core.model.text import printable
-from condctl.core.publish.authorship import releasable
+from condctl.core.select.rights import CHECKPOINT_PARTS, Leases
 from condctl.inspect.survey import Survey
+from condctl.kube.checkpoint_store import CheckpointStore
 from condctl.kube.client import Client, readable_reply
 from condctl.kube.discovery import resolve
-from condctl.kube.errors import Conflict, NotFound
+from condctl.kube.errors import Conflict, Forbidden, NotFound
 from condctl.kube.kubeconfig import Access
 from condctl.kube.status import StatusWriter, conflict_pause
 
@@ -28,9 +30,12 @@ _ATTEMPTS = 100
 @click.command()
 @selection_options
 @connection_options
+@lease_options
 @option("--dry-run", is_flag=True, help="Only say what would be removed.")
-def release(selection: Selection, connection: Connection, dry_run: bool) -> None:
-    """Remove condctl's conditions, and nothing else.
+def release(
+    selection: Selection, connection: Connection, lease_flags: LeaseFlags, dry_run: bool
+) -> None:
+    """Remove condctl's conditions and its checkpoint, and nothing else.
 
     For uninstalling, or before changing the prefix. Stop `condctl run` first, or it will put them
     back, and give the config or flags that it ran with.
@@ -41,13 +46,13 @@ def release(selection: Selection, connection: Connection, dry_run: bool) -> None
       condctl release --target widgets.example.com -A
     """
     rules, access = selection.rules(), connection.access()
-    if asyncio.run(
-        _release_all(access, placed(rules, connection.scope(access.namespace)), dry_run)
-    ):
+    rules = placed(rules, connection.scope(access.namespace))
+    leases = lease_flags.leases(rules, connection.home(access))
+    if asyncio.run(_release_all(access, rules, leases, dry_run)):
         raise click.exceptions.Exit(1)
 
 
-async def _release_all(access: Access, rules: list[Rule], dry_run: bool) -> int:
+async def _release_all(access: Access, rules: list[Rule], leases: Leases, dry_run: bool) -> int:
     """Returns how many objects failed."""
     failed = released = 0
     async with Client(access) as client:
@@ -72,9 +77,27 @@ async def _release_all(access: Access, rules: list[Rule], dry_run: bool) -> int:
                     click.echo(
                         f"{name}: {'would remove' if dry_run else 'removed'} {', '.join(removed)}"
                     )
-    if not (released or failed):
-        click.echo("Found no conditions of condctl's.")
+        if not (released or failed):
+            click.echo("Found no conditions of condctl's.")
+        if leases.checkpoint:
+            await _remove_checkpoint(CheckpointStore(client, leases), dry_run)
     return failed
+
+
+async def _remove_checkpoint(store: CheckpointStore, dry_run: bool) -> None:
+    for index in range(CHECKPOINT_PARTS):
+        name = f"Lease {store.leases.namespace}/{store.name(index)}"
+        try:
+            if await store.exists(index):
+                if not dry_run:
+                    await store.remove(index)
+                click.echo(f"{name}: {'would remove' if dry_run else 'removed'} the checkpoint")
+        except NotFound:
+            continue
+        except Forbidden as error:
+            # A checkpoint that stays behind does no harm, so the right to it is optional here too.
+            click.echo(f"warning: {name} is left, if there is one: {error}", err=True)
+            return
 
 
 async def _release(writer: StatusWriter, rule: Rule, target: Target) -> list[str]:

@@ -4,19 +4,21 @@ import gc
 import re
 import signal
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 
-from condctl.cli.elections import Leadership, election_options
+from condctl.cli.leases import LeaseFlags, election_options
 from condctl.cli.options import (
     Connection,
     Selection,
     connection_options,
     option,
-    placed,
     selection_options,
 )
 from condctl.controller import manager
+from condctl.controller.reload import ConfigFile
+from condctl.core.config.rules import placed
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.text import quoted
 from condctl.kube.kubeconfig import Access
@@ -65,7 +67,7 @@ _RETRY_AFTER = 10.0
 def run(
     selection: Selection,
     connection: Connection,
-    leadership: Leadership,
+    lease_flags: LeaseFlags,
     dry_run: bool,
     sidecar: bool,
     log_level: str,
@@ -88,18 +90,22 @@ def run(
     """
 
     def prepare() -> tuple[Access, manager.Settings]:
+        path = Path(selection.config)
+        file = ConfigFile(path, lambda: placed(selection.rules(), namespace))
         rules = selection.rules()
         address = _address(metrics_bind_address) if metrics_bind_address else None
         access = connection.access()
-        rules = placed(rules, connection.scope(access.namespace))
-        election = leadership.election(rules, connection.home(access))
+        namespace = connection.scope(access.namespace)
+        rules = placed(rules, namespace)
         if not metrics_bind_address:
             address = ("" if access.in_pod else "127.0.0.1", PORT)
         return access, manager.Settings(
             rules,
+            lease_flags.leases(rules, connection.home(access)),
+            lease_flags.timing(),
             address,
-            # A dry run that took the Lease would stop the real replicas from writing.
-            None if dry_run else election,
+            # Standard input and pipes can be read only once, so only a real file is followed.
+            file if selection.config != "-" and path.is_file() else None,
             dry_run,
             max_concurrent_requests,
             kube_api_qps,

@@ -16,8 +16,9 @@ from condctl.cli.options import (
     output_option,
     read_input,
 )
-from condctl.core.config.reader import parse_reference, read_config
-from condctl.core.config.rules import OPERATOR_STATUS, Rule
+from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config
+from condctl.core.config.rules import Rule
+from condctl.core.kinds.table import workload_kind
 from condctl.core.model.conditions import MAIN_TYPES
 from condctl.core.model.durations import format_age
 from condctl.core.model.errors import CondctlError, InputError
@@ -26,7 +27,6 @@ from condctl.core.model.selectors import Selector, parse_selector
 from condctl.core.model.targets import Target, read_target
 from condctl.core.model.text import parse_time
 from condctl.core.select.scopes import Scope
-from condctl.inspect.snapshot import workload_kind
 from condctl.inspect.summary import NONE, Summary, summarise
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client

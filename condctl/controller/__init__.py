@@ -1,1 +1,1 @@
-"""The wiring: watches feed a queue, and the queue feeds the reconciler."""
+"""`condctl run`: watches feed a queue of keys, the judge takes each, and sinks get the result."""

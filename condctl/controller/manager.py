@@ -1,44 +1,42 @@
-"""Starts the parts in order, runs the workers, and stops cleanly."""
+"""Builds the controller's parts, starts them in order, and stops them cleanly."""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from condctl.controller.announcer import Announcer
-from condctl.controller.pods import PodWatches
+from condctl.controller.pod_watches import PodWatches
 from condctl.controller.reconciler import Reconciler
+from condctl.controller.registry import Registry
+from condctl.controller.reload import ConfigFile, Reloader
 from condctl.controller.runtime import Runtime
-from condctl.controller.state import TargetState
-from condctl.controller.targets import TargetKind
-from condctl.controller.timekeeper import Timekeeper
-from condctl.controller.workloads import WorkloadWatches
-from condctl.core.config.rules import KindRef, Rule
+from condctl.controller.sinks.announcements import Announcer, EventSink, LogSink, MetricSink, Sink
+from condctl.controller.sinks.checkpoint import CheckpointSink
+from condctl.controller.sinks.status import DryRunSink, Publisher, StatusSink
+from condctl.controller.wiring import Wiring
+from condctl.core.config.rules import Rule
+from condctl.core.select.rights import Leases, lease_name
 from condctl.kube.client import Client
 from condctl.kube.events import EventRecorder
-from condctl.kube.freshness import Freshness
-from condctl.kube.informer import Informer
 from condctl.kube.kubeconfig import Access
-from condctl.kube.lease import Election, Elector
-from condctl.kube.pacing import TokenBucket, backoff
-from condctl.telemetry.health import Pulse
+from condctl.kube.lease import Elector, Timing
+from condctl.kube.pacing import TokenBucket
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics, Published
 from condctl.telemetry.server import serve
 from condctl.version import __version__
 
-# Eight attempts of a write and a read, at 15 s each, and then some.
-_LONGEST_RECONCILE = 600.0
-
 
 class Settings(Struct, frozen=True):
     rules: Sequence[Rule]
+    leases: Leases
+    timing: Timing = Timing()
     address: tuple[str, int] | None = None
-    election: Election | None = None
+    config_file: ConfigFile | None = None
     dry_run: bool = False
     concurrency: int = 16
     qps: float = 0.0
@@ -58,6 +56,7 @@ async def run(access: Access, settings: Settings, stop: asyncio.Event) -> None:
         await stack.enter_async_context(client)
         manager = Manager(Runtime(client, metrics), settings)
         stack.push_async_callback(manager.stop)
+        manager.start()
         listening = None
         if settings.address:
             port = await stack.enter_async_context(serve(*settings.address, manager))
@@ -69,37 +68,69 @@ async def run(access: Access, settings: Settings, stop: asyncio.Event) -> None:
 
 class Manager:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
-        self._runtime, self._settings = runtime, settings
-        start = runtime.supervisor.start
-        events = None if settings.dry_run else EventRecorder(runtime.client)
-        if events:
-            start("event recorder", events.run)
+        self._runtime, self._settings, self._rules = runtime, settings, settings.rules
+        leases, dry_run = settings.leases, settings.dry_run
         self._elector = None
-        if settings.election:
-            self._elector = Elector(runtime.client, settings.election, self._leadership_changed)
-            start("leader election", self._elector.run)
+        # A dry run that took the Lease would stop the real replicas from writing.
+        if leases.election and not dry_run:
+            self._elector = Elector(
+                runtime.client, leases.namespace, leases.name, settings.timing, self._term_changed
+            )
+        self._events = None if dry_run else EventRecorder(runtime.client)
+        sinks: list[Sink] = [LogSink(dry_run=dry_run), MetricSink(runtime.metrics)]
+        announcer = Announcer([*sinks, EventSink(self._events)] if self._events else sinks)
+        writes = leases.checkpoint and not dry_run
+        self._checkpoint = CheckpointSink(runtime, leases, lambda: writes and self._is_leading())
 
-        self._workloads, pods = WorkloadWatches(runtime, settings.rules), PodWatches(runtime)
-        refs: list[KindRef] = []
-        for rule in settings.rules:
-            if not any(map(rule.kind.same_as, refs)):
-                refs.append(rule.kind)
-        self._kinds = [
-            TargetKind(runtime, ref, settings.rules, self._workloads, pods) for ref in refs
-        ]
-
-        self._reconciler = Reconciler(
-            Timekeeper(self._workloads, pods),
-            Announcer(runtime.metrics, events),
-            runtime.metrics,
-            self._term_left,
-            dry_run=settings.dry_run,
+        pods = PodWatches(runtime)
+        self._registry = registry = Registry(runtime, pods, self._checkpoint)
+        self._wiring = Wiring(runtime, registry)
+        publisher: Publisher = (
+            DryRunSink(announcer)
+            if dry_run
+            else StatusSink(runtime, announcer, registry.offer, self._term_left)
         )
+        self._reconciler = Reconciler(
+            runtime, registry, pods, publisher, announcer, self._checkpoint, self._is_leading
+        )
+
+    def start(self) -> None:
+        start, settings = self._runtime.supervisor.start, self._settings
+        if self._elector:
+            start("leader election", self._elector.run)
+        if self._events:
+            start("event recorder", self._events.run)
+        start("checkpoint", self._checkpoint.run)
+        self._wiring.apply(self._rules)
         for number in range(settings.concurrency):
-            start(f"worker {number}", self._work)
+            start(f"worker {number}", self._reconciler.work)
+        if settings.config_file:
+            reloader = Reloader(settings.config_file, self._runtime.metrics, self.apply)
+            start("config reload", reloader.run)
+
+    def apply(self, rules: Sequence[Rule]) -> None:
+        """Put another config into force."""
+        for gone in {rule.selection for rule in self._rules} - {r.selection for r in rules}:
+            log.warning(
+                "a rule was removed; conditions that no rule keeps stay until condctl release",
+                selection=gone,
+            )
+        before, self._rules = self._rules, rules
+        self._wiring.apply(rules)
+        leases = self._settings.leases
+        if leases.name == lease_name(self._settings.rules) and lease_name(before) != (
+            name := lease_name(rules)
+        ):
+            # The next start will derive this name, and must find the checkpoint under it.
+            self._checkpoint.move_to(replace(leases, name=name))
+            if self._elector:
+                self._elector.fall_back_on(name)
 
     async def stop(self) -> None:
         await self._runtime.supervisor.stop()
+        for served, tracked in self._registry:
+            self._checkpoint.note_watched(tracked, served.moment)
+        await self._checkpoint.flush()
         if self._elector:
             await self._elector.release()
 
@@ -107,67 +138,40 @@ class Manager:
         return self._runtime.supervisor.faults()
 
     def caches(self) -> dict[str, str]:
-        return {name: freshness.problem for name, _, freshness in self._sources()}
+        # Two watches can have one name, and the one with a problem must not be hidden.
+        by_health = sorted(self._wiring.caches(), key=lambda cache: bool(cache[2].problem))
+        return {name: freshness.problem for name, _, freshness in by_health}
 
     def exposition(self) -> Iterator[bytes]:
-        metrics, election = self._runtime.metrics, self._settings.election
+        metrics = self._runtime.metrics
         metrics.queue_depth.labels("targets").set(len(self._runtime.queue))
-        metrics.leader.labels(election.name if election else "").set(self._term_left() > 0)
+        metrics.leader.clear()
+        metrics.leader.labels(self._elector.name if self._elector else "").set(self._is_leading())
         metrics.last_contact.clear()
         # The stalest comes last, and so stands for its resource.
-        for _, resource, freshness in sorted(self._sources(), key=lambda source: source[2].lag()):
+        for _, resource, freshness in sorted(self._wiring.caches(), key=lambda c: c[2].lag()):
             metrics.last_contact.labels(resource).set(time.time() - freshness.lag())
         return metrics.expose(self._published)
 
-    def _sources(self) -> Iterator[tuple[str, str, Freshness]]:
-        informers: list[Informer[Any]] = [watch.informer for watch in self._workloads]
-        for kind in self._kinds:
-            informers += [watch.informer for watch in kind.watches]
-            if not kind.watches:
-                yield str(kind.ref), str(kind.ref), kind.discovery
-        for informer in informers:
-            yield str(informer), str(informer.resource), informer.freshness
-
-    def _states(self) -> Iterator[TargetState]:
-        for kind in self._kinds:
-            for watch in kind.watches:
-                yield from watch.states()
-
     def _published(self) -> Iterator[Published]:
-        for state in self._states() if self._term_left() > 0 else ():
-            if state.record:
-                target = state.target
+        for served, tracked in self._registry if self._is_leading() else ():
+            if tracked.written:
+                target = tracked.target
                 yield (
-                    state.watch.resource.kind,
+                    served.resource.kind,
                     target.namespace,
                     target.name,
-                    state.record.conditions,
+                    tracked.written.conditions,
                 )
 
     def _term_left(self) -> float:
         return self._elector.time_left() if self._elector else math.inf
 
-    def _leadership_changed(self, leading: bool) -> None:
-        for state in self._states():
-            state.record = None
-            if leading:
-                state.adopt(state.published())
-            self._runtime.queue.add(state, backlog=True)
+    def _is_leading(self) -> bool:
+        return self._term_left() > 0
 
-    async def _work(self, pulse: Pulse) -> None:
-        queue = self._runtime.queue
-        while True:
-            pulse.rest()
-            state = await queue.get()
-            pulse.expect_within(_LONGEST_RECONCILE)
-            started = time.monotonic()
-            try:
-                wait = await self._reconciler.reconcile(state)
-            except Exception:  # A fault with one object must not stop the others.
-                log.exception("unexpected error", **state.identity())
-                state.failures += 1
-                wait = backoff(state.failures)
-            self._runtime.metrics.reconcile_duration.observe(time.monotonic() - started)
-            queue.done(state, None if state.gone or wait == math.inf else wait)
-            # Without this, a backlog that needs no writes would keep the watches from being read.
-            await asyncio.sleep(0)
+    def _term_changed(self, leading: bool) -> None:
+        for _, tracked in self._registry:
+            tracked.written, tracked.follows = None, True
+            self._runtime.queue.add(tracked.key, backlog=True)
+        self._checkpoint.wake()

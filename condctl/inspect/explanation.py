@@ -4,20 +4,19 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from condctl.core.config.rules import Policy
-from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds import clocks
-from condctl.core.kinds import pods as podlib
-from condctl.core.kinds.memory import Clock, Memory
-from condctl.core.kinds.pods import Pod
-from condctl.core.kinds.verdicts import Judgement, judge, judge_missing
-from condctl.core.kinds.workloads import Report, Workload
+from condctl.core.judge.assessment import assess
+from condctl.core.judge.tracker import Link, Tracker
 from condctl.core.model import ownership
-from condctl.core.model.conditions import FALSE, MAIN_TYPES, TRUE, Condition, Reason
+from condctl.core.model.clocks import Deadline
+from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
 from condctl.core.model.durations import format_duration
-from condctl.core.model.text import parse_time
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.pods import most_telling_first
+from condctl.core.model.policy import Policy
+from condctl.core.model.verdicts import Judgement
+from condctl.core.select.queries import Query
+from condctl.inspect.snapshot import Snapshot
 
 _MOST_PODS = 10
 _RULES = {
@@ -37,11 +36,11 @@ _RULES = {
 _ALL_WELL = ("enough pods are available", "no rollout and no scaling", "no fault has lasted")
 
 
-class _Report(Struct, rename="camel"):
+class _Output(Struct, rename="camel"):
     pass
 
 
-class Finding(_Report):
+class ExplainedCondition(_Output):
     type: str
     status: str
     reason: str
@@ -51,21 +50,21 @@ class Finding(_Report):
     published: str | None = None
 
 
-class RunningClock(_Report):
+class RunningClock(_Output):
     reason: str
     # None: one snapshot does not show when it started.
     seconds_left: int | None
 
 
-class FailingPod(_Report):
+class FailingPod(_Output):
     name: str
     causes: list[str]
     unready_seconds: int
 
 
-class WorkloadReport(_Report):
+class ExplainedWorkload(_Output):
     name: str
-    conditions: list[Finding]
+    conditions: list[ExplainedCondition]
     optional: bool = False
     evidence: str = ""
     clocks: list[RunningClock] = []
@@ -75,12 +74,12 @@ class WorkloadReport(_Report):
     next_command: str = ""
 
 
-class Explanation(_Report):
+class Explanation(_Output):
     kind: str
     namespace: str
     name: str
-    conditions: list[Finding]
-    workloads: list[WorkloadReport]
+    conditions: list[ExplainedCondition]
+    workloads: list[ExplainedWorkload]
     other_writers: list[str] = []
     notes: list[str] = []
 
@@ -89,59 +88,25 @@ class Explanation(_Report):
         return any(Condition(c.type, c.status).is_bad for c in self.conditions)
 
 
-def explain(
-    kind: str,
-    tracker: Tracker,
-    pods: Mapping[str, Sequence[Pod] | None],
-    now: float,
-    *,
-    published: bool = True,
-) -> Explanation:
-    """`tracker` has seen each workload once, at `now`. `pods` is by workload uid."""
-    target, stored = tracker.target, tracker.target.published()
-    reports = []
-    for uid, link in sorted(tracker.links.items(), key=lambda item: item[1].memory.workload.name):
-        memory, known, notes = _backdate(link.memory, pods.get(uid), now, bool(stored))
-        link.memory = clocks.expire(memory, pods.get(uid), link.policy, now, now)
-        judgement = judge(tracker.label(memory.workload), link.memory, link.policy, link.optional)
-        report = _workload_report(
-            judgement, link.memory, link.policy, pods.get(uid) or (), known, now
-        )
-        reports.append(replace(report, notes=notes))
+def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = True) -> Explanation:
+    assessment, target = assess(tracker, look), tracker.target
+    stored, judgements = target.published(), assessment.judgements
 
-    available = stored.get(tracker.rule.types[0])
-    missing = available is not None and available.reason == Reason.WORKLOAD_MISSING
-    since = parse_time(available.since) if available and missing else None
-    tracker.note_missing(lambda _: now, lambda: stored)
-    for query, clock in tracker.missing.items():
-        policy = query.entry.policy
-        left = None if since is None else since + policy.degraded_after - now
-        clock = tracker.missing[query] = Clock(
-            now, clock.expired or (left is not None and left <= 0)
-        )
-        findings = _findings(judge_missing(query.label(target.namespace), clock), policy, None)
-        running = [
-            RunningClock(Reason.WORKLOAD_MISSING.value, None if left is None else round(left))
-        ]
-        where = "-A" if query.namespace == "*" else f"-n {shlex.quote(query.namespace)}"
-        reports.append(
-            WorkloadReport(
-                query.label(target.namespace),
-                findings,
-                clocks=[] if clock.expired else running,
-                next_command=f"kubectl get {query.entry.kind.lower()} {where} --show-labels",
-            )
-        )
+    def clocks(key: str | Query) -> list[RunningClock]:
+        return _running(assessment.deadlines.get(key, ()), look.at.now)
 
+    links = sorted(tracker.links.items(), key=lambda item: item[1].workload.name)
+    reports = [_present(link, judgements[uid], clocks(uid), look) for uid, link in links]
+    reports += [_missing(query, judgements[query], clocks(query)) for query in tracker.missing]
     conditions = [
-        Finding(
+        ExplainedCondition(
             c.type,
             c.status,
             c.reason,
             c.message,
             published=_disagreement(c, stored) if published else None,
         )
-        for c in tracker.conditions(tracker.judgements())
+        for c in assessment.conditions
     ]
     types = tracker.rule.types
     writers = {
@@ -161,129 +126,56 @@ def _disagreement(condition: Condition, stored: Mapping[str, Condition]) -> str 
     return f"{found.status} {found.reason}".strip()
 
 
-def _backdate(
-    memory: Memory, pods: Sequence[Pod] | None, now: float, has_history: bool
-) -> tuple[Memory, set[Reason], list[str]]:
-    """Start the clocks at the times that the objects record. Also says which those are."""
-    workload, known, notes = memory.workload, {Reason.AS_EXPECTED}, []
-    waiting = podlib.unready(pods or ())
-    if pods is None and not workload.rolled_out:
-        notes.append("Its pods were not read, so causes and waiting times are unknown.")
-    rollout, reported = memory.rollout, parse_time(workload.reported_at)
-    if (
-        rollout
-        and rollout.progress_at
-        and reported
-        and workload.report is Report.MOVING
-        and not rollout.leftover
-    ):
-        memory = replace(memory, rollout=replace(rollout, progress_at=reported))
-        known.add(Reason.PROGRESS_DEADLINE_EXCEEDED)
-    elif rollout and rollout.progress_at and pods and workload.observed and not workload.emptied:
-        # Each step of a rollout creates a pod or makes one ready.
-        stepped = max(pod.since if pod.ready else pod.created for pod in pods)
-        if workload.report is not Report.HELD and not any(pod.gone for pod in pods) and waiting:
-            memory = replace(memory, rollout=replace(rollout, progress_at=stepped))
-            known.add(Reason.PROGRESS_DEADLINE_EXCEEDED)
-    if memory.failure and (failing := parse_time(workload.failing_since)):
-        memory = replace(memory, failure=replace(memory.failure, since=failing))
-        known.add(Reason.REPLICA_FAILURE)
-    if memory.loss and memory.loss.recovered_at is not None:
-        # Published as lost, and back now. That verdict is stale unless they have only just come.
-        back = max((pod.since for pod in pods or () if pod.ready), default=0.0)
-        memory = replace(memory, loss=replace(memory.loss, recovered_at=back))
-    elif memory.loss and not memory.loss.expired:
-        if not has_history and not any(pod.has_run for pod in waiting):
-            notes.append("One snapshot cannot tell a scale-up from lost pods being replaced.")
-            if pods is not None:
-                return (
-                    replace(memory, loss=None, reached=workload.available, growth=Clock(now)),
-                    known,
-                    notes,
-                )
-        elif waiting:
-            memory = replace(memory, loss=replace(memory.loss, since=min(p.since for p in waiting)))
-            known.add(Reason.REPLICAS_UNAVAILABLE)
-    return memory, known, notes
+def _running(deadlines: Sequence[Deadline], now: float) -> list[RunningClock]:
+    return [
+        RunningClock(d.reason.value, None if d.unwatched else max(0, round(d.at - now)))
+        for d in deadlines
+        if d.reason is not Reason.AS_EXPECTED
+    ]
 
 
-def _findings(judgement: Judgement, policy: Policy, workload: Workload | None) -> list[Finding]:
-    deadline = clocks.scaling_deadline(workload, policy) if workload else 0
+def _verdicts(judgement: Judgement, policy: Policy, deadline: float) -> list[ExplainedCondition]:
     limits = {
         "after": format_duration(policy.degraded_after),
         "deadline": format_duration(deadline),
     }
     verdicts = (judgement.available, judgement.progressing, judgement.degraded)
     return [
-        Finding(
-            name,
-            TRUE if v.holds else FALSE,
-            v.reason.value,
-            v.message,
-            _RULES.get(v.reason, well).format(**limits),
+        ExplainedCondition(
+            name, v.status, v.reason.value, v.message, _RULES.get(v.reason, well).format(**limits)
         )
         for name, v, well in zip(MAIN_TYPES, verdicts, _ALL_WELL, strict=True)
     ]
 
 
-def _workload_report(
-    judgement: Judgement,
-    memory: Memory,
-    policy: Policy,
-    pods: Sequence[Pod],
-    known: set[Reason],
-    now: float,
-) -> WorkloadReport:
-    workload, waiting = memory.workload, podlib.unready(pods)
-    waiting.sort(key=lambda pod: not pod.causes)
-    evidence = (
-        f"{workload.desired} desired, {workload.updated} updated, "
-        f"{max(0, workload.outdated)} old, {workload.available} available"
+def _missing(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> ExplainedWorkload:
+    where = "-A" if query.namespace == ALL_NAMESPACES else f"-n {shlex.quote(query.namespace)}"
+    return ExplainedWorkload(
+        judgement.label,
+        _verdicts(judgement, query.entry.policy, 0),
+        clocks=clocks,
+        next_command=f"kubectl get {query.entry.kind.lower()} {where} --show-labels",
     )
-    if not workload.observed:
-        evidence += f"; generation {workload.generation} not yet seen by its controller"
-    return WorkloadReport(
+
+
+def _present(
+    link: Link, judgement: Judgement, clocks: list[RunningClock], look: Snapshot
+) -> ExplainedWorkload:
+    pods = look.pods(link.workload, needed=True).pods
+    details = link.kind.details(link.memory, judgement, pods, link.policy)
+    waiting = most_telling_first(pods or ())
+    command = ["kubectl", *details.next_command, "-n", link.workload.namespace]
+    return ExplainedWorkload(
         name=judgement.label,
-        conditions=_findings(judgement, policy, workload),
+        conditions=_verdicts(judgement, link.policy, details.deadline),
         optional=judgement.optional,
-        evidence=f"{evidence}; {workload.failure}" if workload.failure else evidence,
-        clocks=[
-            RunningClock(d.reason.value, round(d.at - now) if d.reason in known else None)
-            for d in clocks.deadlines(memory, policy)
-            if d.reason is not Reason.AS_EXPECTED
-        ],
+        evidence=details.evidence,
+        clocks=clocks,
         pods=[
-            FailingPod(p.name, [*p.causes], max(0, round(now - p.since)))
-            for p in waiting[:_MOST_PODS]
+            FailingPod(pod.name, [*pod.causes], max(0, round(look.at.wall - pod.since)))
+            for pod in waiting[:_MOST_PODS]
         ],
         more_pods=max(0, len(waiting) - _MOST_PODS),
-        next_command=_next_command(judgement, workload, waiting),
+        notes=[*details.notes],
+        next_command=shlex.join(command) if details.next_command else "",
     )
-
-
-def _next_command(judgement: Judgement, workload: Workload, waiting: Sequence[Pod]) -> str:
-    subject, progress = f"{workload.kind.lower()}/{workload.name}", judgement.progressing.reason
-    if workload.failure:
-        words = ["describe", "resourcequota" if "quota" in workload.failure else subject]
-    elif waiting and podlib.CRASH_LOOP in waiting[0].causes:
-        words = ["logs", "--previous", waiting[0].name]
-    elif progress is Reason.PAUSED:
-        words = ["rollout", "resume", subject]
-    elif waiting and (waiting[0].causes or not judgement.progressing.holds):
-        words = ["describe", "pod", waiting[0].name]
-    elif progress is Reason.AWAITING_POD_DELETION:
-        words = [
-            "get",
-            "pods",
-            "-l",
-            str(workload.pod_selector()),
-            "-L",
-            "controller-revision-hash",
-        ]
-    elif progress is Reason.ROLLING_OUT:
-        words = ["rollout", "status", subject]
-    elif not workload.rolled_out or not judgement.available.holds:
-        words = ["describe", subject]
-    else:
-        return ""
-    return shlex.join(["kubectl", *words, "-n", workload.namespace])

@@ -7,20 +7,20 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.config.rules import KindRef, Rule, check_target_group
+from condctl.core.config.rules import Rule, check_target_group
+from condctl.core.judge import authorship
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.ownership import MANAGER
-from condctl.core.model.resources import Resource, guess_resource
+from condctl.core.model.resources import LEASES, KindRef, Resource, guess_resource
 from condctl.core.model.targets import Target
-from condctl.core.publish import authorship
-from condctl.core.select.rights import Right, needed_rights
-from condctl.inspect import snapshot
+from condctl.core.select.rights import Leases, Right, needed_rights
+from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
 from condctl.kube import discovery
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError
-from condctl.kube.lease import Election
 
 
 class Finding(Struct, frozen=True):
@@ -34,9 +34,9 @@ class Preflight:
     def __init__(self, client: Client, rules: Sequence[Rule]) -> None:
         self._client, self._rules, self._survey = client, rules, Survey(client)
         self._resources: dict[KindRef, Resource] = {}
-        self._spec_kinds = {"Deployment"}
+        self._spec_kinds = {DEFAULT_KIND}
 
-    async def findings(self, election: Election | None, as_user: str) -> AsyncIterator[Finding]:
+    async def findings(self, leases: Leases, as_user: str) -> AsyncIterator[Finding]:
         try:
             # Anyone may read /version, so it takes discovery to test the credentials.
             await self._client.request("GET", "/apis")
@@ -48,8 +48,7 @@ class Preflight:
         for rule in self._rules:
             async for finding in self._check_rule(rule):
                 yield finding
-        lease = (election.namespace, election.name) if election else None
-        rights = needed_rights(self._rules, self._resources, self._spec_kinds, lease)
+        rights = needed_rights(self._rules, self._resources, self._spec_kinds, leases)
         try:
             async for finding in self._check_rights(rights, as_user):
                 yield finding
@@ -96,10 +95,10 @@ class Preflight:
         problems: list[Finding] = []
         for target in targets:
             queries = Tracker(rule, target).queries
-            if rule.kind.is_operator_status:
+            if rule.reads_spec:
                 self._spec_kinds |= {query.entry.kind for query in queries}
-            tracker = snapshot.track(
-                rule, target, await self._survey.workloads(queries), time.time()
+            tracker = Snapshot(time.time()).track(
+                rule, target, await self._survey.workloads(queries)
             )
             problems += self._target_problems(f"{resource.kind} {target.path}", tracker)
         # A fleet with one mistake should show it a few times, not once for each object.
@@ -120,7 +119,6 @@ class Preflight:
             problems.append(
                 Finding("failed", "targets", f"{name}: {tracker.problem}", "correct its spec")
             )
-        tracker.note_missing(lambda _: 0.0, dict)
         for query in tracker.missing:
             fix = "create it, correct the entry, or mark it optional: true"
             missing = f"{name}: found no {query.label(target.namespace).replace('Owned', 'owned')}"
@@ -149,9 +147,12 @@ class Preflight:
             access = replace(access, user=access.user | {"as": as_user})
         complete = all(rule.kind in self._resources for rule in self._rules)
         async with Client(access) as client:
+            survey = Survey(client)
             for right in rights:
                 denied = [
-                    verb for verb in right.verbs if not await Survey(client).allows(right, verb)
+                    verb
+                    for verb in right.verbs
+                    if not all([await survey.allows(right, verb, n) for n in right.names or [""]])
                 ]
                 if denied:
                     complete = False
@@ -164,7 +165,8 @@ def _denial(right: Right, verbs: list[str], who: str) -> Finding:
     plural, slash, part = right.resource.partition("/")
     resource = f"{plural}.{right.group}".rstrip(".") + slash + part
     where = "cluster-wide" if right.namespace == "*" else f"in {right.namespace}"
-    message = f"{who} cannot {', '.join(verbs)} {resource} {where}"
+    named = f" named {right.names[0]}" if right.names and right.resource == LEASES.plural else ""
+    message = f"{who} cannot {', '.join(verbs)} {resource}{named} {where}"
     fix = "apply what `condctl rbac` prints for the same flags"
     if right.lost_without:
         return Finding("warning", "rights", f"{message}, so {right.lost_without}", fix)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from condctl.core.config.rules import Rule
-from condctl.core.kinds.pods import Pod, read_pod
-from condctl.core.kinds.readers import READERS
-from condctl.core.kinds.workloads import Workload
-from condctl.core.model.resources import PODS, WORKLOADS, Resource
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.pods import Pod, read_pod
+from condctl.core.model.resources import PODS, Resource
 from condctl.core.model.targets import Target
+from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
 from condctl.core.select.rights import Right
 from condctl.core.select.scopes import Scope
@@ -23,7 +23,7 @@ class Survey:
 
     async def targets(self, resource: Resource, rule: Rule) -> list[Target]:
         scope = Scope(rule.namespace, rule.name, rule.selector)
-        return await list_all(self._client, resource, scope, resource.ref.reader)
+        return await list_all(self._client, resource, scope, rule.reader)
 
     async def workloads(self, queries: Iterable[Query]) -> list[Workload]:
         found: dict[str, Workload] = {}
@@ -37,7 +37,7 @@ class Survey:
         return list(found.values())
 
     async def all_of(self, kind: str, scope: Scope) -> list[Workload]:
-        return await list_all(self._client, WORKLOADS[kind], scope, READERS[kind])
+        return await list_all(self._client, KINDS[kind].resource, scope, KINDS[kind].read)
 
     async def pods(self, workload: Workload) -> list[Pod] | None:
         """None where they may not be read."""
@@ -47,7 +47,7 @@ class Survey:
         except Forbidden:
             return None
 
-    async def allows(self, right: Right, verb: str) -> bool:
+    async def allows(self, right: Right, verb: str, name: str) -> bool:
         """A review is a question: the server stores nothing."""
         resource, _, subresource = right.resource.partition("/")
         attributes = {
@@ -56,7 +56,7 @@ class Survey:
             "group": right.group,
             "resource": resource,
             "subresource": subresource,
-            "name": right.name,
+            "name": name,
         }
         reply = await self._client.request(
             "POST",

@@ -85,14 +85,14 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: Any = None,
         content_type: str = JSON,
-        urgent: bool = False,
+        exempt: bool = False,
         timeout: float = REQUEST_TIMEOUT,
     ) -> bytes:
-        """An urgent request skips the limits: a Lease must not be lost to a queue of writes."""
-        if self._rate and not urgent:
+        """An exempt request skips the limits: a Lease must not be lost to a queue of writes."""
+        if self._rate and not exempt:
             await self._rate.take()
         data = None if body is None else encode(body)
-        async with contextlib.nullcontext() if urgent else self._slots:
+        async with contextlib.nullcontext() if exempt else self._slots:
             await self._credentials.ensure_fresh()
             pool = self._pool
             try:

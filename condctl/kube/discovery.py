@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from condctl.core.config.rules import KindRef
 from condctl.core.model.errors import InputError
 from condctl.core.model.metadata import Wire
-from condctl.core.model.resources import Resource
+from condctl.core.model.resources import KindRef, Resource
 from condctl.core.publish.shape import Shape, read_shape
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import ApiError, NotFound

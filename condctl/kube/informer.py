@@ -39,12 +39,12 @@ _RELIST_AFTER_FAILURES = 4
 _LONGEST_LINE = 64 * 2**20
 
 
-class Record(Protocol):
+class Identified(Protocol):
     @property
     def uid(self) -> str: ...
 
 
-T = TypeVar("T", bound=Record)
+T = TypeVar("T", bound=Identified)
 T_contra = TypeVar("T_contra", contravariant=True)
 
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from condctl.core.model.resources import LEASES
 from condctl.kube.client import Client, decode_reply
-from condctl.kube.errors import ApiError, Conflict, NotFound
+from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 
@@ -23,9 +23,7 @@ from condctl.telemetry.logs import log
 _RELEASE_TIMEOUT = 1.0
 
 
-class Election(Struct, frozen=True):
-    namespace: str
-    name: str
+class Timing(Struct, frozen=True):
     lease_duration: float = 15.0
     renew_deadline: float = 10.0
     retry_period: float = 2.0
@@ -33,40 +31,62 @@ class Election(Struct, frozen=True):
 
 class Elector:
     def __init__(
-        self, client: Client, election: Election, on_change: Callable[[bool], None]
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        timing: Timing,
+        on_change: Callable[[bool], None],
     ) -> None:
-        self._client, self._election, self._on_change = client, election, on_change
+        self._client, self._timing, self._on_change = client, timing, on_change
+        self._namespace, self.name, self._fallback = namespace, name, name
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._path = LEASES.path(election.namespace, election.name)
         self._leads_until = -math.inf
         self._announced = False
         self._lease: dict[str, Any] = {}
         self._seen_at = 0.0
+
+    @property
+    def _path(self) -> str:
+        return LEASES.path(self._namespace, self.name)
+
+    def fall_back_on(self, name: str) -> None:
+        """A new config derives another name, and the rights may follow it."""
+        self._fallback = name
+        if name != self.name:
+            log.warning(
+                "the new config derives another Lease name, which applies from the next start",
+                lease=self.name,
+                derived=name,
+                remedy="set --leader-elect-resource-name, so that all replicas keep to one Lease",
+            )
 
     def time_left(self) -> float:
         """For how long this replica may still write. Read from the clock, so a freeze counts."""
         return self._leads_until - time.monotonic()
 
     async def run(self, pulse: Pulse) -> None:
-        election = self._election
+        timing = self._timing
         while True:
-            pulse.expect_within(election.lease_duration + LONGEST_STEP)
+            pulse.expect_within(timing.lease_duration + LONGEST_STEP)
             self._announce()
             # The term runs from before the request: the others may count from any moment after.
             asked_at = time.monotonic()
             try:
                 if await self._acquire_or_renew():
                     self._announce()
-                    self._leads_until = asked_at + election.renew_deadline
+                    self._leads_until = asked_at + timing.renew_deadline
                 else:
                     self._leads_until = -math.inf
             except Conflict:
                 pass
             except ApiError as error:
-                log.warning("cannot hold or read the Lease", lease=election.name, error=str(error))
+                log.warning("cannot hold or read the Lease", lease=self.name, error=str(error))
+                if isinstance(error, Forbidden) and self._fallback != self.name:
+                    self.name, self._lease, self._leads_until = self._fallback, {}, -math.inf
             self._announce()
             jitter = 1 if self._announced else random.uniform(1, 1.2)
-            await asyncio.sleep(election.retry_period * jitter)
+            await asyncio.sleep(timing.retry_period * jitter)
 
     async def release(self) -> None:
         """Call once nothing more will be written."""
@@ -84,14 +104,14 @@ class Elector:
         leads = self.time_left() > 0
         if leads != self._announced:
             self._announced = leads
-            log.info("leading" if leads else "standing by", lease=self._election.name)
+            log.info("leading" if leads else "standing by", lease=self.name)
             self._on_change(leads)
 
     async def _acquire_or_renew(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         term = {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": math.ceil(self._election.lease_duration),
+            "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
             "renewTime": now,
         }
         if self._announced:
@@ -105,8 +125,8 @@ class Elector:
             if self._held_by_another():
                 return False
             spec = term | {"acquireTime": now, "leaseTransitions": 0}
-            body = {"metadata": {"name": self._election.name}, "spec": spec}
-            await self._request("POST", LEASES.path(self._election.namespace), body)
+            body = {"metadata": {"name": self.name}, "spec": spec}
+            await self._request("POST", LEASES.path(self._namespace), body)
             return True
         if self._held_by_another():
             return False
@@ -129,8 +149,8 @@ class Elector:
 
     async def _request(self, method: str, path: str, body: Any = None) -> None:
         # Half the deadline leaves time for a second try on a new connection.
-        timeout = self._election.renew_deadline / 2
-        reply = await self._client.request(method, path, body=body, urgent=True, timeout=timeout)
+        timeout = self._timing.renew_deadline / 2
+        reply = await self._client.request(method, path, body=body, exempt=True, timeout=timeout)
         lease = {"spec": {}} | decode_reply(reply, dict[str, Any])
         if lease["spec"] != self._lease.get("spec"):
             self._seen_at = time.monotonic()

@@ -70,11 +70,26 @@ class Metrics:
             buckets=(5, 15, 30, 60, 120, 300, 600, 1800, 3600),
             registry=registry,
         )
+        self.checkpoint_bytes = counter(
+            "condctl_checkpoint_written_bytes_total", "Bytes of checkpoint written."
+        )
+        self.checkpoint_problems = counter(
+            "condctl_checkpoint_problems_total", "Times the checkpoint was of no use.", "problem"
+        )
+        self.config_reloads = counter(
+            "condctl_config_reloads_total", "Changes of the config file.", "result"
+        )
+        self.config_is_current = gauge(
+            "condctl_config_last_reload_successful", "0 while the config file cannot be used."
+        )
+        self.config_is_current.set(1)
         build = gauge("condctl_build_info", "The running version.", "version", "python")
         build.labels(__version__, platform.python_version()).set(1)
         # A counter that starts at 1 has no rate, so an alert would miss the first failure.
         for result in ("written", "conflict", "error"):
             self.writes.labels(result)
+        for result in ("success", "failure"):
+            self.config_reloads.labels(result)
 
     def expose(self, published: Callable[[], Iterable[Published]]) -> Iterator[bytes]:
         """The text format, in chunks.

@@ -20,6 +20,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # For the election's Lease, and for those that hold the checkpoint.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, update]

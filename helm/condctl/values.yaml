@@ -24,6 +24,9 @@ imagePullSecrets: []
 replicaCount: 1
 leaderElection:
   enabled: true
+# What condctl knows, kept in Leases of its own so that a restart changes nothing.
+checkpoint:
+  enabled: true
 logLevel: info
 port: 9753
 extraArgs: []

@@ -7,10 +7,12 @@ from collections import Counter
 
 from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
-from condctl.core.config.rules import KindRef, Rule
-from condctl.core.kinds.readers import read_deployment
+from condctl.core.config.rules import Rule
+from condctl.core.kinds.deployment import read_deployment
+from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
 from condctl.core.model.targets import read_target
+from condctl.core.select.rights import Leases
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox import manifests
@@ -28,7 +30,7 @@ def census():
     gc.collect()
     timers = [t for t in asyncio.get_running_loop()._scheduled if not t.cancelled()]
     kinds = Counter(type(thing).__name__ for thing in gc.get_objects())
-    return kinds["TargetState"] + kinds["Link"], len(timers), kinds["dict"] + kinds["list"]
+    return kinds["Tracked"] + kinds["Link"], len(timers), kinds["dict"] + kinds["list"]
 
 
 async def test_after_10000_targets_come_and_go_nothing_is_left(world):
@@ -40,9 +42,10 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
     )
     async with Client(find_access(str(world.kubeconfig), "")) as client:
         runtime = Runtime(client, Metrics())
-        manager = Manager(runtime, Settings([rule], dry_run=True))
+        manager = Manager(runtime, Settings([rule], Leases(world.name, "condctl"), dry_run=True))
+        manager.start()
         await until(lambda: len(manager.caches()) == 2 and not any(manager.caches().values()))
-        [targets], [workloads] = manager._kinds[0].watches, manager._workloads
+        [targets], [workloads] = manager._wiring._target_watches(), manager._wiring._workloads
 
         def series():
             return b"".join(manager.exposition()).count(b"\ncondctl_condition{")

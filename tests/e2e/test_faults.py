@@ -208,7 +208,9 @@ def test_the_rate_limit_spaces_requests(world):
     proxy, times = Proxy(world), []
 
     async def note(request):
-        times.extend([time.monotonic()] * ("watch" not in request.query))
+        times.extend(
+            [time.monotonic()] * ("watch" not in request.query and "/leases" not in request.path)
+        )
 
     proxy.intercept = note
     world.healthy("--kube-api-qps=2", "--kube-api-burst=1", env=proxy.env)

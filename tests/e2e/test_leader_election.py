@@ -16,7 +16,7 @@ QUICK = (
 
 
 def leases(world):
-    return world.api.get(world.collection("coordination.k8s.io/v1", "leases"))["items"]
+    return [lease for lease in world.leases() if "-checkpoint" not in lease["metadata"]["name"]]
 
 
 def leads(condctl):

@@ -1,7 +1,7 @@
 """The contract's scenarios, against the real Deployment controller.
 
-States are Available, Progressing, Degraded. Each scenario runs twice: once undisturbed, and once
-with condctl killed and started again at every checkpoint, which must change and write nothing.
+States are Available, Progressing, Degraded. Each scenario runs undisturbed, and again with condctl
+killed and started at each `interrupt`, with and without its checkpoint. That must change nothing.
 """
 
 import time
@@ -16,8 +16,11 @@ NO_SURGE = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 DISABLED = 2**31 - 1
 
 
-@pytest.fixture(params=["undisturbed", "killed"])
-def checkpoint(request, world):
+@pytest.fixture(params=["undisturbed", "killed", "killed with no checkpoint"])
+def interrupt(request, world):
+    if request.param == "killed with no checkpoint":
+        world.variables["CONDCTL_NO_CHECKPOINT"] = "true"
+
     def restart():
         history, condctl = world.histories[0], world.running[0]
         condctl.kill()
@@ -28,133 +31,133 @@ def checkpoint(request, world):
         after = {kind: {**entry, "message": ""} for kind, entry in history.now.items()}
         assert after == before
 
-    return restart if request.param == "killed" else lambda: None
+    return (lambda: None) if request.param == "undisturbed" else restart
 
 
-def test_first_install_slower_than_degraded_after(world, checkpoint):
+def test_first_install_slower_than_degraded_after(world, interrupt):
     world.new_pods("pending")
     history = world.watch()
     world.deploy(replicas=1)
     world.run()
     history.until("FTF", "RollingOut")
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states == ["FTF", "TFF"]
 
 
-def test_scale_one_to_six(world, checkpoint):
+def test_scale_one_to_six(world, interrupt):
     history = world.healthy(replicas=1)
     world.new_pods("pending")
     world.change(replicas=6)
     history.until("TFF", "Scaling")
     world.counts(replicas=6)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     assert history.settled().states == ["TFF"]
     assert history.reasons("Progressing") == ["AsExpected", "Scaling", "AsExpected"]
     assert history.writes == 2
 
 
-def test_scale_up_slower_than_degraded_after(world, checkpoint):
+def test_scale_up_slower_than_degraded_after(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(replicas=5)
     history.until("TFF", "Scaling")
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states == ["TFF"]
 
 
-def test_scale_down(world, checkpoint):
+def test_scale_down(world, interrupt):
     history = world.healthy(replicas=5)
     world.change(replicas=2)
     world.counts(replicas=2)
     history.stays(PAST_DEGRADED_AFTER)
-    checkpoint()
+    interrupt()
     assert history.settled().states == ["TFF"]
 
 
-def test_replicas_and_surge_settings_change_together(world, checkpoint):
+def test_replicas_and_surge_settings_change_together(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(replicas=6, strategy=NO_SURGE, minReadySeconds=0, revisionHistoryLimit=3)
     history.until("TFF", "Scaling")
     world.counts(replicas=6)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     assert history.settled().states == ["TFF"]
 
 
-def test_scale_up_stuck_past_the_deadline(world, checkpoint):
+def test_scale_up_stuck_past_the_deadline(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(replicas=5, progressDeadlineSeconds=3)
     history.until("TFT", "ScalingStalled")
-    checkpoint()
+    interrupt()
     world.change(progressDeadlineSeconds=600)
     world.let_pods_start()
     assert history.settled().states == ["TFF", "TFT", "TFF"]
 
 
-def test_rolling_update_slower_than_degraded_after(world, checkpoint):
+def test_rolling_update_slower_than_degraded_after(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(image="app:v2")
     history.until("TTF", "RollingOut")
     world.counts(updatedReplicas=1)
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states == ["TFF", "TTF", "TFF"]
 
 
-def test_scale_during_a_rollout(world, checkpoint):
+def test_scale_during_a_rollout(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(image="app:v2")
     history.until("TTF")
     world.change(replicas=4)
     world.counts(replicas=5)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     assert history.settled().states == ["TFF", "TTF", "TFF"]
 
 
-def test_bad_image_then_a_fix(world, checkpoint):
+def test_bad_image_then_a_fix(world, interrupt):
     history = world.healthy()
     world.change(image="app:unpullable", progressDeadlineSeconds=4)
     history.until("TFT", "ProgressDeadlineExceeded")
     assert "ImagePullBackOff" in history.messages("Degraded")[1]
-    checkpoint()
+    interrupt()
     world.new_pods("pending")
     world.change(image="app:fixed", progressDeadlineSeconds=600)
     history.until("TTF")
     world.counts(updatedReplicas=1)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     assert history.settled().states == ["TFF", "TTF", "TFT", "TTF", "TFF"]
 
 
-def test_one_pod_evicted_and_replaced(world, checkpoint):
+def test_one_pod_evicted_and_replaced(world, interrupt):
     history = world.healthy(rule={"policy": {"degradedAfter": "1m"}})
     world.new_pods("pending")
     world.evict(world.pods()[0])
     world.counts(replicas=3, availableReplicas=2)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     world.counts(availableReplicas=3)
     history.stays(1)
     assert (history.states, history.writes) == (["TFF"], 0)
 
 
-def test_one_pod_crash_loops(world, checkpoint):
+def test_one_pod_crash_loops(world, interrupt):
     history = world.healthy()
     pod = world.pods()[0]
     world.set_pods("crash", pod)
     history.until("TFT", "ReplicasUnavailable")
-    checkpoint()
+    interrupt()
     world.set_pods("ready", pod)
     assert history.settled().states == ["TFF", "TFT", "TFF"]
     assert history.messages("Degraded")[1:-1] == [
@@ -162,7 +165,7 @@ def test_one_pod_crash_loops(world, checkpoint):
     ]
 
 
-def test_crash_loop_that_turns_ready_for_a_moment(world, checkpoint):
+def test_crash_loop_that_turns_ready_for_a_moment(world, interrupt):
     history = world.healthy(rule={"policy": {"degradedAfter": "12s"}})
     pod = world.pods()[0]
 
@@ -175,13 +178,13 @@ def test_crash_loop_that_turns_ready_for_a_moment(world, checkpoint):
         return history.shows("TFT")
 
     eventually(crash_again)
-    checkpoint()
+    interrupt()
     writes = history.writes
     assert all(crash_again() for _ in range(6))
     assert (history.states, history.writes) == (["TFF", "TFT"], writes)
 
 
-def test_pods_drained_one_after_another(world, checkpoint):
+def test_pods_drained_one_after_another(world, interrupt):
     history = world.healthy(replicas=8, rule={"policy": {"degradedAfter": "8s"}})
     world.new_pods("pending")
     originals = world.pods()
@@ -192,26 +195,26 @@ def test_pods_drained_one_after_another(world, checkpoint):
         eventually(lambda waiting=waiting: len(set(world.pods()) - set(originals)) > len(waiting))
         world.set_pods("ready", *waiting)
         time.sleep(1.5)
-    checkpoint()
+    interrupt()
     world.let_pods_start()
     world.counts(availableReplicas=8)
     assert history.states == ["TFF"]
 
 
-def test_every_pod_crash_loops(world, checkpoint):
+def test_every_pod_crash_loops(world, interrupt):
     history = world.healthy(replicas=1)
     world.set_pods("oom", *world.pods())
     history.until("FFT", "ReplicasUnavailable", "CrashLoopBackOff, OOMKilled")
-    checkpoint()
+    interrupt()
     assert history.states == ["TFF", "FFF", "FFT"]
 
 
-def test_recreate_while_the_old_pods_terminate(world, checkpoint):
+def test_recreate_while_the_old_pods_terminate(world, interrupt):
     history = world.healthy(replicas=1, strategy=RECREATE)
     world.linger()
     world.change(image="app:v2")
     history.until("FTF", "RollingOut")
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.linger(False)
     assert history.settled().states in (["TFF", "TTF", "FTF", "TFF"], ["TFF", "FTF", "TFF"])
@@ -226,41 +229,41 @@ def roll_out_v2(world, history):
     history.settled().begin()
 
 
-def test_recreate_rolled_back(world, checkpoint):
+def test_recreate_rolled_back(world, interrupt):
     history = world.healthy(replicas=1, strategy=RECREATE)
     roll_out_v2(world, history)
     world.new_pods("pending")
     world.kubectl("rollout", "undo", "deployment/web")
     history.until("FTF", "RollingOut")
     world.counts(updatedReplicas=1, availableReplicas=0)
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states in (["TFF", "TTF", "FTF", "TFF"], ["TFF", "FTF", "TFF"])
 
 
-def test_rollback_with_one_replica_and_no_surge_hangs(world, checkpoint):
+def test_rollback_with_one_replica_and_no_surge_hangs(world, interrupt):
     history = world.healthy(replicas=1, strategy=NO_SURGE)
     roll_out_v2(world, history)
     world.new_pods("pending")
     world.change(image="app:v1", progressDeadlineSeconds=5)
     history.until("FFT", "ProgressDeadlineExceeded")
-    checkpoint()
+    interrupt()
     assert history.states in (["TFF", "TTF", "FTF", "FFT"], ["TFF", "FTF", "FFT"])
 
 
-def test_paused_and_resumed_while_idle(world, checkpoint):
+def test_paused_and_resumed_while_idle(world, interrupt):
     history = world.healthy()
     world.change(paused=True)
     world.counts(replicas=3)
-    checkpoint()
+    interrupt()
     world.change(paused=False)
     world.counts(replicas=3)
     history.stays(1)
     assert (history.states, history.writes) == (["TFF"], 0)
 
 
-def test_paused_in_mid_rollout(world, checkpoint):
+def test_paused_in_mid_rollout(world, interrupt):
     history = world.healthy(strategy=NO_SURGE)
     world.new_pods("pending")
     world.change(image="app:v2")
@@ -268,7 +271,7 @@ def test_paused_in_mid_rollout(world, checkpoint):
     world.counts(updatedReplicas=1)
     world.change(paused=True, progressDeadlineSeconds=2)
     history.until("TFF", "Paused")
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.change(paused=False, progressDeadlineSeconds=600)
     history.until("TTF")
@@ -276,64 +279,64 @@ def test_paused_in_mid_rollout(world, checkpoint):
     assert history.settled().states == ["TFF", "TTF", "TFF", "TTF", "TFF"]
 
 
-def test_deadline_disabled(world, checkpoint):
+def test_deadline_disabled(world, interrupt):
     history = world.healthy(
         progressDeadlineSeconds=DISABLED, rule={"policy": {"progressDeadline": "2s"}}
     )
-    checkpoint()
+    interrupt()
     world.new_pods("pending")
     world.change(image="app:v2")
     history.until("TTF")
-    checkpoint()
+    interrupt()
     history.stays(DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states == ["TFF", "TTF", "TFF"]
 
 
-def test_to_zero_and_back(world, checkpoint):
+def test_to_zero_and_back(world, interrupt):
     history = world.healthy()
     world.change(replicas=0)
     world.counts(replicas=0)
     history.until("FFF", "ScaledToZero").stays(PAST_DEGRADED_AFTER)
-    checkpoint()
+    interrupt()
     world.new_pods("pending")
     world.change(replicas=2)
     history.until("FFF", "Scaling")
     world.counts(replicas=2)
-    checkpoint()
+    interrupt()
     history.stays(PAST_DEGRADED_AFTER)
     world.let_pods_start()
     assert history.settled().states == ["TFF", "FFF", "TFF"]
 
 
-def test_deployment_deleted(world, checkpoint):
+def test_deployment_deleted(world, interrupt):
     history = world.healthy()
     world.api.delete(world.workload_path())
     history.until("FFT", "WorkloadMissing")
-    checkpoint()
+    interrupt()
     assert history.states == ["TFF", "FFF", "FFT"]
     assert history.reasons("Degraded") == ["AsExpected", "WorkloadMissing"]
 
 
-def test_quota_blocks_a_scale_up(world, checkpoint):
+def test_quota_blocks_a_scale_up(world, interrupt):
     history = world.healthy()
     quota = {"metadata": {"name": "small"}, "spec": {"hard": {"pods": "3"}}}
     world.api.create(f"{world.path}/resourcequotas", quota)
     eventually(lambda: world.api.get(f"{world.path}/resourcequotas/small")["status"].get("used"))
     world.change(replicas=5)
     history.until("TFT", "ReplicaFailure", "exceeded quota: small")
-    checkpoint()
+    interrupt()
     assert history.states == ["TFF", "TFT"]
 
 
-def test_scaling_up_does_not_hide_a_lost_pod(world, checkpoint):
+def test_scaling_up_does_not_hide_a_lost_pod(world, interrupt):
     history = world.healthy()
     pod = world.pods()[0]
     world.set_pods("crash", pod)
     world.counts(availableReplicas=2)
     world.change(replicas=6)
     history.until("TFT", "ReplicasUnavailable", "5 of 6 available")
-    checkpoint()
+    interrupt()
     history.stays(DEGRADED_AFTER)
     world.set_pods("ready", pod)
     assert history.settled().states == ["TFF", "TFT", "TFF"]
@@ -352,7 +355,7 @@ def test_a_pod_that_returns_during_a_slow_scale_up_is_no_fault(world):
     assert history.states == ["TFF"]
 
 
-def test_pause_scale_resume_is_no_rollout_whatever_the_deployment_says(world, checkpoint):
+def test_pause_scale_resume_is_no_rollout_whatever_the_deployment_says(world, interrupt):
     history = world.healthy()
     world.new_pods("pending")
     world.change(paused=True)
@@ -364,17 +367,17 @@ def test_pause_scale_resume_is_no_rollout_whatever_the_deployment_says(world, ch
     eventually(
         lambda: "ProgressDeadlineExceeded" in str(world.api.get(world.workload_path())["status"])
     )
-    checkpoint()
+    interrupt()
     assert history.states == ["TFF", "TFT"]
 
 
-def test_scaling_after_a_missed_deadline_does_not_clear_it(world, checkpoint):
+def test_scaling_after_a_missed_deadline_does_not_clear_it(world, interrupt):
     history = world.healthy()
     world.change(image="app:unpullable", progressDeadlineSeconds=3)
     history.until("TFT", "ProgressDeadlineExceeded")
     world.change(replicas=8, progressDeadlineSeconds=600)
     eventually(lambda: world.api.get(world.workload_path())["status"]["availableReplicas"] > 3)
-    checkpoint()
+    interrupt()
     history.stays(1)
     assert history.states == ["TFF", "TTF", "TFT"]
 
@@ -404,8 +407,8 @@ def test_a_fix_made_while_condctl_was_down_is_not_blamed_for_the_old_deadline(wo
     assert history.until("TTF").states == ["TFF", "TTF", "TFT", "TTF"]
 
 
-def test_a_slow_scale_up_made_while_condctl_was_down_gets_the_deadline(world):
-    history = world.healthy()
+def test_with_no_checkpoint_a_slow_scale_up_made_while_down_gets_the_deadline(world):
+    history = world.healthy("--no-checkpoint")
     world.condctl.kill()
     world.new_pods("pending")
     world.change(replicas=5)

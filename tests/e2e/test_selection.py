@@ -7,7 +7,7 @@ import urllib.parse
 
 import pytest
 
-from condctl.controller.pods import MOST_WATCHES
+from condctl.controller.pod_watches import MOST_WATCHES
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.history import conditions_of
@@ -152,13 +152,19 @@ def test_it_asks_for_little_and_reads_pods_only_for_a_fault(world):
     history.until("TFT")
     assert all("labelSelector=app%3Dweb" in r for r in proxy.seen(containing="/pods"))
     changes = {r.partition("?")[0] for r in proxy.requests if not r.startswith("GET")}
-    assert changes == {f"PATCH {world.targets}/main/status", f"POST {world.path}/events"}
+    [checkpoint] = world.checkpoints()
+    assert changes == {
+        f"PATCH {world.targets}/main/status",
+        f"POST {world.path}/events",
+        f"PUT {world.collection('coordination.k8s.io/v1', 'leases')}/"
+        + checkpoint["metadata"]["name"],
+    }
 
 
 def test_a_restart_writes_nothing_and_then_only_watches(world):
     proxy = Proxy(world)
     history = world.healthy(env=proxy.env)
-    world.condctl.kill()
+    world.condctl.stop()
     proxy.requests.clear()
     world.condctl.restart().has_judged()
     assert proxy.requests == proxy.seen("GET")

@@ -58,6 +58,10 @@ class Running:
     def kill(self):
         end(self.process)
 
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0
+
     def restart(self):
         self.kill()
         self.start()

@@ -32,7 +32,7 @@ class World(contextlib.ExitStack):
             "Widget",
             self.collection("example.com/v1", "widgets"),
         )
-        self.histories, self.running = [], []
+        self.histories, self.running, self.variables = [], [], {}
         api.create("/api/v1/namespaces", {"metadata": {"name": self.name}})
         self.kubeconfig = self.write_kubeconfig(api)
         self.target = self.create_target("main", spec={})
@@ -109,6 +109,12 @@ class World(contextlib.ExitStack):
             for e in items
             if e["source"].get("component") == "condctl" and reason in (None, e["reason"])
         ]
+
+    def leases(self):
+        return self.api.get(self.collection("coordination.k8s.io/v1", "leases"))["items"]
+
+    def checkpoints(self):
+        return [lease for lease in self.leases() if "-checkpoint" in lease["metadata"]["name"]]
 
     # Workloads and pods
 
@@ -239,7 +245,7 @@ class World(contextlib.ExitStack):
 
     def environment(self, **extra):
         env = environment(self.folder, KUBECONFIG=str(self.kubeconfig))
-        return env | {"PATH": f"{control_plane_folder()}:{env['PATH']}"} | extra
+        return env | {"PATH": f"{control_plane_folder()}:{env['PATH']}"} | self.variables | extra
 
     def start(self, *flags, env=None, program=BIN / "condctl"):
         words = [program, "run", *map(str, flags), "--metrics-bind-address=127.0.0.1:0"]

@@ -10,9 +10,10 @@ from click.testing import CliRunner
 from condctl.cli.main import condctl
 from condctl.core.config.documents import MAX_BYTES
 from condctl.core.config.reader import read_config
-from condctl.core.config.rules import Entry, Policy
+from condctl.core.config.rules import Entry
 from condctl.core.config.written import json_schema
 from condctl.core.model.errors import InputError
+from condctl.core.model.policy import Policy
 from tests.support.plane import ROOT
 
 HEAD = "apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets:\n"

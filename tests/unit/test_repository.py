@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import lupa
 import pytest
@@ -15,6 +16,8 @@ import condctl
 from condctl.cli import main
 from condctl.cli.run import run
 from condctl.core.config.written import PolicySection, WorkloadEntry, json_schema
+from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
+from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
 from tests.support.plane import ROOT
 
@@ -23,34 +26,95 @@ SOURCE = [path for path in (ROOT / "condctl").rglob("*.py") if "sandbox" not in 
 CRD = ROOT / "config/crd/operatorstatuses.yaml"
 
 
+WRITERS = {
+    "kube/status.py": {"PATCH"},
+    "kube/lease.py": {"POST", "PUT"},
+    "kube/checkpoint_store.py": {"PUT", "DELETE"},
+    "kube/events.py": {"POST"},
+    "inspect/survey.py": {"POST"},
+    # These three ask kube/status.py to write.
+    "controller/sinks/status.py": {"StatusWriter"},
+    "cli/release.py": {"StatusWriter"},
+    "kube/library.py": {"StatusWriter"},
+}
+
+
+def sources():
+    return {path.relative_to(ROOT / "condctl").as_posix(): path.read_text() for path in SOURCE}
+
+
 def ways_to_write(text):
     """HTTP methods that change things, as strings, as session calls, or as generated API calls."""
     found = set(re.findall(r"\.put\([^()]*\b(?:data|json)=", text))
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Constant) and node.value in ("PATCH", "PUT", "POST", "DELETE"):
             found.add(node.value)
+        elif isinstance(node, ast.alias) and node.name == "StatusWriter":
+            found.add(node.name)
         elif isinstance(node, ast.Attribute) and re.fullmatch(
-            r"patch|post|(patch|replace)_(namespaced|cluster)_\w+", node.attr
+            r"patch|post|StatusWriter|(patch|replace)_(namespaced|cluster)_\w+", node.attr
         ):
             found.add(node.attr)
     return found
 
 
+def writers(texts):
+    return {name: found for name, text in texts.items() if (found := ways_to_write(text))}
+
+
 def test_only_one_module_can_write_a_status():
-    writers = {path.name: found for path in SOURCE if (found := ways_to_write(path.read_text()))}
-    assert writers == {
-        "status.py": {"PATCH"},
-        "lease.py": {"POST", "PUT"},
-        "events.py": {"POST"},
-        "survey.py": {"POST"},
-    }
+    assert writers(sources()) == WRITERS
 
 
 @pytest.mark.parametrize(
-    "code", ["c.request('PUT', p)", "api.patch_namespaced_custom_object_status()", "s.patch(url)"]
+    "code",
+    [
+        "c.request('PATCH', p)",
+        "c.request('PUT', p)",
+        "api.patch_namespaced_custom_object_status()",
+        "s.patch(url)",
+        "from condctl.kube.status import StatusWriter as W",
+    ],
 )
-def test_that_rule_notices_other_ways(code):
-    assert ways_to_write(code)
+def test_that_rule_notices_a_write_planted_in_a_module_of_the_same_name(code):
+    texts = sources()
+    texts["cli/status.py"] += code
+    assert writers(texts).keys() - WRITERS.keys() == {"cli/status.py"}
+
+
+def test_only_a_kinds_own_file_names_it():
+    naming = {
+        name
+        for name, text in sources().items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Constant) and node.value in (*KINDS, "OperatorStatus")
+    }
+    own = {f"core/kinds/{name}.py" for name in ("deployment", "stateful_set", "daemon_set")}
+    assert naming == own | {"core/config/reader.py"}
+
+
+def test_no_two_classes_share_a_public_name():
+    names = Counter(
+        node.name
+        for text in sources().values()
+        for node in ast.parse(text).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_docs_have_the_rollout_machines_own_table():
+    text = (ROOT / "docs/architecture.md").read_text().partition("| From | On | To |")[2]
+    rows = [line.split("|")[1:4] for line in text.partition("\n\n")[0].splitlines()[2:]]
+
+    def named(cell, enum):
+        return [enum[word] for word in re.findall(r"`([A-Z_]+)`", cell)] or list(enum)
+
+    assert {
+        (source, named(trigger, Trigger)[0]): named(destination, Phase)[0]
+        for sources, trigger, destination in rows
+        for source in named(sources, Phase)
+    } == TRANSITIONS
 
 
 def test_generated_copies_match_their_sources():
@@ -72,6 +136,7 @@ def test_the_crd_takes_what_the_config_takes_and_defaults_nothing():
     assert set(spec["properties"]["policy"]["properties"]) == set(
         PolicySection.__struct_encode_fields__
     )
+    assert spec["properties"]["workloads"]["items"]["properties"]["kind"]["enum"] == list(KINDS)
     assert '"default"' not in json.dumps(spec)
 
 

@@ -5,17 +5,25 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.rules import KindRef, Policy, Rule
+from condctl.core.config.rules import Rule
+from condctl.core.judge.assessment import judge_missing
+from condctl.core.judge.clauses import read_clauses
 from condctl.core.judge.decision import decide
-from condctl.core.kinds import clocks
-from condctl.core.kinds.first_sight import Prior, first_sight, recall
-from condctl.core.kinds.memory import Clock, observe
-from condctl.core.kinds.pods import Pod, commonest_causes, drain_grace, read_pod
-from condctl.core.kinds.readers import read_deployment
-from condctl.core.kinds.verdicts import judge, judge_missing
-from condctl.core.kinds.workloads import Report
+from condctl.core.judge.history import History
+from condctl.core.kinds.deployment import read_deployment
+from condctl.core.kinds.replicated.deadlines import expire
+from condctl.core.kinds.replicated.first_sight import first_sight
+from condctl.core.kinds.replicated.ladders import judge
+from condctl.core.kinds.replicated.memory import observe
+from condctl.core.kinds.replicated.pod_evidence import commonest_causes, drain_grace
+from condctl.core.kinds.replicated.replicas import Report
 from condctl.core.model import messages
+from condctl.core.model.clocks import Clock, Moment
 from condctl.core.model.conditions import Condition, Reason
+from condctl.core.model.pods import Pod, read_pod
+from condctl.core.model.policy import Policy
+from condctl.core.model.prior import Clause, Prior
+from condctl.core.model.resources import KindRef
 
 POLICY = Policy()
 WEB = replace(
@@ -43,9 +51,9 @@ def play(*steps, prior=None, policy=POLICY):
         memory = (
             observe(memory, workload, policy, now)
             if memory
-            else first_sight(workload, prior or Prior(), policy, now, 1e9)
+            else first_sight(workload, prior or Prior(), policy, Moment(now, 1e9))
         )
-        memory = clocks.expire(memory, None, policy, now, now)
+        memory = expire(memory, None, policy, Moment(now, now))
     return judge("Deployment web", memory, policy)
 
 
@@ -147,12 +155,12 @@ def test_a_published_fault_is_recalled_only_for_the_workload_it_names():
         "Deployment db cannot create pods (1 of 2 available): quota: a (b); "
         "Deployment web has lost pods (2 of 3 available): OOMKilled"
     )
-    published = {"Degraded": Condition("Degraded", "True", "ReplicaFailure", message)}
-    assert recall(published, "", "Deployment web").fault == messages.Clause(
-        Reason.REPLICAS_UNAVAILABLE, "2 of 3 available", "OOMKilled"
+    history = History({"Degraded": Condition("Degraded", "True", "ReplicaFailure", message)}, "")
+    assert history.about("Deployment web").fault == Clause(
+        Reason.REPLICAS_UNAVAILABLE, left=2, causes="OOMKilled"
     )
-    assert recall(published, "", "Deployment db").fault.causes == "quota: a (b)"
-    assert recall(published, "", "Deployment we").fault is None
+    assert history.about("Deployment db").fault.causes == "quota: a (b)"
+    assert history.about("Deployment we").fault is None
 
 
 def test_text_from_the_cluster_cannot_forge_a_clause():
@@ -161,7 +169,7 @@ def test_text_from_the_cluster_cannot_forge_a_clause():
         "cannot create pods",
         causes="x\n\x1b; Deployment b has lost pods" + "y" * 999,
     )
-    assert list(messages.read_clauses(text)) == ["Deployment a"]
+    assert list(read_clauses(text)) == ["Deployment a"]
     assert text.isprintable() and len(text) < 500
 
 
@@ -262,10 +270,10 @@ def test_a_target_with_kstatus(judgements, states, ready_reason):
 
 
 def test_the_cause_of_one_fault_is_not_blamed_for_the_next():
-    memory = first_sight(replace(WEB, **STUCK), Prior(), POLICY, 0, 1e9)
-    memory = clocks.expire(memory, [pod(0, "ImagePullBackOff")], POLICY, 600, 600)
+    memory = first_sight(replace(WEB, **STUCK), Prior(), POLICY, Moment(0, 1e9))
+    memory = expire(memory, [pod(0, "ImagePullBackOff")], POLICY, Moment(600, 600))
     assert judge("web", memory, POLICY).degraded.message.endswith(": ImagePullBackOff")
     # No pods are read between the fix and its own deadline.
     memory = observe(memory, replace(memory.workload, **NEXT), POLICY, 700)
-    degraded = judge("web", clocks.expire(memory, [pod(700)], POLICY, 1300, 1300), POLICY).degraded
+    degraded = judge("web", expire(memory, [pod(700)], POLICY, Moment(1300, 1300)), POLICY).degraded
     assert (degraded.holds, "ImagePullBackOff" in degraded.message) == (True, False)

@@ -10,16 +10,15 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from condctl.core.config.rules import Entry, KindRef, Policy, Rule
-from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds import clocks
-from condctl.core.kinds.readers import read_deployment
+from condctl.core.config.rules import Entry, Rule
+from condctl.core.kinds.deployment import read_deployment
 from condctl.core.model.conditions import ROLLOUT_REASONS
-from condctl.core.model.targets import Target
+from condctl.core.model.policy import Policy
+from condctl.core.model.resources import KindRef
+from tests.support.judging import Judge
 
 AFTER, DEADLINE = 120, 600
 RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web", policy=Policy(AFTER)),))
-TARGET = Target("ns", "main", "uid", "1", 1, {})
 
 
 class Histories(RuleBasedStateMachine):
@@ -36,7 +35,7 @@ class Histories(RuleBasedStateMachine):
         self.template_at = self.moved_at = self.started_at = self.spec_at = 0.0
         self.lost_at = self.first_lost_at = None
         self.missed_deadline = False
-        self.published, self.tracker = {}, Tracker(RULE, TARGET)
+        self.published, self.judge = {}, Judge(RULE, self, checkpoint=False)
         self.show()
 
     @property
@@ -61,11 +60,15 @@ class Histories(RuleBasedStateMachine):
         if lost and self.first_lost_at is None:
             self.first_lost_at = self.now
         if event:
-            self.tracker.see(self.read(), self.now, self.now, lambda: self.published)
-        link = self.tracker.links["web"]
-        link.memory = clocks.expire(link.memory, None, link.policy, self.now, self.now)
-        self.before = self.published
-        self.published = {c.type: c for c in self.tracker.conditions(self.tracker.judgements())}
+            self.judge.see(self.read())
+        self.judge.look()
+        self.before, self.published = self.published, self.judge.conditions
+
+    def workloads(self):
+        return [self.read()]
+
+    def pods_of(self, workload):
+        return None
 
     def read(self):
         metadata = {"name": "web", "namespace": "ns", "uid": "web", "generation": self.generation}
@@ -152,7 +155,8 @@ class Histories(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        self.tracker, self.started_at = Tracker(RULE, TARGET), self.now
+        self.started_at = self.now
+        self.judge.start()
         # With no past to go by, the pods that are there now count as reached.
         self.reached = max(self.reached, self.available)
         self.show()

@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from condctl.core.config.rules import Entry, KindRef, Rule
+from condctl.core.config.rules import Entry, Rule
 from condctl.core.model.conditions import Condition
+from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
 from condctl.core.model.targets import read_target
 from condctl.core.publish import patches, publication
@@ -28,7 +29,7 @@ def target(*entries):
 
 
 def record(**fields):
-    return publication.Record((Condition.from_entry(STORED),), SHAPE, written_at=100, **fields)
+    return publication.Written((Condition.from_entry(STORED),), SHAPE, written_at=100, **fields)
 
 
 def plan(decided, stored, before):

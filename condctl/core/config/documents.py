@@ -33,12 +33,12 @@ _FLOAT = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
-class Map(dict[str, Any]):
+class LinedDict(dict[str, Any]):
     __slots__ = ("lines",)
     lines: dict[str | int, int]
 
 
-class Sequence(list[Any]):
+class LinedList(list[Any]):
     __slots__ = ("lines",)
     lines: dict[str | int, int]
 
@@ -199,16 +199,16 @@ class _YamlReader:
             raise self._error(event, f"aliases expand to more than {MAX_ALIASED_VALUES} values")
         return value
 
-    def _sequence(self, depth: int) -> Sequence:
-        items = Sequence()
+    def _sequence(self, depth: int) -> LinedList:
+        items = LinedList()
         items.lines = {}
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             items.lines[len(items)] = _line(event)
             items.append(self._value(event, depth + 1))
         return items
 
-    def _map(self, depth: int) -> Map:
-        fields, merged = Map(), []
+    def _map(self, depth: int) -> LinedDict:
+        fields, merged = LinedDict(), []
         fields.lines = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
@@ -216,7 +216,7 @@ class _YamlReader:
             key, value = event.value, self._value(next(self._events), depth + 1)
             if key == "<<" and not event.style:
                 merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(other, Map) for other in merged):
+                if not all(isinstance(other, LinedDict) for other in merged):
                     raise self._error(event, "<< takes a mapping or a list of mappings")
             elif key in fields:
                 first = fields.lines[key]

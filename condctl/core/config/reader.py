@@ -8,23 +8,18 @@ from msgspec.structs import replace
 
 from condctl.core.config import written
 from condctl.core.config.documents import load_objects
-from condctl.core.config.rules import (
-    OPERATOR_STATUS,
-    Entry,
-    KindRef,
-    Policy,
-    Rule,
-    check_target_group,
-    refuse_overlap,
-)
+from condctl.core.config.rules import Entry, Rule, check_target_group, refuse_overlap
 from condctl.core.config.validation import Place, validate
 from condctl.core.model import names
 from condctl.core.model.durations import parse_duration
 from condctl.core.model.errors import InputError
+from condctl.core.model.policy import Policy
+from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import EVERYTHING, Selector, parse_selector, structured_selector
 from condctl.core.model.text import quoted
 
 _VERSION = r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?"
+OPERATOR_STATUS = KindRef("OperatorStatus", written.GROUP, written.API_VERSION.partition("/")[2])
 
 
 def read_config(data: bytes, source: str) -> list[Rule]:
@@ -43,7 +38,7 @@ def read_config(data: bytes, source: str) -> list[Rule]:
     return rules
 
 
-def read_entries(spec: written.Spec, place: Place) -> tuple[Entry, ...]:
+def read_entries(spec: written.WorkloadsSection, place: Place) -> tuple[Entry, ...]:
     policy = _policy(spec.policy, Policy(), place["policy"])
     if spec.workloads is None:
         return (Entry(policy=policy),)
@@ -64,9 +59,12 @@ def parse_reference(text: str) -> tuple[KindRef, str]:
     return KindRef(found[1], found[3], found[2] or ""), name
 
 
-def operator_status_rule(rule: Rule) -> Rule:
-    """Each OperatorStatus brings its own workloads, and always has the kstatus conditions."""
-    return replace(rule, kind=OPERATOR_STATUS, workloads=(), kstatus=True)
+def rule_for(kind: KindRef, name: str = "", namespace: str = "") -> Rule:
+    """The default rule for a kind of target. Only this knows that OperatorStatus is special."""
+    named = kind.name.lower() in ("operatorstatus", "operatorstatuses", "opstatus")
+    if named and kind.group in (written.GROUP, None):
+        return Rule(OPERATOR_STATUS, namespace, name, workloads=(), kstatus=True, reads_spec=True)
+    return Rule(kind, namespace, name)
 
 
 def _is_config(document: dict[str, Any]) -> bool:
@@ -91,25 +89,21 @@ def _rule(rule: written.TargetRule, place: Place) -> Rule:
         name = "" if rule.name is None else names.check_name(rule.name)
     with place["namespace"].blamed():
         namespace = names.check_namespace(rule.namespace) if rule.namespace else ""
-    result = Rule(
-        kind=kind,
-        namespace=namespace,
-        name=name,
+    result = replace(
+        rule_for(kind, name, namespace),
         selector=_selector(rule.selector, place["selector"], placeholders=False) or EVERYTHING,
-        workloads=read_entries(rule, place),
         prefix=conditions.prefix,
-        kstatus=conditions.kstatus,
         strategy=write.strategy,
         adopt_from=tuple(write.adopt_from or ()),
     )
-    if not kind.is_operator_status:
-        return result
+    if not result.reads_spec:
+        return replace(result, workloads=read_entries(rule, place), kstatus=conditions.kstatus)
     for key in ("workloads", "policy"):
         if place[key].value is not None:
             raise place[key].error("an OperatorStatus takes this from its own spec; remove it here")
     if result.prefix:
         raise place["conditions"]["prefix"].error("an OperatorStatus takes no prefix")
-    return operator_status_rule(result)
+    return result
 
 
 def _kind(rule: written.TargetRule, place: Place) -> KindRef:

@@ -1,65 +1,29 @@
 """The config as the rest of condctl uses it: checked, with its defaults filled in."""
 
-from collections.abc import Callable
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
-from condctl.core.config.written import API_VERSION, GROUP
+from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model.conditions import KSTATUS_TYPES, MAIN_TYPES
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.policy import Policy
+from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import EVERYTHING, Selector
-from condctl.core.model.targets import Target, read_operator_status, read_target
-
-
-class Policy(Struct, frozen=True):
-    degraded_after: float = 120.0
-    progress_deadline: float = 600.0
-    min_available: int = 1
-    zero_is_available: bool = False
+from condctl.core.model.targets import Target, TargetReader, read_target, read_target_with_spec
 
 
 class Entry(Struct, frozen=True, gc=False):
     """One way to find workloads: by name, by selector, or (with neither) by owner."""
 
-    kind: str = "Deployment"
+    kind: str = DEFAULT_KIND
     name: str = ""
     selector: Selector | None = None
     namespace: str = ""
     optional: bool = False
     policy: Policy = Policy()
-
-
-class KindRef(Struct, frozen=True):
-    """A kind as a person names it: a kind, plural, singular or short name, in any case."""
-
-    name: str
-    group: str | None = None
-    version: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.name}.{self.group}" if self.group else self.name
-
-    @property
-    def key(self) -> str:
-        """Equal for one kind in any letter case or version."""
-        return str(self).lower()
-
-    def same_as(self, other: "KindRef") -> bool:
-        return self.key == other.key and self.version == other.version
-
-    @property
-    def reader(self) -> Callable[[bytes | Raw], Target]:
-        return read_operator_status if self.is_operator_status else read_target
-
-    @property
-    def is_operator_status(self) -> bool:
-        named = self.name.lower() in ("operatorstatus", "operatorstatuses", "opstatus")
-        return named and self.group in (GROUP, None)
-
-
-OPERATOR_STATUS = KindRef("OperatorStatus", GROUP, API_VERSION.partition("/")[2])
 
 
 class Rule(Struct, frozen=True):
@@ -74,6 +38,17 @@ class Rule(Struct, frozen=True):
     kstatus: bool = False
     strategy: Literal["patch", "apply"] = "patch"
     adopt_from: tuple[str, ...] = ()
+    # Each target names its own workloads and policy in its spec, and its status is all condctl's.
+    reads_spec: bool = False
+
+    @property
+    def selection(self) -> str:
+        """Which conditions on which objects. The Lease's name hashes it, so it must stay."""
+        return f"{self.kind.key}|{self.namespace}|{self.name}|{self.selector}|{self.prefix}"
+
+    @property
+    def reader(self) -> TargetReader:
+        return read_target_with_spec if self.reads_spec else read_target
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -100,6 +75,13 @@ class Rule(Struct, frozen=True):
             and self.name in ("", other.name)
             and set(self.selector.requirements) <= set(other.selector.requirements)
         )
+
+
+def placed(rules: list[Rule], namespace: str) -> list[Rule]:
+    """The rules, with this namespace for those that name none."""
+    rules = [replace(rule, namespace=rule.namespace or namespace) for rule in rules]
+    refuse_overlap(rules)
+    return rules
 
 
 def refuse_overlap(rules: list[Rule]) -> None:

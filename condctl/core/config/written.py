@@ -1,16 +1,22 @@
 """The config file as it is written. Validation and the JSON Schema both come from these types."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from condctl.core.kinds.table import DEFAULT_KIND, KINDS
 from condctl.core.model import durations
 
 GROUP = "condctl.io"
 API_VERSION = f"{GROUP}/v1alpha1"
 
 Duration = Annotated[str, Meta(title="Duration", extra_json_schema={"pattern": durations.PATTERN})]
+
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[tuple(KINDS)]
 
 
 def _about(text: str) -> Meta:
@@ -51,7 +57,7 @@ class PolicySection(_Section):
 class WorkloadEntry(_Section):
     """Exactly one of name, selector and owned. {name} and {namespace} are the target's."""
 
-    kind: Literal["Deployment", "StatefulSet", "DaemonSet"] = "Deployment"
+    kind: KindName = DEFAULT_KIND
     name: str | None = None
     selector: str | LabelSelector | None = None
     owned: Annotated[bool, _about("Workloads with an ownerReference to the target.")] = False
@@ -72,14 +78,14 @@ class WriteSection(_Section):
     ] = None
 
 
-class Spec(_Section):
+class WorkloadsSection(_Section):
     """What a config rule and an OperatorStatus have in common."""
 
     workloads: list[WorkloadEntry] | None = None
     policy: PolicySection | None = None
 
 
-class TargetRule(Spec, kw_only=True):
+class TargetRule(WorkloadsSection, kw_only=True):
     """The objects that get conditions, and the workloads that decide them."""
 
     api_version: str

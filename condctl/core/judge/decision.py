@@ -1,30 +1,39 @@
 """A target's conditions, from the judgements of its workloads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from condctl.core.config.rules import Rule
-from condctl.core.kinds.verdicts import Judgement, Verdict
 from condctl.core.model import messages
 from condctl.core.model.conditions import (
-    FALSE,
+    AVAILABLE,
+    DEGRADED,
+    PROGRESSING,
     RANK,
     ROLLOUT_REASONS,
-    TRUE,
     UNKNOWN,
     Condition,
     Reason,
 )
+from condctl.core.model.verdicts import Judgement, Verdict
 
 
-def decide(rule: Rule, judgements: Sequence[Judgement]) -> tuple[Condition, ...]:
-    available = _combine([j.available for j in judgements if not j.optional], decisive=False)
-    progressing = _combine([j.progressing for j in judgements], decisive=True)
-    degraded = _combine([j.degraded for j in judgements], decisive=True)
-    verdicts = [available, progressing, degraded]
+def combine_all(judgements: Sequence[Judgement]) -> dict[str, Verdict]:
+    return {
+        AVAILABLE: _combine([j.available for j in judgements if not j.optional], decisive=False),
+        PROGRESSING: _combine([j.progressing for j in judgements], decisive=True),
+        DEGRADED: _combine([j.degraded for j in judgements], decisive=True),
+    }
+
+
+def decide(
+    rule: Rule, judgements: Sequence[Judgement], held: Mapping[str, Verdict] | None = None
+) -> tuple[Condition, ...]:
+    """A `held` verdict stands in place of what the workloads come to."""
+    verdicts = [*{**combine_all(judgements), **(held or {})}.values()]
     if rule.kstatus:
-        verdicts += _kstatus(judgements, available, progressing, degraded)
+        verdicts += _kstatus(judgements, *verdicts)
     return tuple(
-        Condition(name, TRUE if verdict.holds else FALSE, verdict.reason.value, verdict.message)
+        Condition(name, verdict.status, verdict.reason.value, verdict.message)
         for name, verdict in zip(rule.types, verdicts, strict=True)
     )
 

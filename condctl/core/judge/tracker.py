@@ -1,138 +1,139 @@
-"""One target's workloads and their memory. `run` keeps one alive; `explain` fills one once."""
+"""One target's workloads, and the memory of each. `run` keeps one alive; `explain` fills one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
-from condctl.core.config import operator_status
-from condctl.core.config.rules import Entry, Policy, Rule
-from condctl.core.judge.decision import decide, undecided
-from condctl.core.kinds.first_sight import Prior, adopt, first_sight, recall
-from condctl.core.kinds.memory import Clock, Memory, observe
-from condctl.core.kinds.verdicts import Judgement, judge, judge_missing
-from condctl.core.kinds.workloads import Workload
-from condctl.core.model import messages
-from condctl.core.model.conditions import Condition, Reason
+from msgspec import Struct
+
+from condctl.core.config import operator_spec
+from condctl.core.config.rules import Rule
+from condctl.core.judge.history import History
+from condctl.core.kinds.protocol import Kind
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.clocks import Clock, Moment
+from condctl.core.model.conditions import Reason
 from condctl.core.model.errors import InputError
+from condctl.core.model.policy import Policy
 from condctl.core.model.targets import Target
 from condctl.core.model.text import printable, shorten
+from condctl.core.model.verdicts import Verdict
+from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query, query_for, workload_label
 
 
 class Link:
     """A workload as one target sees it. Another target may see it under another policy."""
 
-    __slots__ = ("matched", "memory")
+    __slots__ = ("matched", "memory", "workload")
 
-    def __init__(self, memory: Memory, matched: tuple[Query, ...]) -> None:
-        self.memory, self.matched = memory, matched
+    def __init__(self, workload: Workload, matched: tuple[Query, ...]) -> None:
+        self.workload, self.matched = workload, matched
+        # Only the workload's kind knows what this holds. It is None until the tracker has begun.
+        self.memory: Any = None
+
+    @property
+    def kind(self) -> Kind[Any, Any]:
+        return KINDS[self.workload.kind]
+
+    @property
+    def query(self) -> Query:
+        """The first entry that finds a workload decides its policy."""
+        return self.matched[0]
 
     @property
     def policy(self) -> Policy:
-        return self.matched[0].entry.policy
+        return self.query.entry.policy
 
     @property
     def optional(self) -> bool:
         return all(query.entry.optional for query in self.matched)
 
 
+class Hold(Struct, frozen=True):
+    """A published verdict that stands for now, because its workload cannot be told."""
+
+    published: Verdict
+    # What the workloads came to by themselves at first. Once that changes, the hold is over.
+    replaces: tuple[bool, Reason] | None = None
+
+
 class Tracker:
-    __slots__ = ("links", "missing", "problem", "queries", "rule", "target")
+    __slots__ = (
+        "begun",
+        "changed",
+        "holds",
+        "links",
+        "missing",
+        "problem",
+        "queries",
+        "rule",
+        "target",
+    )
 
     def __init__(self, rule: Rule, target: Target) -> None:
         self.rule, self.target = rule, target
         self.links: dict[str, Link] = {}
         self.missing: dict[Query, Clock] = {}
+        self.holds: dict[str, Hold] | None = None
         self.queries: tuple[Query, ...] = ()
         self.problem = ""
-        self.read_spec()
+        # `recall.begin` has given each link its memory.
+        self.begun = False
+        # Some memory is not as it was when a checkpoint last took it.
+        self.changed = True
+        self._read_entries()
 
-    def read_spec(self) -> None:
-        """Work out which workloads to look for. If that changes, each must be seen again."""
-        entries: tuple[Entry, ...] = self.rule.workloads
-        self.problem = ""
-        if self.rule.kind.is_operator_status:
-            try:
-                entries = operator_status.entries(self.target)
-            except InputError as error:
-                entries, self.problem = (), shorten(printable(str(error)), 1024)
-        queries = tuple(dict.fromkeys(query_for(e, self.rule, self.target) for e in entries))
-        if queries != self.queries:
-            self.queries = queries
+    def update_target(self, target: Target) -> bool:
+        """Whether the queries have changed, in which case each workload must be seen again."""
+        before, self.target = self.target, target
+        same = (before.spec_json, before.extras_json) == (target.spec_json, target.extras_json)
+        return not same and self._read_entries()
 
     def label(self, workload: Workload) -> str:
         return workload_label(workload, self.target.namespace)
 
-    def see(
-        self,
-        workload: Workload,
-        now: float,
-        wall: float,
-        published: Callable[[], Mapping[str, Condition]],
-    ) -> bool:
-        """Advance on one event, and say whether it may have changed a condition.
+    def unmatched(self) -> list[Query]:
+        """The required entries that find nothing."""
+        found = {id(query) for link in self.links.values() for query in link.matched}
+        return [q for q in self.queries if id(q) not in found and not q.entry.optional]
+
+    def see(self, workload: Workload, at: Moment, history: Callable[[], History]) -> bool:
+        """Advance on one event, and say whether the target should be judged again.
 
         The workload may be joining the target, or leaving it.
         """
         matched = tuple([query for query in self.queries if query.matches(workload)])
-        link = self.links.get(workload.uid)
         if not matched:
-            return self.links.pop(workload.uid, None) is not None
-        if link is None:
-            prior = self._prior(published(), self.label(workload))
-            memory = first_sight(workload, prior, matched[0].entry.policy, now, wall)
-            self.links[workload.uid] = Link(memory, matched)
-            return True
-        before, same_entries, link.matched = link.memory, link.matched == matched, matched
-        link.memory = observe(before, workload, link.policy, now)
-        same_counts = (before.workload.desired, before.workload.available) == (
-            workload.desired,
-            workload.available,
-        )
-        return not (same_entries and same_counts and before.at_rest and link.memory.at_rest)
+            return self.forget(workload.uid)
+        link = self.links.get(workload.uid)
+        if link is None or not self.begun:
+            link = self.links[workload.uid] = Link(workload, matched)
+            if self.begun:
+                prior = history().about(self.label(workload))
+                link.memory = link.kind.first_sight(workload, prior, link.policy, at)
+            news = True
+        else:
+            kind, before, news = link.kind, link.memory, link.matched != matched
+            link.workload, link.matched = workload, matched
+            link.memory = kind.observe(before, workload, link.policy, at.now)
+            news = news or kind.is_news(before, link.memory)
+        self.changed |= news
+        return news
 
-    def note_missing(
-        self, now: Callable[[Query], float], published: Callable[[], Mapping[str, Condition]]
-    ) -> None:
-        """Start a clock for each required entry that finds nothing, and stop the others."""
-        found = {id(query) for link in self.links.values() for query in link.matched}
-        self.missing = {
-            query: self.missing.get(query)
-            or Clock(now(query), self._was_missing(query, published()))
-            for query in self.queries
-            if id(query) not in found and not query.entry.optional
-        }
+    def forget(self, uid: str) -> bool:
+        known = self.links.pop(uid, None) is not None
+        self.changed |= known
+        return known
 
-    def adopt(self, published: Mapping[str, Condition]) -> None:
-        """Agree with the faults that another replica has published."""
-        for link in self.links.values():
-            rollout = link.memory.rollout
-            # A deadline published a moment ago may be about the template before this one.
-            if rollout and rollout.started is not None:
-                continue
-            link.memory = adopt(
-                link.memory, self._prior(published, self.label(link.memory.workload))
-            )
-        for query, clock in self.missing.items():
-            if self._was_missing(query, published):
-                self.missing[query] = Clock(clock.since, expired=True)
-
-    def judgements(self) -> list[Judgement]:
-        present = [
-            judge(self.label(link.memory.workload), link.memory, link.policy, link.optional)
-            for link in self.links.values()
-        ]
-        home = self.target.namespace
-        return present + [judge_missing(q.label(home), clock) for q, clock in self.missing.items()]
-
-    def conditions(self, judgements: list[Judgement]) -> tuple[Condition, ...]:
-        if self.problem:
-            return undecided(self.rule, Reason.INVALID_SPEC, self.problem)
-        if not self.queries:
-            return undecided(self.rule, Reason.NO_WORKLOADS, messages.NO_WORKLOADS)
-        return decide(self.rule, judgements)
-
-    def _prior(self, published: Mapping[str, Condition], label: str) -> Prior:
-        return recall(published, self.rule.prefix, label)
-
-    def _was_missing(self, query: Query, published: Mapping[str, Condition]) -> bool:
-        prior = self._prior(published, query.label(self.target.namespace))
-        return prior.fault_reason is Reason.WORKLOAD_MISSING
+    def _read_entries(self) -> bool:
+        entries, self.problem = self.rule.workloads, ""
+        if self.rule.reads_spec:
+            try:
+                entries = operator_spec.entries(self.target)
+            except InputError as error:
+                entries, self.problem = (), shorten(printable(str(error)), 1024)
+        queries = tuple(dict.fromkeys(query_for(e, self.rule, self.target) for e in entries))
+        if queries == self.queries:
+            return False
+        self.queries = queries
+        return True

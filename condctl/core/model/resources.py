@@ -4,9 +4,26 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from condctl.core.config.rules import KindRef
-from condctl.core.kinds.workloads import PLURALS
 from condctl.core.model.names import ALL_NAMESPACES
+
+
+class KindRef(Struct, frozen=True):
+    """A kind as a person names it: a kind, plural, singular or short name, in any case."""
+
+    name: str
+    group: str | None = None
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.group}" if self.group else self.name
+
+    @property
+    def key(self) -> str:
+        """Equal for one kind in any letter case or version."""
+        return str(self).lower()
+
+    def same_as(self, other: "KindRef") -> bool:
+        return self.key == other.key and self.version == other.version
 
 
 class Resource(Struct, frozen=True):
@@ -37,7 +54,6 @@ class Resource(Struct, frozen=True):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-WORKLOADS = {kind: Resource("apps", "v1", plural, kind) for kind, plural in PLURALS.items()}
 PODS = Resource("", "v1", "pods", "Pod")
 EVENTS = Resource("", "v1", "events", "Event")
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")

@@ -1,6 +1,7 @@
 """A target: the object whose status gets the conditions."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ class Target(Struct, frozen=True, gc=False):
     # Kept as JSON, which is a fifth of the size of its parsed form. None: there is no status.
     conditions_json: bytes | None = None
     claims: tuple[Claim, ...] = ()
-    # OperatorStatus only: its spec, and its status without the conditions.
+    # Only under a rule that reads the spec: that spec, and the status without the conditions.
     spec_json: bytes = b""
     extras_json: bytes = b""
 
@@ -51,6 +52,9 @@ class Target(Struct, frozen=True, gc=False):
         return int(self.version) < int(other.version)
 
 
+TargetReader = Callable[[bytes | Raw], Target]
+
+
 class _Metadata(Metadata):
     managed_fields: Raw = Raw(b"[]")
 
@@ -73,7 +77,7 @@ def read_target(data: bytes | Raw) -> Target:
     return _target(_decode(data))
 
 
-def read_operator_status(data: bytes | Raw) -> Target:
+def read_target_with_spec(data: bytes | Raw) -> Target:
     wire = _decode(data)
     extras = (
         dict(msgspec.json.decode(data).get("status") or {})

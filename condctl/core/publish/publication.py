@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from condctl.core.config.rules import Rule
+from condctl.core.judge.authorship import abandoned_kstatus, is_ours
 from condctl.core.model.conditions import Condition
 from condctl.core.model.ownership import written_by_condctl
 from condctl.core.model.targets import Target
 from condctl.core.model.text import format_time, parse_time
-from condctl.core.publish.authorship import abandoned_kstatus, is_ours
 from condctl.core.publish.patches import Json, stored_entries, type_of
 from condctl.core.publish.shape import Shape
 
@@ -21,7 +21,7 @@ _FIRST_REPAIR_DELAY, _LONGEST_REPAIR_DELAY = 0.1, 5.0
 FIGHT_IS_OVER_AFTER = 30.0
 
 
-class Record(Struct, frozen=True, gc=False):
+class Written(Struct, frozen=True, gc=False):
     """What condctl last wrote to a target, or found there and agreed with."""
 
     conditions: tuple[Condition, ...]
@@ -31,6 +31,10 @@ class Record(Struct, frozen=True, gc=False):
     altered: tuple[Json, ...] | None = None
     repairs: int = 0
     repaired_at: float = -math.inf
+
+    @property
+    def latest_transition(self) -> float:
+        return parse_time(max((c.since for c in self.conditions), default="")) or 0.0
 
 
 class Plan(Struct, frozen=True, gc=False):
@@ -47,19 +51,19 @@ def plan(
     rule: Rule,
     target: Target,
     shape: Shape,
-    record: Record | None,
+    last: Written | None,
     wall: float,
 ) -> Plan:
     entries = _own_entries(target, rule)
-    if record:
-        before = {condition.type: condition for condition in record.conditions}
+    if last:
+        before = {condition.type: condition for condition in last.conditions}
     else:
         before = {e["type"]: Condition.from_entry(e) for e in reversed(entries)}
     conditions = _stamp([c for c in decided if shape.holds(c.type)], before, target, wall)
     dropped = abandoned_kstatus(rule, target)
     at = -math.inf if dropped else math.inf
 
-    if record is None:
+    if last is None:
         wanted = [shape.render(condition) for condition in conditions]
         # An entry without its reason was never condctl's, however well the rest agrees.
         foreign = "reason" in shape.kept and any(
@@ -70,45 +74,45 @@ def plan(
             at = -math.inf
         return Plan(conditions, at, dropped)
 
-    sent = [shape.render(condition) for condition in record.conditions]
-    if record.shape != shape:
+    sent = [shape.render(condition) for condition in last.conditions]
+    if last.shape != shape:
         # The schema has changed, and may now keep fields that it used to prune.
         wanted = [shape.render(condition) for condition in conditions]
         complete = all(
             any(w.keys() <= e.keys() for e in entries if e["type"] == w["type"]) for w in wanted
         )
         return Plan(conditions, at if complete and _intact(entries, wanted) else -math.inf, dropped)
-    if conditions != record.conditions:
+    if conditions != last.conditions:
         wanted = [shape.render(condition) for condition in conditions]
         if _without_messages(wanted) != _without_messages(sent):
             at = -math.inf
         elif wanted != sent:
-            at = min(at, record.written_at + MESSAGE_INTERVAL)
-    repair = not _intact(entries, sent if record.altered is None else record.altered)
+            at = min(at, last.written_at + MESSAGE_INTERVAL)
+    repair = not _intact(entries, sent if last.altered is None else last.altered)
     if repair:
-        at = min(at, record.repaired_at + _repair_delay(record.repairs))
+        at = min(at, last.repaired_at + _repair_delay(last.repairs))
     return Plan(conditions, at, dropped, repair)
 
 
 def after_write(
-    written: Plan, rule: Rule, stored: Target, shape: Shape, record: Record | None, now: float
-) -> Record:
+    done: Plan, rule: Rule, stored: Target, shape: Shape, last: Written | None, now: float
+) -> Written:
     entries = _own_entries(stored, rule)
-    sent = [shape.render(condition) for condition in written.conditions]
+    sent = [shape.render(condition) for condition in done.conditions]
     by_type = {entry["type"]: entry for entry in entries}
     as_sent = all(want.items() <= by_type.get(want["type"], {}).items() for want in sent)
-    repairs, repaired_at = (record.repairs, record.repaired_at) if record else (0, -math.inf)
-    if written.repair:
+    repairs, repaired_at = (last.repairs, last.repaired_at) if last else (0, -math.inf)
+    if done.repair:
         repairs, repaired_at = (repairs + 1 if now - repaired_at < FIGHT_IS_OVER_AFTER else 1), now
-    return Record(
-        written.conditions, shape, now, None if as_sent else tuple(entries), repairs, repaired_at
+    return Written(
+        done.conditions, shape, now, None if as_sent else tuple(entries), repairs, repaired_at
     )
 
 
-def changed_by_replica(rule: Rule, target: Target, record: Record) -> bool:
+def changed_by_replica(rule: Rule, target: Target, last: Written) -> bool:
     """Whether it was another condctl, or a write whose reply was lost, that made a difference."""
     published = target.published()
-    pairs = [(mine, published.get(mine.type)) for mine in record.conditions]
+    pairs = [(mine, published.get(mine.type)) for mine in last.conditions]
     found = [(mine, theirs) for mine, theirs in pairs if theirs]
     if len(found) < len(pairs):
         return False

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
-from condctl.core.kinds.workloads import Workload
 from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
 
 W = TypeVar("W")

@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.workloads import Workload
 from condctl.core.model import names
 from condctl.core.model.selectors import Selector
 from condctl.core.model.targets import Target
+from condctl.core.model.workloads import Workload
 
 
 class Query(Struct, frozen=True, gc=False):

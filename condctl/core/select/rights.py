@@ -1,15 +1,18 @@
-"""The least rights that a config needs, and the name of its Lease."""
+"""The least rights that a config needs, and the names of its Leases."""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from condctl.core.config.rules import KindRef, Rule
+from condctl.core.config.rules import Rule
+from condctl.core.kinds.table import KINDS
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.resources import EVENTS, LEASES, PODS, WORKLOADS, Resource
+from condctl.core.model.resources import EVENTS, LEASES, PODS, KindRef, Resource
 from condctl.core.select.scopes import target_scopes, workload_scopes
 
+# A Lease's annotations hold 256 KiB, so a large checkpoint is spread over up to this many.
+CHECKPOINT_PARTS = 4
 # A cluster-scoped object's Events go here, which is where kubectl describe looks.
 CLUSTER_EVENTS_NAMESPACE = "default"
 
@@ -19,16 +22,28 @@ class Right(Struct, frozen=True, order=True):
     group: str
     resource: str
     verbs: tuple[str, ...]
-    name: str = ""
+    names: tuple[str, ...] = ()
     # What is lost without it. Empty: condctl cannot do its job.
     lost_without: str = ""
 
 
+class Leases(Struct, frozen=True):
+    """Where condctl keeps its own objects, and which of them it uses."""
+
+    namespace: str
+    name: str
+    election: bool = False
+    checkpoint: bool = True
+
+    @property
+    def checkpoint_names(self) -> tuple[str, ...]:
+        first = f"{self.name[:240].rstrip('.-')}-checkpoint"
+        return (first, *(f"{first}-{part}" for part in range(2, CHECKPOINT_PARTS + 1)))
+
+
 def lease_name(rules: Sequence[Rule]) -> str:
     """The same for instances that would write the same conditions, whatever their policy."""
-    selections = sorted(
-        f"{r.kind.key}|{r.namespace}|{r.name}|{r.selector}|{r.prefix}" for r in rules
-    )
+    selections = sorted(rule.selection for rule in rules)
     return "condctl-" + hashlib.sha256("\n".join(selections).encode()).hexdigest()[:10]
 
 
@@ -36,25 +51,16 @@ def needed_rights(
     rules: Sequence[Rule],
     resources: Mapping[KindRef, Resource],
     spec_kinds: Collection[str],
-    lease: tuple[str, str] | None,
+    leases: Leases,
 ) -> list[Right]:
     """`spec_kinds` are the workload kinds that OperatorStatus objects may name."""
     rights: set[Right] = set()
 
     def need(
-        namespace: str,
-        resource: Resource,
-        verbs: str,
-        name: str = "",
-        *,
-        part: str = "",
-        lost: str = "",
+        namespace: str, resource: Resource, verbs: str, *names: str, part: str = "", lost: str = ""
     ) -> None:
-        rights.add(
-            Right(
-                namespace, resource.group, resource.plural + part, tuple(verbs.split()), name, lost
-            )
-        )
+        plural, named = resource.plural + part, tuple(filter(None, names))
+        rights.add(Right(namespace, resource.group, plural, tuple(verbs.split()), named, lost))
 
     for ref, resource in resources.items():
         same_kind = [rule for rule in rules if rule.kind.same_as(ref)]
@@ -67,19 +73,18 @@ def needed_rights(
                 need(namespace, resource, "patch", rule.name)
             home = namespace if resource.namespaced else CLUSTER_EVENTS_NAMESPACE
             need(home, EVENTS, "create", lost="there will be no Events")
-    for kind, resource in WORKLOADS.items():
-        users = [r for r in rules if kind in spec_kinds or not r.kind.is_operator_status]
-        for scope in workload_scopes(users, kind):
-            need(scope.namespace, resource, "list watch", scope.name)
-            need(
-                scope.namespace,
-                PODS,
-                "list watch",
-                lost="Degraded will name no cause",
-            )
-    if lease:
-        need(lease[0], LEASES, "create")
-        need(lease[0], LEASES, "get update", lease[1])
+    for name, kind in KINDS.items():
+        users = [rule for rule in rules if name in spec_kinds or not rule.reads_spec]
+        for scope in workload_scopes(users, name):
+            need(scope.namespace, kind.resource, "list watch", scope.name)
+            if kind.has_pods:
+                need(scope.namespace, PODS, "list watch", lost="Degraded will name no cause")
+    if leases.election:
+        need(leases.namespace, LEASES, "create")
+        need(leases.namespace, LEASES, "get update", leases.name)
+    if leases.checkpoint:
+        lost = "there will be no checkpoint, and a restart will be judged less exactly"
+        need(leases.namespace, LEASES, "create get update", *leases.checkpoint_names, lost=lost)
     return sorted(r for r in rights if not any(_implies(other, r) for other in rights - {r}))
 
 
@@ -87,5 +92,5 @@ def _implies(wide: Right, narrow: Right) -> bool:
     return (
         (wide.group, wide.resource, wide.verbs) == (narrow.group, narrow.resource, narrow.verbs)
         and wide.namespace in (ALL_NAMESPACES, narrow.namespace)
-        and wide.name in ("", narrow.name)
+        and wide.names in ((), narrow.names)
     )

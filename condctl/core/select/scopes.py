@@ -1,7 +1,7 @@
 """Which watches a config needs: one for each kind and namespace, as narrow as it allows."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -16,6 +16,13 @@ class Scope(Struct, frozen=True):
     name: str = ""
     selector: Selector = EVERYTHING
 
+    def covers(self, other: "Scope") -> bool:
+        return (
+            self.namespace in (ALL_NAMESPACES, other.namespace)
+            and self.name in ("", other.name)
+            and set(self.selector.requirements) <= set(other.selector.requirements)
+        )
+
 
 def target_scopes(rules: Iterable[Rule], *, namespaced: bool) -> list[Scope]:
     return _merge(
@@ -27,10 +34,28 @@ def target_scopes(rules: Iterable[Rule], *, namespaced: bool) -> list[Scope]:
 def workload_scopes(rules: Iterable[Rule], kind: str) -> list[Scope]:
     wanted = []
     for rule in rules:
-        if rule.kind.is_operator_status:
+        if rule.reads_spec:
             wanted.append(Scope(rule.namespace))
         wanted += [_entry_scope(rule, entry) for entry in rule.workloads if entry.kind == kind]
     return _merge(wanted)
+
+
+def share(needs: Collection[Scope], working: Mapping[Scope, Scope]) -> dict[Scope, Scope]:
+    """The watch that serves each need, given the working watches and what each served so far.
+
+    A need keeps its watch, and a new one joins a watch that covers it. The rest get watches of
+    their own, so that a right which only they lack cannot blind the others.
+    """
+    running = dict.fromkeys(working.values())
+    found = {
+        need: working.get(need) or next((watch for watch in running if watch.covers(need)), None)
+        for need in needs
+    }
+    merged = _merge(need for need, watch in found.items() if watch is None)
+    return {
+        need: watch or next(wide for wide in merged if wide.covers(need))
+        for need, watch in found.items()
+    }
 
 
 def _entry_scope(rule: Rule, entry: Entry) -> Scope:

@@ -33,6 +33,11 @@ labels:
 {{- .Values.prometheusRule.job | default (printf "%s/%s" .Release.Namespace (include "condctl.fullname" .)) -}}
 {{- end -}}
 
+{{/* Values that are reused from an older release lack this key. */}}
+{{- define "condctl.keepsCheckpoint" -}}
+{{- if dig "enabled" true (.Values.checkpoint | default dict) }}true{{ end -}}
+{{- end -}}
+
 {{/* The rules, as a JSON array. */}}
 {{- define "condctl.targets" -}}
 {{- .Values.targets | default (list (dict "apiVersion" "condctl.io/v1alpha1" "kind" "OperatorStatus")) | toJson -}}
@@ -57,7 +62,10 @@ args:
   - --log-level={{ .Values.logLevel }}
   {{- if .Values.leaderElection.enabled }}
   - --leader-elect
+  {{- end }}
   - --leader-elect-resource-name={{ include "condctl.fullname" . }}
+  {{- if not (include "condctl.keepsCheckpoint" .) }}
+  - --no-checkpoint
   {{- end }}
   {{- if not .Values.standalone }}
   - --sidecar
@@ -100,7 +108,7 @@ The next three are for an operator's own chart, which passes .Subcharts.condctl 
     optional: {{ not .Values.standalone }}
 {{- end -}}
 
-{{/* An entry for the pod's annotations. condctl reads its config at start, so a change must restart it. */}}
+{{/* An optional entry for the pod's annotations. It replaces the pod when the config changes. */}}
 {{- define "condctl.checksum" -}}
 checksum/condctl-config: {{ include "condctl.config" . | sha256sum | quote }}
 {{- end -}}

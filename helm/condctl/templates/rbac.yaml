@@ -1,6 +1,6 @@
 {{- if .Values.rbac.create }}
 {{- $home := .Release.Namespace }}
-{{- /* Each need is a namespace ("*" for all), a group, a resource, verbs and perhaps a name. */}}
+{{- /* Each need is a namespace ("*" for all), a group, a resource, verbs and perhaps names. */}}
 {{- $needs := list }}
 {{- range include "condctl.targets" . | fromJsonArray }}
   {{- $namespace := .namespace | default $home }}
@@ -40,12 +40,16 @@
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create" "") }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "get update" (include "condctl.fullname" .)) }}
 {{- end }}
+{{- if include "condctl.keepsCheckpoint" . }}
+  {{- $parts := replace "NAME" (printf "%s-checkpoint" (include "condctl.fullname" .)) "NAME NAME-2 NAME-3 NAME-4" }}
+  {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" $parts) }}
+{{- end }}
 
 {{- $byNamespace := dict }}
 {{- range uniq $needs }}
   {{- $rule := dict "apiGroups" (list (index . 1)) "resources" (list (index . 2)) "verbs" (splitList " " (index . 3)) }}
   {{- with index . 4 }}
-    {{- $_ := set $rule "resourceNames" (list .) }}
+    {{- $_ := set $rule "resourceNames" (splitList " " .) }}
   {{- end }}
   {{- $_ := set $byNamespace (first .) (append (get $byNamespace (first .) | default list) $rule) }}
 {{- end }}

@@ -1,10 +1,10 @@
-"""Which stored conditions are condctl's, so that it removes no others.
+"""Which stored conditions are condctl's, so that it removes no others and believes no others.
 
 On a list without keys managedFields cannot say, so the wording has to.
 """
 
 from condctl.core.config.rules import Rule
-from condctl.core.model import messages
+from condctl.core.judge.clauses import is_our_wording, known_reason
 from condctl.core.model.conditions import AVAILABLE, KSTATUS_TYPES, Condition, Reason
 from condctl.core.model.ownership import MANAGER, other_managers
 from condctl.core.model.targets import Target
@@ -13,12 +13,12 @@ from condctl.core.model.targets import Target
 def is_ours(condition: Condition, target: Target) -> bool:
     if {c.manager for c in target.claims if condition.type in c.types} == {MANAGER}:
         return True
-    if not messages.known_reason(condition.reason):
+    if not known_reason(condition.reason):
         return False
-    if condition.reason == Reason.INVALID_SPEC or condition.message in messages.FIXED:
+    if condition.reason == Reason.INVALID_SPEC:
         return True
     if condition.message:
-        return bool(messages.read_clauses(condition.message))
+        return is_our_wording(condition.message)
     return not other_managers(target.claims, [condition.type])
 
 

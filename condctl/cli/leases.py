@@ -1,4 +1,4 @@
-"""The leader election flags."""
+"""The flags for condctl's own Leases: the election's and the checkpoint's."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,42 +7,45 @@ from condctl.cli.options import Duration, flag, grouped, option
 from condctl.core.config.rules import Rule
 from condctl.core.model import names
 from condctl.core.model.errors import InputError
-from condctl.core.select.rights import lease_name
-from condctl.kube.lease import Election
+from condctl.core.select.rights import Leases, lease_name
+from condctl.kube.lease import Timing
 
 
 @dataclasses.dataclass(frozen=True)
-class Leadership:
+class LeaseFlags:
     leader_elect: bool = False
+    no_checkpoint: bool = False
     leader_elect_resource_name: str = ""
     leader_elect_resource_namespace: str = ""
     leader_elect_lease_duration: float = 15.0
     leader_elect_renew_deadline: float = 10.0
     leader_elect_retry_period: float = 2.0
 
-    def election(self, rules: Sequence[Rule], home: str) -> Election | None:
-        if not self.leader_elect:
-            return None
+    def leases(self, rules: Sequence[Rule], home: str) -> Leases:
         with flag("--leader-elect-resource-name"):
             name = names.check_name(self.leader_elect_resource_name or lease_name(rules))
         with flag("--leader-elect-resource-namespace"):
             namespace = names.check_name(self.leader_elect_resource_namespace or home)
+        return Leases(namespace, name, self.leader_elect, not self.no_checkpoint)
+
+    def timing(self) -> Timing:
         lease, renew = self.leader_elect_lease_duration, self.leader_elect_renew_deadline
-        if not lease > renew > 1.2 * self.leader_elect_retry_period > 0:
+        if self.leader_elect and not lease > renew > 1.2 * self.leader_elect_retry_period > 0:
             raise InputError(
                 "expected --leader-elect-lease-duration > --leader-elect-renew-deadline > "
                 "1.2 times --leader-elect-retry-period > 0"
             )
-        return Election(namespace, name, lease, renew, self.leader_elect_retry_period)
+        return Timing(lease, renew, self.leader_elect_retry_period)
 
 
 _lease_flags = (
     option("--leader-elect", is_flag=True, help="Write only while holding a Lease."),
+    option("--no-checkpoint", is_flag=True, help="Keep no checkpoint, and need no right to one."),
     option(
         "--leader-elect-resource-name",
         default="",
         metavar="NAME",
-        help="Default: derived from the targets.",
+        help="Of the Lease, and with -checkpoint of the checkpoint. Default: from the targets.",
     ),
     option(
         "--leader-elect-resource-namespace",
@@ -51,10 +54,10 @@ _lease_flags = (
         help="Default: condctl's own.",
     ),
 )
-lease_options = grouped("leadership", Leadership, *_lease_flags)
+lease_options = grouped("lease_flags", LeaseFlags, *_lease_flags)
 election_options = grouped(
-    "leadership",
-    Leadership,
+    "lease_flags",
+    LeaseFlags,
     *_lease_flags,
     option("--leader-elect-lease-duration", type=Duration(), default="15s", show_default=True),
     option("--leader-elect-renew-deadline", type=Duration(), default="10s", show_default=True),

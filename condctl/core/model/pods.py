@@ -1,12 +1,11 @@
 """Pods, as far as they explain why a workload is unhealthy."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from condctl.core.kinds.workloads import Workload
+from condctl.core.model.clocks import ROUNDING
 from condctl.core.model.metadata import Metadata, Wire, WireCondition
 from condctl.core.model.text import parse_time
 
@@ -14,8 +13,6 @@ CRASH_LOOP = "CrashLoopBackOff"
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 # The kubelet alternates between these two for one fault, and a message should not.
 _SAME_AS = {"ErrImagePull": "ImagePullBackOff"}
-# Timestamps are cut to the second, so a pod can look this much older than it is.
-_ROUNDING = 1.0
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -87,7 +84,7 @@ def read_pod(data: bytes | Raw) -> Pod:
         created=created,
         ready=_is_true(readiness.status),
         since=since,
-        has_run=CRASH_LOOP in causes or (started and since > created + _ROUNDING),
+        has_run=CRASH_LOOP in causes or (started and since > created + ROUNDING),
         gone=meta.deletion_timestamp is not None or status.phase in ("Failed", "Succeeded"),
         causes=tuple(sorted(causes - {""})),
         revision=(meta.labels or {}).get("controller-revision-hash", ""),
@@ -119,45 +116,6 @@ def unready(pods: Sequence[Pod]) -> list[Pod]:
     return sorted((pod for pod in pods if not pod.ready and not pod.gone), key=lambda p: p.name)
 
 
-def commonest_causes(pods: Sequence[Pod]) -> list[str]:
-    counts = Counter(cause for pod in unready(pods) for cause in pod.causes)
-    return sorted(sorted(counts, key=lambda cause: (-counts[cause], cause))[:3])
-
-
-def drain_grace(pods: Sequence[Pod], degraded_after: float, wall: float) -> float:
-    """For how many more seconds the pods look like a rolling drain or reboot, not a fault."""
-    waiting = unready(pods)
-    returned = [pod.since for pod in pods if pod.ready and not pod.gone]
-    if not returned or any(CRASH_LOOP in pod.causes for pod in waiting):
-        return 0.0
-    oldest = min([max(returned), *(pod.since for pod in waiting)])
-    # A node whose clock runs ahead must not be able to put the verdict off for long.
-    return (
-        0.0
-        if oldest > wall + degraded_after
-        else max(0.0, oldest + degraded_after + _ROUNDING - wall)
-    )
-
-
-def are_starting(pods: Sequence[Pod]) -> bool:
-    """Whether the unready pods are all new, with nothing wrong but perhaps the lack of a node."""
-    waiting = unready(pods)
-    return bool(waiting) and not any(
-        p.has_run or set(p.causes) - {"Unschedulable"} for p in waiting
-    )
-
-
-def oldest_are_ready(pods: Sequence[Pod], count: int) -> bool:
-    """Whether the pods from before a scale-up are well, whatever the new ones are doing."""
-    live = [pod for pod in pods if not pod.gone]
-    live.sort(key=lambda pod: (pod.created, not pod.causes, not pod.ready))
-    return len(live) >= count and all(pod.ready for pod in live[:count])
-
-
-def partition_is_done(workload: Workload, pods: Sequence[Pod]) -> bool:
-    """Whether the pods at or above the partition are updated and available."""
-    well = {p.name for p in pods if p.ready and not p.gone and p.revision == workload.revision}
-    ordinals = range(workload.partition, workload.desired)
-    return workload.available >= workload.ready and all(
-        f"{workload.name}-{workload.first_ordinal + ordinal}" in well for ordinal in ordinals
-    )
+def most_telling_first(pods: Sequence[Pod]) -> list[Pod]:
+    """The unready pods, those that show a cause before those that do not."""
+    return sorted(unready(pods), key=lambda pod: not pod.causes)

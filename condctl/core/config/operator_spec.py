@@ -1,23 +1,20 @@
-"""OperatorStatus: its defaults, its effective spec, and the rest of its status."""
+"""The spec of an OperatorStatus: its defaults, and the entries that it comes to."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from condctl.core.config.reader import read_entries
-from condctl.core.config.rules import Entry, Policy
+from condctl.core.config.rules import Entry
 from condctl.core.config.validation import Place, validate
-from condctl.core.config.written import Spec
-from condctl.core.kinds.verdicts import Judgement
-from condctl.core.model.conditions import FALSE, RANK, TRUE
+from condctl.core.config.written import WorkloadsSection
 from condctl.core.model.durations import format_duration
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import fill
+from condctl.core.model.policy import Policy
 from condctl.core.model.targets import Target
 
-MOST_ROWS = 50
 _POLICY = Policy()
 BUILT_IN: dict[str, Any] = {
     "workloads": [{"selector": "app.kubernetes.io/instance={name}"}],
@@ -53,7 +50,7 @@ def stored_extras(target: Target) -> dict[str, Any]:
 
 
 def entries(target: Target) -> tuple[Entry, ...]:
-    found = _read_spec(msgspec.json.encode(_resolve(target)[1]))
+    found = _read_spec(msgspec.json.encode(resolve_defaults(target)[1]))
     for index, entry in enumerate(found):
         if fill(entry.namespace, target.name, target.namespace) not in ("", target.namespace):
             raise InputError(
@@ -62,20 +59,7 @@ def entries(target: Target) -> tuple[Entry, ...]:
     return found
 
 
-def wanted_extras(target: Target, judgements: Sequence[Judgement]) -> dict[str, Any]:
-    defaults, computed = _resolve(target)
-    worst_first = sorted(
-        judgements, key=lambda j: (not j.degraded.holds, j.available.holds, j.label)
-    )
-    return {
-        "observedGeneration": target.generation,
-        "defaults": defaults,
-        "computed": computed,
-        "workloads": [_row(judgement) for judgement in worst_first[:MOST_ROWS]],
-    }
-
-
-def _resolve(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
+def resolve_defaults(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
     spec = msgspec.json.decode(target.spec_json or b"{}") or {}
     if not isinstance(spec, dict):
         raise InputError("spec: expected a mapping")
@@ -85,23 +69,4 @@ def _resolve(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
 @lru_cache(maxsize=64)  # Most objects have the same spec, and can share what is read from it.
 def _read_spec(computed: bytes) -> tuple[Entry, ...]:
     place = Place(msgspec.json.decode(computed), path="spec")
-    return read_entries(validate(place, Spec), place)
-
-
-def _row(judgement: Judgement) -> dict[str, str]:
-    # No counts: they would cost a write for every pod of a scale-up.
-    available, progressing, degraded = (
-        judgement.available,
-        judgement.progressing,
-        judgement.degraded,
-    )
-    reasons = [degraded.reason] if degraded.holds else [available.reason, progressing.reason]
-    kind, _, name = judgement.label.removeprefix("Owned ").partition(" ")
-    return {
-        "kind": kind,
-        "name": name[:253] or "(owned)",
-        "available": TRUE if available.holds else FALSE,
-        "progressing": TRUE if progressing.holds else FALSE,
-        "degraded": TRUE if degraded.holds else FALSE,
-        "reason": min(reasons, key=RANK.__getitem__).value,
-    }
+    return read_entries(validate(place, WorkloadsSection), place)

@@ -1,0 +1,143 @@
+"""The rules in force and their targets, by key. It routes each event to the targets that care."""
+
+import time
+from collections.abc import Iterator
+
+from condctl.controller.pod_watches import PodWatches
+from condctl.controller.runtime import Runtime, TargetKey
+from condctl.controller.served import ServedRule
+from condctl.controller.sinks.checkpoint import CheckpointSink
+from condctl.controller.tracked import Tracked
+from condctl.controller.watches import TargetWatch, WorkloadWatch
+from condctl.core.model.clocks import Moment
+from condctl.core.model.targets import Target
+from condctl.core.model.workloads import Workload
+from condctl.kube.client import readable_reply
+
+
+class Registry:
+    def __init__(self, runtime: Runtime, pods: PodWatches, checkpoint: CheckpointSink) -> None:
+        self.rules: dict[str, ServedRule] = {}
+        self._queue, self._metrics = runtime.queue, runtime.metrics
+        self._pods, self._checkpoint = pods, checkpoint
+
+    def __iter__(self) -> Iterator[tuple[ServedRule, Tracked]]:
+        """The caller may pause between targets, so this goes over copies."""
+        for served in list(self.rules.values()):
+            for tracked in list(served.targets.values()):
+                yield served, tracked
+
+    def find(self, key: TargetKey) -> tuple[ServedRule, Tracked] | None:
+        served = self.rules.get(key.rule)
+        tracked = served and served.targets.get(key.uid)
+        return (served, tracked) if served and tracked else None
+
+    def add_rule(self, served: ServedRule) -> None:
+        self.rules[served.name] = served
+        for target in served.target_watch.informer.items.values():
+            self._update(served, target, backlog=True)
+
+    def remove_rule(self, served: ServedRule) -> None:
+        """Its targets' memory is kept for a while, for the rule that replaces it."""
+        for tracked in list(served.targets.values()):
+            self._checkpoint.hand_over(tracked, served.moment)
+            self._drop(served, tracked)
+        del self.rules[served.name]
+
+    def look_again(self, served: ServedRule) -> None:
+        for tracked in served.targets.values():
+            self._queue.add(tracked.key, backlog=True)
+
+    def offer(self, asker: ServedRule, tracked: Tracked, reply: bytes) -> Target:
+        """Take in a reply of the server's, which is ahead of the watch until that catches up."""
+        with readable_reply():
+            target = asker.rule.reader(reply)
+        for served in self._users_of(asker.target_watch):
+            known = served.targets.get(target.uid)
+            if known and not target.is_older_than(known.target):
+                self._update(served, target, enqueue=known is not tracked)
+        return target
+
+    def target_changed(self, watch: TargetWatch, old: Target | None, new: Target | None) -> None:
+        current = watch.freshness.current
+        for served in self._users_of(watch):
+            target = new or old
+            known = served.targets.get(target.uid) if target else None
+            if new is None:
+                self._deselect(served, known)
+            # A list is the truth even where it goes back in time, as after a restore of etcd.
+            elif not (current and known and new.is_older_than(known.target)):
+                self._update(served, new, backlog=not current)
+
+    def targets_synced(self, watch: TargetWatch) -> None:
+        for served in self._users_of(watch):
+            self.look_again(served)
+
+    def workload_changed(
+        self, watch: WorkloadWatch, old: Workload | None, new: Workload | None
+    ) -> None:
+        for key in watch.index.update(old, new):
+            served = self.rules[key.rule]
+            tracked = served.targets[key.uid]
+            if new:
+                news = served.reads(new, watch.scope) and self._show(tracked, new, watch)
+            else:
+                news = bool(old and served.reads(old, watch.scope) and tracked.forget(old.uid))
+            if news:
+                self._queue.add(key, backlog=not watch.ever_synced)
+
+    def _users_of(self, watch: TargetWatch) -> list[ServedRule]:
+        return [served for served in self.rules.values() if served.target_watch is watch]
+
+    def _update(
+        self, served: ServedRule, target: Target, *, backlog: bool = False, enqueue: bool = True
+    ) -> None:
+        tracked = served.targets.get(target.uid)
+        if not served.rule.selects(target):
+            self._deselect(served, tracked)
+            return
+        if tracked is None:
+            key = TargetKey(served.name, target.uid)
+            tracked = served.targets[target.uid] = Tracked(key, served.rule, target)
+            self._attach(served, tracked)
+        else:
+            enqueue &= tracked.target.version != target.version
+            queries = tracked.queries
+            if tracked.update_target(target):
+                served.release(tracked, queries)
+                self._attach(served, tracked)
+        if enqueue:
+            self._queue.add(tracked.key, backlog=backlog)
+
+    def _attach(self, served: ServedRule, tracked: Tracked) -> None:
+        """Show a target what its queries find. Workloads that it already has keep their memory."""
+        found: dict[str, tuple[Workload, WorkloadWatch]] = {}
+        for query in tracked.queries:
+            watch = served.source(query)
+            cached = watch.informer.items
+            for uid in watch.index.watch(query, tracked.key, cached.values()):
+                if served.reads(cached[uid], watch.scope):
+                    found[uid] = cached[uid], watch
+        for uid in tracked.links.keys() - found.keys():
+            tracked.forget(uid)
+        for workload, watch in found.values():
+            self._show(tracked, workload, watch)
+
+    def _show(self, tracked: Tracked, workload: Workload, watch: WorkloadWatch) -> bool:
+        link, now = tracked.links.get(workload.uid), watch.freshness.now()
+        began = link.kind.rollout_began(link.memory) if link and tracked.begun else None
+        news = tracked.see(workload, Moment(now, time.time()), tracked.history)
+        if link and began is not None and link.kind.rollout_began(link.memory) is None:
+            self._metrics.rollout_duration.observe(now - began)
+        return news
+
+    def _deselect(self, served: ServedRule, tracked: Tracked | None) -> None:
+        if tracked:
+            self._checkpoint.forget(tracked)
+            self._drop(served, tracked)
+
+    def _drop(self, served: ServedRule, tracked: Tracked) -> None:
+        del served.targets[tracked.key.uid]
+        served.release(tracked, tracked.queries)
+        self._pods.keep_only(tracked.key, ())
+        self._queue.discard(tracked.key)

@@ -1,0 +1,71 @@
+"""A rule that is in force, with its targets and everything that serving them takes."""
+
+import time
+from collections.abc import Callable
+
+from condctl.controller.tracked import Tracked
+from condctl.controller.watches import TargetWatch, WorkloadWatch
+from condctl.controller.workload_watches import Sources, WorkloadWatches
+from condctl.core.config.rules import Rule
+from condctl.core.model.clocks import Moment
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.resources import Resource
+from condctl.core.model.workloads import Workload
+from condctl.core.publish.shape import Shape
+from condctl.core.select.queries import Query
+from condctl.core.select.scopes import Scope
+
+
+class ServedRule:
+    def __init__(
+        self,
+        rule: Rule,
+        resource: Resource,
+        target_watch: TargetWatch,
+        sources: Sources,
+        workloads: WorkloadWatches,
+        doubt_schema: Callable[[], None],
+    ) -> None:
+        self.rule, self.name = rule, rule.selection
+        self.resource, self.target_watch, self.sources = resource, target_watch, sources
+        self.doubt_schema = doubt_schema
+        self.shape = Shape()
+        # Why the schema does not let this rule write.
+        self.obstacle = ""
+        # The other rules that would own one of this rule's conditions on the same object.
+        self.neighbours: list[Rule] = []
+        self.targets: dict[str, Tracked] = {}
+        self._workloads = workloads
+
+    def source(self, query: Query) -> WorkloadWatch:
+        kind, sources = query.entry.kind, self.sources
+        scope = sources.get((kind, ALL_NAMESPACES)) or sources[kind, query.namespace]
+        return self._workloads.get(kind, scope)
+
+    def reads(self, workload: Workload, scope: Scope) -> bool:
+        """Two watches can overlap after a reload, and a rule takes each workload from just one."""
+        kind, sources = workload.kind, self.sources
+        own = sources.get((kind, ALL_NAMESPACES)) or sources.get((kind, workload.namespace))
+        return own == scope
+
+    def is_current(self, tracked: Tracked) -> bool:
+        """Whether every watch that this target depends on is up."""
+        sources = map(self.source, tracked.queries)
+        return self.target_watch.freshness.current and all(s.freshness.current for s in sources)
+
+    def moment(self, query: Query) -> Moment:
+        freshness = self.source(query).freshness
+        return Moment(freshness.now(), time.time(), freshness.lag())
+
+    def release(self, tracked: Tracked, queries: tuple[Query, ...]) -> None:
+        """Stop routing what these queries find to this target."""
+        for query in queries:
+            index = self.source(query).index
+            index.unwatch(query, tracked.key)
+            if not index:
+                self._workloads.prune_soon()
+
+    def identity(self, tracked: Tracked) -> dict[str, str]:
+        """The log fields that name a target."""
+        target = tracked.target
+        return {"kind": self.resource.kind, "namespace": target.namespace, "name": target.name}

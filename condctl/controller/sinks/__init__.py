@@ -1,0 +1,1 @@
+"""Where an assessment goes: the status, the log, metrics, Events and the checkpoint."""

@@ -1,0 +1,151 @@
+"""Tells people what was written, and what stands in the way: log lines, counters and Events."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from condctl.controller.served import ServedRule
+from condctl.controller.tracked import Tracked
+from condctl.core.model.conditions import KSTATUS_TYPES, Condition
+from condctl.core.model.ownership import MANAGER
+from condctl.kube.events import EventRecorder
+from condctl.telemetry.logs import log
+from condctl.telemetry.metrics import Metrics
+
+
+class Changed(Struct, frozen=True):
+    """A condition has a new status, or a new reason."""
+
+    old: Condition | None
+    new: Condition
+
+    @property
+    def is_transition(self) -> bool:
+        return self.old is None or self.old.status != self.new.status
+
+
+class Repaired(Struct, frozen=True):
+    rival: str
+    # This rival has been named for this target before.
+    again: bool
+
+    @property
+    def remedy(self) -> str:
+        if self.rival == MANAGER:
+            return "run the replicas with --leader-elect and one config"
+        return (
+            "have it keep the conditions that it does not own, or set conditions.prefix if it "
+            "uses the same types"
+        )
+
+
+class Clashed(Struct, frozen=True):
+    condition: str
+
+    @property
+    def remedy(self) -> str:
+        return (
+            f"Two rules would own {self.condition}; narrow one, or give it another "
+            "conditions.prefix"
+        )
+
+
+News = Changed | Repaired | Clashed
+
+
+class Sink(Protocol):
+    def take(self, served: ServedRule, tracked: Tracked, news: News) -> None: ...
+
+
+class Announcer:
+    def __init__(self, sinks: Sequence[Sink]) -> None:
+        self._sinks = sinks
+
+    def tell(self, served: ServedRule, tracked: Tracked, news: News) -> None:
+        if isinstance(news, Clashed) and not tracked.first_warning_of(news.remedy):
+            return
+        for sink in self._sinks:
+            sink.take(served, tracked, news)
+
+    def tell_changes(
+        self,
+        served: ServedRule,
+        tracked: Tracked,
+        before: Mapping[str, Condition],
+        after: Sequence[Condition],
+    ) -> None:
+        for new in after:
+            old = before.get(new.type)
+            if old is None or old.status != new.status or old.reason not in (new.reason, ""):
+                self.tell(served, tracked, Changed(old, new))
+
+
+class LogSink:
+    def __init__(self, *, dry_run: bool) -> None:
+        self._marks = {"dry_run": True} if dry_run else {}
+
+    def take(self, served: ServedRule, tracked: Tracked, news: News) -> None:
+        identity = served.identity(tracked)
+        match news:
+            case Changed(old, new):
+                log.info(
+                    "condition changed" if news.is_transition else "reason changed",
+                    **identity,
+                    condition=new.type,
+                    previous=old and (old.status if news.is_transition else old.reason),
+                    status=new.status,
+                    reason=new.reason,
+                    message=new.message,
+                    **self._marks,
+                )
+            case Repaired(rival, again=False):
+                log.warning(
+                    "restored conditions that another writer changed",
+                    **identity,
+                    manager=rival,
+                    remedy=news.remedy,
+                )
+            case Clashed():
+                log.error(
+                    "two rules select one object; writing for neither",
+                    **identity,
+                    remedy=news.remedy,
+                )
+
+
+class MetricSink:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+
+    def take(self, served: ServedRule, tracked: Tracked, news: News) -> None:
+        match news:
+            # A first value is no change, and a thousand new targets must not look like flapping.
+            case Changed(old, new) if old and news.is_transition:
+                self._metrics.transitions.labels(served.resource.kind, new.type, new.status).inc()
+            case Repaired():
+                self._metrics.repairs.labels(served.resource.kind).inc()
+
+
+class EventSink:
+    def __init__(self, recorder: EventRecorder) -> None:
+        self._recorder = recorder
+
+    def take(self, served: ServedRule, tracked: Tracked, news: News) -> None:
+        warning = True
+        match news:
+            # The kstatus conditions only restate the other three.
+            case Changed(_, new) if news.is_transition and new.type not in KSTATUS_TYPES:
+                reason, message = new.reason, f"{new.type} is {new.status}: {new.message}"
+                warning = new.is_bad
+            case Repaired(rival, again=False):
+                reason = "ConditionsOverwritten"
+                message = (
+                    f"Field manager {rival!r} erased or overwrote condctl's conditions; "
+                    f"{news.remedy}"
+                )
+            case Clashed():
+                reason, message = "ConflictingRules", news.remedy
+            case _:
+                return
+        self._recorder.record(served.resource, tracked.target, reason, message, warning=warning)

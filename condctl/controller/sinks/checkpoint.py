@@ -1,0 +1,193 @@
+"""Keeps each target's record in the checkpoint, after its conditions and at a bounded rate."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+
+from condctl.controller.runtime import Runtime
+from condctl.controller.tracked import Tracked
+from condctl.core.judge import recall
+from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.recall import Flaw
+from condctl.core.judge.record import encode_record, target_key
+from condctl.core.model.clocks import Moment
+from condctl.core.publish.ledger import DATA_KEY, LARGEST_PART, Ledger, UnusablePart, pack, trimmed
+from condctl.core.select.queries import Query
+from condctl.core.select.rights import Leases
+from condctl.kube.checkpoint_store import CheckpointStore
+from condctl.kube.errors import ApiError, Forbidden, NotFound
+from condctl.kube.pacing import backoff
+from condctl.telemetry.health import LONGEST_STEP, Pulse
+from condctl.telemetry.logs import log
+
+# The reply repeats what was sent, so the two together stay under 64 KiB a second.
+BYTES_PER_SECOND = 30 * 1024
+_SHORTEST_PAUSE = 0.5
+_REFUSED_PAUSE = 60.0
+# The first conditions wait this long at most for the checkpoint.
+_LOAD_TIMEOUT = 3.0
+# With the 1 s for releasing the election's Lease, SIGTERM ends the process within 2 s.
+_FLUSH_TIMEOUT = 0.7
+# A running clock's record is renewed after half of the process's age, within these bounds. So a
+# process that is killed has recorded most of the time that it watched, however short its life.
+_RENEWAL = (1.0, 30.0)
+
+Moments = Callable[[Query], Moment]
+
+
+class CheckpointSink:
+    def __init__(self, runtime: Runtime, leases: Leases, may_write: Callable[[], bool]) -> None:
+        self._client, self._metrics, self._may_write = runtime.client, runtime.metrics, may_write
+        self._store = CheckpointStore(runtime.client, leases)
+        self._ledger = Ledger()
+        self._loading, self._loaded = asyncio.Lock(), not leases.checkpoint
+        self._wanted = asyncio.Event()
+        self._reported: set[Flaw] = set()
+        self._born = time.monotonic()
+
+    async def load(self) -> None:
+        if self._loaded:
+            return
+        async with self._loading:
+            if self._loaded:
+                return
+            try:
+                async with asyncio.timeout(_LOAD_TIMEOUT):
+                    await self._read_parts()
+            except TimeoutError:
+                self._report(Flaw.UNREACHABLE, "it could not be read in time")
+            self._loaded = True
+
+    def begin(self, tracked: Tracked, evidence: Evidence) -> None:
+        key = target_key(tracked)
+        if flaw := recall.begin(tracked, tracked.history(), evidence, self._ledger.claim(key)):
+            self._ledger.remove(key)
+            self._report(flaw, f"the record of {tracked.target.path} is not used")
+
+    def note(self, tracked: Tracked, moment: Moments, *, running: bool) -> float:
+        """Call once the target's conditions stand. Returns in how many seconds to call again."""
+        if not self._store.leases.checkpoint:
+            return math.inf
+        now = time.monotonic()
+        if tracked.changed or (tracked.renew_at is not None and tracked.renew_at <= now):
+            self._put(tracked, moment)
+            tracked.renew_at = None
+        if not running:
+            tracked.renew_at = None
+            return math.inf
+        if tracked.renew_at is None:
+            tracked.renew_at = now + min(max((now - self._born) / 2, _RENEWAL[0]), _RENEWAL[1])
+        return tracked.renew_at - now
+
+    def note_watched(self, tracked: Tracked, moment: Moments) -> None:
+        """Record that a running clock has been watched up to now."""
+        if tracked.renew_at is not None and not tracked.changed:
+            self._put(tracked, moment)
+
+    def hand_over(self, tracked: Tracked, moment: Moments) -> None:
+        if tracked.begun:
+            self._put(tracked, moment)
+            self._ledger.leave(target_key(tracked), time.monotonic())
+
+    def forget(self, tracked: Tracked) -> None:
+        if tracked.begun:
+            self._ledger.remove(target_key(tracked))
+            self.wake()
+
+    def move_to(self, leases: Leases) -> None:
+        if leases != self._store.leases:
+            self._store = CheckpointStore(self._client, leases)
+            self._ledger.touch()
+            self.wake()
+
+    def wake(self) -> None:
+        if self._ledger.dirty:
+            self._wanted.set()
+
+    async def run(self, pulse: Pulse) -> None:
+        failures = 0
+        while True:
+            pulse.rest()
+            await self._wanted.wait()
+            self._wanted.clear()
+            while self._ledger.dirty and self._may_write():
+                pulse.expect_within(LONGEST_STEP)
+                try:
+                    size = await self._write_next()
+                except (Forbidden, NotFound) as error:
+                    # It tries again at a later change, so a missing right costs nothing at rest.
+                    self._report(Flaw.FORBIDDEN, str(error))
+                    await asyncio.sleep(_REFUSED_PAUSE)
+                    break
+                except ApiError as error:
+                    failures += 1
+                    self._report(Flaw.UNREACHABLE, str(error))
+                    paced = LARGEST_PART / BYTES_PER_SECOND if error.status else 0.0
+                    await asyncio.sleep(max(backoff(failures, first=1), paced, error.retry_after))
+                else:
+                    failures = 0
+                    await asyncio.sleep(max(_SHORTEST_PAUSE, size / BYTES_PER_SECOND))
+
+    async def flush(self) -> None:
+        """Write what is left, once nothing else runs."""
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_FLUSH_TIMEOUT):
+                while self._ledger.dirty and self._may_write():
+                    await self._write_next()
+
+    def _put(self, tracked: Tracked, moment: Moments) -> None:
+        # A record would end the hold on a verdict that names no workload, at the next start.
+        record = b"" if tracked.holds else encode_record(tracked, moment)
+        published_at = tracked.written.latest_transition if tracked.written else 0.0
+        self._ledger.put(target_key(tracked), record, time.time(), not_before=published_at)
+        tracked.changed = bool(tracked.holds)
+        self.wake()
+
+    async def _read_parts(self) -> None:
+        index = failures = 0
+        while index < self._ledger.count:
+            try:
+                self._ledger.take_in(await self._store.read(index), time.monotonic())
+            except UnusablePart as error:
+                self._report(error.flaw, str(error))
+            except Forbidden as error:
+                self._report(Flaw.FORBIDDEN, str(error))
+            except ApiError as error:
+                failures += 1
+                await asyncio.sleep(max(backoff(failures), error.retry_after))
+                continue
+            index += 1
+
+    async def _write_next(self) -> int:
+        """Returns how many bytes it sent."""
+        index = self._ledger.next_dirty()
+        try:
+            part = self._ledger.part(index, time.monotonic())
+            # Compressing a full part takes some 20 ms, which must not hold up a status write.
+            while len((packed := await asyncio.to_thread(pack, part))[DATA_KEY]) > LARGEST_PART:
+                if self._ledger.spread():
+                    return 0
+                self._report(Flaw.FULL, "the records that changed longest ago are left out")
+                part = trimmed(part)
+            await self._store.write(index, packed)
+        except BaseException:
+            self._ledger.mark(index)
+            raise
+        self._reported -= {Flaw.FORBIDDEN, Flaw.UNREACHABLE}
+        self._metrics.checkpoint_bytes.inc(size := len(packed[DATA_KEY]))
+        return size
+
+    def _report(self, flaw: Flaw, detail: str) -> None:
+        if flaw in self._reported:
+            return
+        self._reported.add(flaw)
+        self._metrics.checkpoint_problems.labels(flaw.value).inc()
+        # Every first start lacks a checkpoint, so that is no warning.
+        (log.info if flaw is Flaw.MISSING else log.warning)(
+            "checkpoint not in use; a restart is judged by the published conditions",
+            problem=flaw.value,
+            lease=f"{self._store.leases.namespace}/{self._store.name(0)}",
+            detail=detail,
+        )

@@ -1,0 +1,132 @@
+"""The long-lived watches, of targets and of workloads. Each is shared by the rules that need it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Raw
+
+from condctl.controller.runtime import Runtime, TargetKey
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.resources import Resource
+from condctl.core.model.targets import Target, TargetReader
+from condctl.core.model.workloads import Workload
+from condctl.core.select.index import Index
+from condctl.core.select.scopes import Scope
+from condctl.kube.errors import ApiError, Expired, Forbidden, NotFound
+from condctl.kube.informer import Identified, Informer
+from condctl.telemetry.logs import log
+
+T = TypeVar("T", bound=Identified)
+# An API server that is starting can deny a kind for a moment.
+ABSENCES_TO_BELIEVE = 5
+
+
+class Listener(Protocol):
+    def target_changed(
+        self, watch: "TargetWatch", old: Target | None, new: Target | None
+    ) -> None: ...
+
+    def targets_synced(self, watch: "TargetWatch") -> None: ...
+
+    def workload_changed(
+        self, watch: "WorkloadWatch", old: Workload | None, new: Workload | None
+    ) -> None: ...
+
+
+class Watch(Generic[T]):
+    def __init__(
+        self,
+        runtime: Runtime,
+        resource: Resource,
+        scope: Scope,
+        read: Callable[[Raw], T],
+        on_forbidden: Callable[[], None],
+    ) -> None:
+        self.scope, self.forbidden = scope, False
+        self.informer: Informer[T] = Informer(
+            runtime.client, runtime.metrics, resource, scope, read, self
+        )
+        self.freshness = self.informer.freshness
+        self._runtime, self._on_forbidden = runtime, on_forbidden
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self.informer.run)
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def changed(self, old: T | None, new: T | None) -> None:
+        raise NotImplementedError
+
+    def synced(self) -> None:
+        self.forbidden = False
+
+    def interrupted(self, error: ApiError | None) -> None:
+        if error and not isinstance(error, Expired):
+            log.warning(
+                "watch failed; its targets keep their conditions",
+                watch=str(self.informer),
+                error=str(error),
+            )
+        if isinstance(error, Forbidden) and not self.forbidden:
+            self.forbidden = True
+            asyncio.get_running_loop().call_soon(self._on_forbidden)
+
+
+class TargetWatch(Watch[Target]):
+    def __init__(
+        self,
+        runtime: Runtime,
+        resource: Resource,
+        scope: Scope,
+        read: TargetReader,
+        listener: Listener,
+        on_forbidden: Callable[[], None],
+        doubt_schema: Callable[[], None],
+    ) -> None:
+        super().__init__(runtime, resource, scope, read, on_forbidden)
+        self._listener, self._doubt_schema = listener, doubt_schema
+        self._absences = 0
+
+    def changed(self, old: Target | None, new: Target | None) -> None:
+        self._listener.target_changed(self, old, new)
+
+    def synced(self) -> None:
+        super().synced()
+        self._absences = 0
+        self._listener.targets_synced(self)
+
+    def interrupted(self, error: ApiError | None) -> None:
+        super().interrupted(error)
+        # The server ends a kind's watches when its CRD changes.
+        self._doubt_schema()
+        self._absences += isinstance(error, NotFound)
+        if self._absences == ABSENCES_TO_BELIEVE:
+            self.informer.forget_all()
+
+
+class WorkloadWatch(Watch[Workload]):
+    def __init__(
+        self,
+        runtime: Runtime,
+        kind: str,
+        scope: Scope,
+        listener: Listener,
+        on_forbidden: Callable[[], None],
+    ) -> None:
+        super().__init__(runtime, KINDS[kind].resource, scope, KINDS[kind].read, on_forbidden)
+        self.index: Index[TargetKey] = Index()
+        self.ever_synced = False
+        self._listener = listener
+
+    def changed(self, old: Workload | None, new: Workload | None) -> None:
+        self._listener.workload_changed(self, old, new)
+
+    def synced(self) -> None:
+        super().synced()
+        self.ever_synced = True
+        for key in self.index.watchers():
+            self._runtime.queue.add(key, backlog=True)

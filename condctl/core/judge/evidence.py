@@ -1,0 +1,31 @@
+"""What the judge is told about the time and the pods. `run` and `explain` each have their own."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from condctl.core.model.clocks import Moment
+from condctl.core.model.pods import Pod
+from condctl.core.model.workloads import Workload
+from condctl.core.select.queries import Query
+
+
+class PodList(Struct, frozen=True, gc=False):
+    # None: they were not read.
+    pods: Sequence[Pod] | None = None
+    # How long ago they were last known to match the cluster.
+    lag: float = 0.0
+    # They are on their way, and no clock should run out without them.
+    pending: bool = False
+
+
+UNREAD = PodList()
+
+
+class Evidence(Protocol):
+    def moment(self, query: Query) -> Moment:
+        """The time, by the clock of the source of this query's workloads."""
+
+    def pods(self, workload: Workload, *, needed: bool) -> PodList:
+        """Pods that are not `needed` are given only where they cost nothing."""

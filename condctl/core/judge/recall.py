@@ -1,0 +1,96 @@
+"""Gives a tracker its past: from the checkpoint where there is one, else from the conditions."""
+
+from enum import StrEnum
+
+import msgspec
+
+from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.history import History
+from condctl.core.judge.record import TargetRecord, decode_record, query_key, workload_key
+from condctl.core.judge.tracker import Hold, Tracker
+from condctl.core.model.clocks import ROUNDING, Clock
+from condctl.core.model.conditions import Reason
+from condctl.core.select.queries import Query
+
+# A record follows each transition within seconds. This also allows for two nodes' clocks to differ.
+_LONGEST_DELAY = 120.0
+_NO_RECORD = TargetRecord({})
+
+
+class Flaw(StrEnum):
+    """Why a checkpoint, or a record in it, is not used."""
+
+    MISSING = "missing"
+    FORBIDDEN = "forbidden"
+    UNREACHABLE = "unreachable"
+    DAMAGED = "damaged"
+    TOO_OLD = "too_old"
+    TOO_NEW = "too_new"
+    FULL = "full"
+
+
+def begin(
+    tracker: Tracker, history: History, evidence: Evidence, saved: tuple[float, bytes] | None = None
+) -> Flaw | None:
+    """Call once the tracker has seen all of its workloads. `saved` is a record, with its time."""
+    flaw = None
+    if saved and history.published_at > saved[0] + _LONGEST_DELAY:
+        # An instance that kept no checkpoint has judged the target since.
+        flaw = Flaw.TOO_OLD
+    elif saved:
+        try:
+            _begin(tracker, history, evidence, saved[0], decode_record(saved[1]))
+        except msgspec.DecodeError:
+            flaw = Flaw.DAMAGED
+        else:
+            return None
+    _begin(tracker, history, evidence, 0.0, _NO_RECORD)
+    return flaw
+
+
+def follow_leader(tracker: Tracker, history: History) -> None:
+    """Agree with the faults that another replica has published."""
+    alone = len(tracker.links) + len(tracker.missing) == 1
+    for link in tracker.links.values():
+        prior = history.about(tracker.label(link.workload), alone=alone)
+        before, link.memory = link.memory, link.kind.accept_fault(link.memory, prior)
+        tracker.changed |= link.memory != before
+    for query, clock in tracker.missing.items():
+        if not clock.expired and _was_missing(tracker, query, history):
+            tracker.missing[query], tracker.changed = clock.run_out(), True
+
+
+def _begin(
+    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
+) -> None:
+    links, unmatched = tracker.links, tracker.unmatched()
+    alone = len(links) + len(unmatched) == 1
+    suspects = [uid for uid, link in links.items() if not link.kind.is_settled(link.workload)]
+    for uid, link in links.items():
+        at = evidence.moment(link.query)
+        label = tracker.label(link.workload)
+        prior = history.about(label, alone=alone, only_suspect=suspects == [uid])
+        if (saved := record.workloads.get(workload_key(uid))) is None:
+            link.memory = link.kind.first_sight(link.workload, prior, link.policy, at)
+        else:
+            gap = max(0.0, at.wall - saved_at)
+            link.memory = link.kind.restore(saved, gap, link.workload, prior, link.policy, at)
+    for query in unmatched:
+        # It has no pods to ask. That it was missing then and is missing now is all the proof.
+        at = evidence.moment(query)
+        if (stopped := record.missing.get(query_key(query))) is not None:
+            clock = stopped.resumed(min(at.now, at.reading_at(saved_at)))
+        else:
+            since = history.missing_since(query.label(tracker.target.namespace))
+            # Its start is unknown, unless Available says since when it has been missing.
+            proof = None if since is None else at.reading_at(since + ROUNDING)
+            clock = Clock(at.now).with_gap(at.wall).proved_since(proof)
+        tracker.missing[query] = clock.run_out() if _was_missing(tracker, query, history) else clock
+    if record is _NO_RECORD:
+        tracker.holds = {name: Hold(v) for name, v in history.anonymous().items()} or None
+    tracker.begun = True
+
+
+def _was_missing(tracker: Tracker, query: Query, history: History) -> bool:
+    label, sole = query.label(tracker.target.namespace), len(tracker.unmatched()) == 1
+    return history.about(label, only_suspect=sole).fault_reason is Reason.WORKLOAD_MISSING

@@ -1,0 +1,52 @@
+"""One target's record in the checkpoint. This is a stored format."""
+
+import hashlib
+import zlib
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.core.judge.tracker import Tracker
+from condctl.core.model.clocks import Moment, SavedClock
+from condctl.core.select.queries import Query
+
+
+class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
+    # By `workload_key`. Each is in its own kind's format.
+    workloads: dict[int, Raw]
+    # By `query_key`.
+    missing: dict[int, SavedClock] = {}
+
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(TargetRecord).decode
+
+
+# Checksums stand in for names, which keeps a record to about 20 bytes once it is compressed.
+
+
+def target_key(tracker: Tracker) -> bytes:
+    text = f"{tracker.target.uid}/{tracker.rule.prefix}"
+    return hashlib.blake2b(text.encode(), digest_size=6).digest()
+
+
+def workload_key(uid: str) -> int:
+    return zlib.crc32(uid.encode())
+
+
+def query_key(query: Query) -> int:
+    return zlib.crc32(query.label("").encode())
+
+
+def encode_record(tracker: Tracker, moment: Callable[[Query], Moment]) -> bytes:
+    """Empty if there is nothing to remember."""
+    workloads = {
+        workload_key(uid): Raw(link.kind.save(link.memory, moment(link.query).now))
+        for uid, link in sorted(tracker.links.items())
+    }
+    missing = {
+        query_key(query): SavedClock.of(clock, moment(query).now)
+        for query, clock in tracker.missing.items()
+    }
+    return _encode(TargetRecord(workloads, missing)) if workloads or missing else b""

@@ -1,0 +1,85 @@
+"""All that the rest of condctl knows of a kind of workload."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from msgspec import Raw, Struct
+
+from condctl.core.model.clocks import Deadline, Moment
+from condctl.core.model.pods import Pod
+from condctl.core.model.policy import Policy
+from condctl.core.model.prior import Prior
+from condctl.core.model.resources import Resource
+from condctl.core.model.verdicts import Judgement
+from condctl.core.model.workloads import Workload
+
+W = TypeVar("W", bound=Workload)
+M = TypeVar("M")
+
+
+class Details(Struct, frozen=True):
+    """What `explain` shows of a workload beside its verdicts."""
+
+    evidence: str
+    # The seconds without progress that its verdicts allow.
+    deadline: float = 0.0
+    notes: tuple[str, ...] = ()
+    # The arguments of the kubectl command to try next, without the namespace.
+    next_command: tuple[str, ...] = ()
+
+
+class Kind(Protocol[W, M]):
+    """`W` is the kind's record of one object, and `M` its immutable memory of one."""
+
+    @property
+    def resource(self) -> Resource:
+        """What is listed and watched, and so which rights are needed."""
+
+    @property
+    def short_name(self) -> str: ...
+
+    @property
+    def has_pods(self) -> bool:
+        """Whether it asks for the optional right to read pods."""
+
+    def read(self, data: bytes | Raw) -> W: ...
+
+    def is_settled(self, workload: W) -> bool:
+        """Whether one look shows that nothing is wrong or under way."""
+
+    def first_sight(self, workload: W, prior: Prior, policy: Policy, at: Moment) -> M:
+        """The memory of a workload of which no checkpoint knows."""
+
+    def observe(self, memory: M, workload: W, policy: Policy, now: float) -> M:
+        """The memory after one event. This starts and stops clocks, but lets none run out."""
+
+    def is_news(self, before: M, after: M) -> bool:
+        """Whether an event may have changed a verdict, or what `save` gives."""
+
+    def deadlines(self, memory: M, policy: Policy) -> list[Deadline]:
+        """The clocks that are running, soonest first."""
+
+    def needs_pods(self, memory: M, policy: Policy, now: float) -> bool: ...
+
+    def expire(self, memory: M, pods: Sequence[Pod] | None, policy: Policy, at: Moment) -> M:
+        """Run out the clocks that were due by `at.known`. `pods` is None if they were not read."""
+
+    def accept_fault(self, memory: M, prior: Prior) -> M:
+        """Agree with a fault that another replica has published."""
+
+    def judge(self, label: str, memory: M, policy: Policy) -> Judgement: ...
+
+    def save(self, memory: M, now: float) -> bytes:
+        """MessagePack for the checkpoint. It must stay the same for as long as no clock runs."""
+
+    def restore(
+        self, record: Raw, gap: float, workload: W, prior: Prior, policy: Policy, at: Moment
+    ) -> M:
+        """The memory that `save` described `gap` seconds ago, brought up to date."""
+
+    def rollout_began(self, memory: M) -> float | None:
+        """When the rollout that is under way began, if this process saw it begin."""
+
+    def details(
+        self, memory: M, judgement: Judgement, pods: Sequence[Pod] | None, policy: Policy
+    ) -> Details: ...

@@ -1,0 +1,1 @@
+"""What the kinds that run replicas of a pod template share."""

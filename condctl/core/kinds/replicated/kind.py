@@ -1,0 +1,69 @@
+"""The `Kind` protocol, for any kind that can be read into `Replicas`."""
+
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from condctl.core.kinds.replicated import saved
+from condctl.core.kinds.replicated.deadlines import deadlines, expire, needs_pods
+from condctl.core.kinds.replicated.details import details
+from condctl.core.kinds.replicated.first_sight import first_sight, take_over_fault
+from condctl.core.kinds.replicated.ladders import judge
+from condctl.core.kinds.replicated.memory import Memory, observe
+from condctl.core.kinds.replicated.replicas import Replicas
+from condctl.core.kinds.replicated.restore import restore
+from condctl.core.model.clocks import Moment
+from condctl.core.model.conditions import Reason
+from condctl.core.model.policy import Policy
+from condctl.core.model.prior import Prior
+from condctl.core.model.resources import Resource
+
+
+class ReplicatedKind:
+    has_pods = True
+    first_sight = staticmethod(first_sight)
+    observe = staticmethod(observe)
+    deadlines = staticmethod(deadlines)
+    needs_pods = staticmethod(needs_pods)
+    expire = staticmethod(expire)
+    judge = staticmethod(judge)
+    details = staticmethod(details)
+
+    def __init__(
+        self, resource: Resource, short_name: str, read: Callable[[bytes | Raw], Replicas]
+    ) -> None:
+        self.resource, self.short_name, self._read = resource, short_name, read
+
+    def read(self, data: bytes | Raw) -> Replicas:
+        return self._read(data)
+
+    def is_settled(self, workload: Replicas) -> bool:
+        return workload.rolled_out and workload.total <= workload.desired
+
+    def is_news(self, before: Memory, after: Memory) -> bool:
+        old, new = before.workload, after.workload
+        return not (
+            before.at_rest
+            and after.at_rest
+            and (old.desired, old.available, old.partition)
+            == (new.desired, new.available, new.partition)
+            and (old.template, old.revision, old.completion)
+            == (new.template, new.revision, new.completion)
+        )
+
+    def accept_fault(self, memory: Memory, prior: Prior) -> Memory:
+        # A deadline published a moment ago may be about the template before this one.
+        if memory.rollout.witnessed and prior.fault_reason is Reason.PROGRESS_DEADLINE_EXCEEDED:
+            return memory
+        return take_over_fault(memory, prior)
+
+    def save(self, memory: Memory, now: float) -> bytes:
+        return saved.encode(saved.to_saved(memory, now))
+
+    def restore(
+        self, record: Raw, gap: float, workload: Replicas, prior: Prior, policy: Policy, at: Moment
+    ) -> Memory:
+        return restore(saved.decode(record), gap, workload, prior, policy, at)
+
+    def rollout_began(self, memory: Memory) -> float | None:
+        return memory.rollout.began

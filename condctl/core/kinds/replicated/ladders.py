@@ -1,0 +1,83 @@
+"""The three conditions of one workload. In each ladder the first match wins."""
+
+from condctl.core.kinds.replicated.memory import Memory
+from condctl.core.kinds.replicated.replicas import Replicas
+from condctl.core.kinds.replicated.rollout import Phase
+from condctl.core.model import messages
+from condctl.core.model.conditions import Reason
+from condctl.core.model.policy import Policy
+from condctl.core.model.verdicts import Judgement, Verdict
+
+
+def judge(label: str, memory: Memory, policy: Policy) -> Judgement:
+    return Judgement(
+        label,
+        _available(label, memory.workload, policy),
+        _progressing(label, memory),
+        _degraded(label, memory),
+    )
+
+
+def _available(label: str, workload: Replicas, policy: Policy) -> Verdict:
+    if workload.desired == 0:
+        return Verdict.about(label, policy.zero_is_available, Reason.SCALED_TO_ZERO)
+    if workload.available == 0:
+        return Verdict.about(label, False, Reason.NO_PODS_AVAILABLE, f"0 of {workload.desired}")
+    if workload.available < policy.min_available:
+        counts = f"{_pods(workload.available, workload)}, {policy.min_available} needed"
+        return Verdict.about(label, False, Reason.BELOW_MINIMUM_AVAILABLE, counts)
+    return Verdict(True, Reason.AS_EXPECTED, messages.clause(label, messages.IS_AVAILABLE))
+
+
+def _progressing(label: str, memory: Memory) -> Verdict:
+    match memory.rollout.phase:
+        case Phase.STUCK:
+            counts = _stuck(memory.workload)
+            return Verdict.about(label, False, Reason.PROGRESS_DEADLINE_EXCEEDED, counts)
+        case Phase.PAUSED:
+            return Verdict.about(label, False, Reason.PAUSED, _progress(memory))
+        case Phase.AWAITING_DELETION:
+            return Verdict.about(label, False, Reason.AWAITING_POD_DELETION, _updated(memory))
+        case Phase.INSTALLING | Phase.ROLLING:
+            return Verdict.about(label, True, Reason.ROLLING_OUT, _progress(memory))
+    if memory.scaling:
+        return Verdict.about(label, False, Reason.SCALING)
+    return Verdict(False, Reason.AS_EXPECTED, messages.clause(label, messages.IS_UP_TO_DATE))
+
+
+def _degraded(label: str, memory: Memory) -> Verdict:
+    workload, causes = memory.workload, memory.causes
+    if memory.rollout.phase is Phase.STUCK:
+        counts, causes = _stuck(workload), workload.failure or causes
+        return Verdict.about(label, True, Reason.PROGRESS_DEADLINE_EXCEEDED, counts, causes)
+    if memory.failure and memory.failure.expired:
+        counts = _pods(workload.available, workload)
+        return Verdict.about(label, True, Reason.REPLICA_FAILURE, counts, workload.failure)
+    if memory.loss and memory.loss.clock.expired:
+        counts = _pods(memory.loss.left, workload)
+        return Verdict.about(label, True, Reason.REPLICAS_UNAVAILABLE, counts, causes)
+    if memory.growth and memory.growth.expired:
+        counts = _pods(workload.available, workload)
+        return Verdict.about(label, True, Reason.SCALING_STALLED, counts, causes)
+    return Verdict(False, Reason.AS_EXPECTED, messages.clause(label, messages.IS_HEALTHY))
+
+
+def _pods(available: int, workload: Replicas) -> str:
+    return f"{available} of {workload.desired} available"
+
+
+def _updated(memory: Memory) -> str:
+    # Until the controller has seen a new template, its count is about the old one.
+    workload = memory.workload
+    return f"{min(workload.updated, memory.rollout.updated)} of {workload.desired} updated"
+
+
+def _progress(memory: Memory) -> str:
+    return f"{_updated(memory)}, {memory.workload.available} available"
+
+
+def _stuck(workload: Replicas) -> str:
+    # With no checkpoint, the revision is what shows whether the template has changed since.
+    revision = f"revision {workload.revision}, " if workload.revision else ""
+    updated = f"{workload.updated} of {workload.desired} updated"
+    return f"{revision}{updated}, {workload.available} available"

@@ -1,0 +1,45 @@
+"""What every kind of workload has: enough to select it, name it and find its pods."""
+
+import sys
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.core.model.metadata import Metadata
+from condctl.core.model.selectors import Selector, structured_selector
+
+
+class Workload(Struct, frozen=True, kw_only=True, gc=False):
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str]
+    owners: tuple[str, ...]
+    selector_json: bytes
+    created: str
+    deleting: bool
+
+    @property
+    def has_status(self) -> bool:
+        """False for a manifest that no controller has seen."""
+        return True
+
+    def pod_selector(self) -> Selector:
+        return structured_selector(msgspec.json.decode(self.selector_json) or {})
+
+
+def identity(kind: str, meta: Metadata, selector: Raw) -> dict[str, Any]:
+    """The fields of `Workload`, for the record of any kind."""
+    return {
+        "kind": kind,
+        "namespace": sys.intern(meta.namespace),
+        "name": meta.name,
+        "uid": meta.uid,
+        "labels": meta.labels or {},
+        "owners": tuple([owner.uid for owner in meta.owner_references or ()]),
+        "selector_json": bytes(selector),
+        "created": meta.creation_timestamp or "",
+        "deleting": meta.deletion_timestamp is not None,
+    }

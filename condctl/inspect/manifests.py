@@ -1,0 +1,128 @@
+"""Objects that were saved to a file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from condctl.core.config.documents import load_objects
+from condctl.core.config.reader import rule_for
+from condctl.core.config.validation import Place
+from condctl.core.kinds.table import KINDS, workload_kind
+from condctl.core.model.errors import InputError
+from condctl.core.model.pods import Pod, read_pod
+from condctl.core.model.resources import KindRef
+from condctl.core.model.selectors import Selector
+from condctl.core.model.targets import Target
+from condctl.core.model.text import parse_time, suggestion
+from condctl.core.model.workloads import Workload
+
+_PAST_TIMES = (
+    "creationTimestamp",
+    "lastTransitionTime",
+    "lastUpdateTime",
+    "startedAt",
+    "finishedAt",
+)
+
+
+class Manifests(Struct):
+    """What a file of manifests holds."""
+
+    workloads: list[Workload] = []
+    pods: list[tuple[dict[str, str], Pod]] = []
+    targets: list[tuple[KindRef, Target]] = []
+    # The newest timestamp, which is the last moment that the file is known to be true.
+    taken: float = 0.0
+
+    def pods_of(self, workload: Workload) -> list[Pod] | None:
+        selector: Selector = workload.pod_selector()
+        nearby = [(labels, pod) for labels, pod in self.pods if pod.namespace == workload.namespace]
+        return [pod for labels, pod in nearby if selector and selector.matches(labels)] or None
+
+
+def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manifests:
+    saved = Manifests()
+    seen: dict[str, dict[str, Any]] = {}
+    for source, data in files:
+        for document in load_objects(data, source):
+            place = Place.of_document(document, source, str(document.get("kind", ""))[:60])
+            _refuse_misspelt_workload(place)
+            meta = document.get("metadata")
+            if not isinstance(meta, dict) or not isinstance(document.get("kind"), str):
+                continue
+            group, _, version = str(document.get("apiVersion") or "").rpartition("/")
+            ref = KindRef(document["kind"], group if version else None, version)
+            identity = f"{ref.key}/{meta.get('namespace') or namespace}/{meta.get('name')}"
+            if identity in seen:
+                if seen[identity] != document and _is_read(ref):
+                    raise place.error(f"{meta.get('name')} is given twice, and the two differ")
+                continue
+            seen[identity] = document
+            try:
+                _add(saved, ref, document, identity, namespace)
+            except (msgspec.ValidationError, InputError) as error:
+                raise place.error(str(error)) from None
+    return saved
+
+
+def _refuse_misspelt_workload(place: Place) -> None:
+    """Passing it over as just another kind would give a wrong answer without a word."""
+    kind = str(place.value.get("kind"))
+    if place.value.get("apiVersion") != "apps/v1" or kind.lower() in (
+        "replicaset",
+        "controllerrevision",
+    ):
+        return
+    if not workload_kind(KindRef(kind)):
+        raise place.error(f"unknown kind in apps/v1; {suggestion(kind, KINDS)}")
+    if not isinstance(place.value.get("metadata"), dict):
+        raise place.error("it has no metadata")
+
+
+def _is_read(ref: KindRef) -> bool:
+    custom = ref.group is not None and "." in ref.group and not ref.group.endswith(".k8s.io")
+    return bool(custom or workload_kind(ref) or (ref.name.lower() == "pod" and not ref.group))
+
+
+def _add(
+    saved: Manifests, ref: KindRef, document: dict[str, Any], identity: str, namespace: str
+) -> None:
+    if not _is_read(ref):
+        return
+    meta: dict[str, Any] = {"uid": identity, **_without_nulls(document["metadata"])}
+    # A hand-written label such as `version: 2` is a number to YAML.
+    if isinstance(meta.get("labels"), dict):
+        meta["labels"] = {key: str(value) for key, value in meta["labels"].items()}
+    kind, rule = workload_kind(ref), rule_for(ref)
+    if kind or not ref.group or rule.reads_spec or "resourceVersion" not in meta:
+        meta.setdefault("namespace", namespace)
+    data = msgspec.json.encode(_without_nulls(document | {"metadata": meta}))
+    if kind:
+        workload = KINDS[kind].read(data)
+        try:
+            workload.pod_selector()
+        except (AttributeError, KeyError, TypeError):
+            raise InputError(
+                "spec.selector: expected matchLabels or matchExpressions, of text"
+            ) from None
+        saved.workloads.append(workload)
+    elif not ref.group:
+        saved.pods.append((meta.get("labels") or {}, read_pod(data)))
+    else:
+        saved.targets.append((ref, rule.reader(data)))
+    saved.taken = max(saved.taken, _newest_time(document))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _newest_time(value: Any) -> float:
+    if isinstance(value, dict):
+        own = [parse_time(value.get(key)) or 0.0 for key in _PAST_TIMES]
+        return max(*own, *map(_newest_time, value.values()))
+    return max(map(_newest_time, value), default=0.0) if isinstance(value, list) else 0.0

@@ -1,0 +1,313 @@
+"""A small cluster in memory: three kinds of workload, their controllers and their pods.
+
+It prints JSON as the API would, so the real readers are part of whatever is tested with it.
+"""
+
+import itertools
+import json
+from dataclasses import dataclass
+
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.pods import read_pod
+from condctl.core.model.text import format_time
+from tests.support.judging import EPOCH
+
+
+def stamp(now):
+    return format_time(EPOCH + now)
+
+
+@dataclass
+class SimPod:
+    name: str
+    template: int
+    created: float
+    # An ordinal or a node.
+    slot: int
+    # starting, ready, unready, crash or unpullable.
+    state: str = "starting"
+    since: float = 0.0
+
+    def become(self, state, now):
+        if (state == "ready") != self.ready:
+            self.since = now
+        self.state = state
+
+    @property
+    def ready(self):
+        return self.state == "ready"
+
+    def json(self):
+        waiting = {
+            "starting": "ContainerCreating",
+            "crash": "CrashLoopBackOff",
+            "unpullable": "ImagePullBackOff",
+        }.get(self.state)
+        container = {
+            "ready": self.ready,
+            "restartCount": 3 * (self.state == "crash"),
+            "state": {"waiting": {"reason": waiting}} if waiting else {"running": {}},
+        }
+        ready = {
+            "type": "Ready",
+            "status": str(self.ready),
+            "lastTransitionTime": stamp(self.since),
+        }
+        return {
+            "metadata": {
+                "name": self.name,
+                "uid": self.name,
+                "creationTimestamp": stamp(self.created),
+                "labels": {"controller-revision-hash": f"hash-{self.template}"},
+            },
+            "status": {"conditions": [ready], "containerStatuses": [container]},
+        }
+
+
+class SimWorkload:
+    """A negative template cannot be pulled. `strategy` is RollingUpdate, Recreate or OnDelete."""
+
+    def __init__(self, cluster, kind, name, desired=2, strategy="RollingUpdate"):
+        self.cluster, self.kind, self.name = cluster, kind, name
+        self.desired, self.strategy = desired, strategy
+        self.uid, self.created = f"{name}-{next(cluster.serial)}", cluster.now
+        self.template = self.previous = self.running = self.current = 1
+        self.generation, self.observed, self.revision, self.paused = 1, 0, 0, False
+        self.pods, self.status, self.refusal, self.refused_at = [], {}, "", None
+        self.report, self.reported_at, self._known = "", 0.0, set()
+
+    # What people do
+
+    def change(self, **spec):
+        if spec.get("template", self.template) != self.template:
+            self.previous = self.template
+        vars(self).update(spec)
+        # A DaemonSet's count follows the nodes, and is no part of its spec.
+        if self.kind == "DaemonSet" and spec.keys() == {"desired"}:
+            self.sync()
+        else:
+            self.generation += 1
+            self.cluster.emit(self)
+
+    def set_pod(self, pod, state):
+        pod.become(state, self.cluster.now)
+        self.sync()
+
+    def refuse(self, refusal):
+        self.refusal = refusal
+        self.step()
+
+    def evict(self, pod):
+        self.pods.remove(pod)
+        self.sync()
+
+    # What its controller and the kubelets do
+
+    def step(self):
+        """One move of the controller. False if it has none to make."""
+        self._observe_template()
+        before = list(self.pods)
+        old = sorted((p for p in self.pods if p.template != self.running), key=lambda p: p.ready)
+        surplus = [p for p in self.pods if p.slot >= self.desired]
+        all_ready = all(pod.ready for pod in self.pods if pod.template == self.running)
+        if surplus:
+            self.pods.remove(surplus[0])
+        elif old and self.strategy == "Recreate":
+            self.pods.clear()
+        elif len(self.pods) < self.desired:
+            self._create()
+        elif old and self.strategy != "OnDelete" and (all_ready or not old[0].ready):
+            self.pods.remove(old[0])
+        self.sync()
+        return before != self.pods
+
+    def start_pods(self):
+        waiting = [pod for pod in self.pods if pod.state == "starting"]
+        for pod in waiting:
+            self.set_pod(pod, "ready" if pod.template > 0 else "unpullable")
+        return bool(waiting)
+
+    def converge(self):
+        while self.step() | self.start_pods():
+            pass
+        return self
+
+    def sync(self):
+        self._observe_template()
+        self.observed = self.generation
+        total, ready = len(self.pods), sum(pod.ready for pod in self.pods)
+        updated = sum(pod.template == self.template for pod in self.pods)
+        complete = total == updated == ready == self.desired
+        if total >= self.desired or not self.refusal:
+            self.refused_at = None
+        if complete:
+            self.current = self.template
+            self._say("NewReplicaSetAvailable")
+        if self.kind == "DaemonSet":
+            self.status = {
+                "desiredNumberScheduled": self.desired,
+                "currentNumberScheduled": sum(p.slot < self.desired for p in self.pods),
+                "updatedNumberScheduled": sum(
+                    p.slot < self.desired and p.template == self.template for p in self.pods
+                ),
+                **dict.fromkeys(
+                    ("numberReady", "numberAvailable"),
+                    sum(p.slot < self.desired and p.ready for p in self.pods),
+                ),
+            }
+        else:
+            self.status = {
+                "replicas": total,
+                "updatedReplicas": updated,
+                "readyReplicas": ready,
+                "availableReplicas": ready,
+                "unavailableReplicas": 0 if self._emptied() else max(0, self.desired - ready),
+                "currentReplicas": sum(pod.template == self.current for pod in self.pods),
+                "currentRevision": f"hash-{self.current}",
+                "updateRevision": f"hash-{self.template}",
+            }
+        self.cluster.emit(self)
+
+    def _emptied(self):
+        return self.strategy == "Recreate" and not self.pods and self.current != self.template
+
+    def _observe_template(self):
+        if self.paused or (self.revision and self.running == self.template):
+            return
+        self.running, self.revision = self.template, self.revision + 1
+        # A Deployment says nothing of a rollback that needs no new ReplicaSet.
+        if self.template not in self._known:
+            self._known.add(self.template)
+            self.report = ""
+            self._say("NewReplicaSetCreated")
+
+    def _say(self, report):
+        if report != self.report:
+            self.report, self.reported_at = report, self.cluster.now
+
+    def _create(self):
+        now = self.cluster.now
+        if self.refusal:
+            self.refused_at = now if self.refused_at is None else self.refused_at
+            return
+        slot = min(set(range(self.desired)) - {pod.slot for pod in self.pods})
+        suffix = slot if self.kind == "StatefulSet" else next(self.cluster.serial)
+        self.pods.append(SimPod(f"{self.name}-{suffix}", self.running, now, slot, since=now))
+
+    def json(self):
+        conditions = [
+            {
+                "type": "Progressing",
+                "reason": self.report,
+                "lastUpdateTime": stamp(self.reported_at),
+            }
+        ]
+        if self.refused_at is not None:
+            since = {"lastTransitionTime": stamp(self.refused_at)}
+            conditions.append({"reason": "FailedCreate", "message": self.refusal, **since})
+        revision = str(self.revision or "")
+        return {
+            "metadata": {
+                "name": self.name,
+                "namespace": "ns",
+                "uid": self.uid,
+                "generation": self.generation,
+                "creationTimestamp": stamp(self.created),
+                "annotations": {
+                    "deployment.kubernetes.io/revision": revision,
+                    "deprecated.daemonset.template.generation": revision,
+                },
+            },
+            "spec": {
+                "replicas": self.desired,
+                "paused": self.paused,
+                "template": {"v": self.template},
+                "strategy": {"type": self.strategy},
+                "updateStrategy": {"type": self.strategy},
+            },
+            "status": self.status | {"observedGeneration": self.observed, "conditions": conditions},
+        }
+
+    def read(self):
+        return KINDS[self.kind].read(json.dumps(self.json()))
+
+
+class SimCluster:
+    def __init__(self, *, pods_readable=True):
+        self.now, self.serial, self.pods_readable = 0.0, itertools.count(), pods_readable
+        self.by_name = {}
+        # The judges that are running.
+        self.judges = []
+
+    def add(self, kind, name, **spec):
+        self.by_name[name] = SimWorkload(self, kind, name, **spec)
+        self.emit(self.by_name[name])
+        return self.by_name[name]
+
+    def delete(self, name):
+        gone = self.by_name.pop(name)
+        for judge in self.judges:
+            judge.tracker.forget(gone.uid)
+            judge.look()
+
+    def emit(self, workload):
+        record = workload.read()
+        for judge in self.judges:
+            judge.see(record)
+
+    def wait(self, seconds):
+        """Let time pass, waking each judge only when it asked to be."""
+        end = self.now + seconds
+        while self.now < end:
+            self.now = min(end, *(self.now + judge.wait for judge in self.judges), end)
+            for judge in self.judges:
+                judge.look()
+
+    def workloads(self):
+        return [workload.read() for workload in self.by_name.values()]
+
+    def pods_of(self, workload):
+        pods = self.by_name[workload.name].pods
+        return [read_pod(json.dumps(pod.json())) for pod in pods] if self.pods_readable else None
+
+
+STRATEGIES = {
+    "Deployment": ["RollingUpdate", "Recreate"],
+    "StatefulSet": ["RollingUpdate", "RollingUpdate", "OnDelete"],
+    "DaemonSet": ["RollingUpdate", "RollingUpdate", "OnDelete"],
+}
+
+
+def act(cluster, rng, kinds):
+    """One random thing happens to one workload. `kinds` has the kind of each name."""
+    name = rng.choice(list(kinds))
+    if name not in cluster.by_name:
+        strategy = rng.choice(STRATEGIES[kinds[name]])
+        cluster.add(kinds[name], name, desired=rng.randint(1, 3), strategy=strategy)
+        return f"create {name} {strategy}"
+    workload = cluster.by_name[name]
+    pod = rng.choice(workload.pods) if workload.pods else None
+    fresh = next(cluster.serial) + 2
+    moves = {
+        "scale": (3, lambda: workload.change(desired=rng.randint(0, 4))),
+        "edit": (2, lambda: workload.change(template=fresh)),
+        "break": (1, lambda: workload.change(template=-fresh)),
+        "undo": (1, lambda: workload.change(template=workload.previous)),
+        "step": (6, workload.step),
+        "start": (3, workload.start_pods),
+        "converge": (6, workload.converge),
+        "delete": (0.3, lambda: cluster.delete(name)),
+    }
+    if workload.kind == "Deployment":
+        moves["pause"] = (1, lambda: workload.change(paused=not workload.paused))
+        refusal = "" if workload.refusal else "exceeded quota: " + "x" * 500
+        moves["quota"] = (0.5, lambda: workload.refuse(refusal))
+    if pod and pod.template > 0:
+        moves["crash"] = (2, lambda: workload.set_pod(pod, "crash"))
+        moves["unready"] = (1, lambda: workload.set_pod(pod, "unready"))
+        moves["heal"] = (2, lambda: workload.set_pod(pod, "ready"))
+    if pod:
+        moves["evict"] = (1, lambda: workload.evict(pod))
+    [move] = rng.choices(list(moves), [weight for weight, _ in moves.values()])
+    moves[move][1]()
+    return f"{move} {name}"
