@@ -8,6 +8,7 @@ import time
 
 from benchmarks.contenders import Contender
 from benchmarks.fleet import NOW, Fleet, in_parallel
+from condctl.core.publish.ledger import DATA_KEY
 from condctl.kube.listing import PAGE_SIZE
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, spawn
@@ -52,6 +53,7 @@ async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet, name: str) -> Fi
         figures["unrelated_cpu_us"] = await _idle_event_cost(fleet, contender, ["unrelated"])
         watch.cancel()
         if name == "condctl":
+            figures |= await _checkpoint_rate(fleet, contender)
             figures["relist_peak_mib"] = await _relist_peak(
                 cluster, apart, contender, len(fleet.names)
             )
@@ -126,6 +128,30 @@ async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -
     finally:
         end(scraper)
     return {"scrape_ms": scrape * 1000, **_spread("scraped", samples)}
+
+
+async def _checkpoint_rate(fleet: Fleet, contender: Contender) -> Figures:
+    """Every Deployment is scaled down by one and back, for half a minute at least."""
+    written = "condctl_checkpoint_written_bytes_total"
+    before, started = contender.metric(written), time.perf_counter()
+
+    async def scale(name: str, replicas: int) -> None:
+        path = f"{fleet.deployments}/{name}"
+        await fleet.merge(path, {"spec": {"replicas": replicas}})
+        if replicas == 3:
+            generation = (await fleet.client.get(path))["metadata"]["generation"]
+            await fleet.merge(f"{path}/status", {"status": {"observedGeneration": generation}})
+
+    while time.perf_counter() - started < 30:
+        for replicas in (2, 3):
+            await in_parallel(lambda name, replicas=replicas: scale(name, replicas), fleet.names)
+    rate = (contender.metric(written) - before) / (time.perf_counter() - started)
+    await contender.idle()
+    leases = await fleet.client.get(
+        f"/apis/coordination.k8s.io/v1/namespaces/{fleet.namespace}/leases"
+    )
+    size = sum(len(lease["metadata"]["annotations"][DATA_KEY]) for lease in leases["items"])
+    return {"checkpoint_kib_per_s": rate / 1024, "checkpoint_kib": size / 1024}
 
 
 async def _relist_peak(cluster: Cluster, apart: Fleet, contender: Contender, size: int) -> float:

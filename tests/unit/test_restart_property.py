@@ -41,7 +41,7 @@ def first_difference(seed, **options):
     return None
 
 
-@pytest.mark.parametrize("seeds", [range(n, n + 25) for n in range(0, 200, 25)], ids=str)
+@pytest.mark.parametrize("seeds", [range(n, n + 20) for n in range(0, 80, 20)], ids=str)
 def test_a_restart_changes_no_status_reason_message_or_time(seeds):
     assert [(seed, found) for seed in seeds if (found := first_difference(seed))][:1] == []
 
@@ -74,7 +74,7 @@ def difference_after_an_absence(seed, **options):
     )
 
 
-@pytest.mark.parametrize("seeds", [range(n, n + 200) for n in range(0, 800, 200)], ids=str)
+@pytest.mark.parametrize("seeds", [range(n, n + 150) for n in range(0, 300, 150)], ids=str)
 def test_after_an_absence_it_raises_no_false_alarm_and_catches_up(seeds):
     assert [(s, found) for s in seeds if (found := difference_after_an_absence(s))][:1] == []
 

@@ -45,7 +45,7 @@ class CheckpointSink:
         self._loading, self._loaded = asyncio.Lock(), not leases.checkpoint
         self._wanted = asyncio.Event()
         self._reported: set[Flaw] = set()
-        self._born = time.monotonic()
+        self._born, self._last_size = time.monotonic(), 0
 
     async def load(self) -> None:
         if self._loaded:
@@ -115,7 +115,7 @@ class CheckpointSink:
             while self._ledger.dirty and self._may_write():
                 pulse.expect_within(LONGEST_STEP)
                 try:
-                    size = await self._write_next()
+                    await self._write_next()
                 except (Forbidden, NotFound) as error:
                     # It tries again at a later change, so a missing right costs nothing at rest.
                     self._report(Flaw.FORBIDDEN, str(error))
@@ -124,11 +124,10 @@ class CheckpointSink:
                 except ApiError as error:
                     failures += 1
                     self._report(Flaw.UNREACHABLE, str(error))
-                    paced = LARGEST_PART / BYTES_PER_SECOND if error.status else 0.0
-                    await asyncio.sleep(max(backoff(failures, first=1), paced, error.retry_after))
+                    pause = max(backoff(failures, first=1), error.retry_after)
                 else:
-                    failures = 0
-                    await asyncio.sleep(max(_SHORTEST_PAUSE, size / BYTES_PER_SECOND))
+                    failures, pause = 0, _SHORTEST_PAUSE
+                await asyncio.sleep(max(pause, self._last_size / BYTES_PER_SECOND))
 
     async def flush(self) -> None:
         """Write what is left, once nothing else runs."""
@@ -160,24 +159,23 @@ class CheckpointSink:
                 continue
             index += 1
 
-    async def _write_next(self) -> int:
-        """Returns how many bytes it sent."""
-        index = self._ledger.next_dirty()
+    async def _write_next(self) -> None:
+        index, self._last_size = self._ledger.next_dirty(), 0
         try:
             part = self._ledger.part(index, time.monotonic())
             # Compressing a full part takes some 20 ms, which must not hold up a status write.
             while len((packed := await asyncio.to_thread(pack, part))[DATA_KEY]) > LARGEST_PART:
                 if self._ledger.spread():
-                    return 0
+                    return
                 self._report(Flaw.FULL, "the records that changed longest ago are left out")
                 part = trimmed(part)
+            self._last_size = len(packed[DATA_KEY])
             await self._store.write(index, packed)
         except BaseException:
             self._ledger.mark(index)
             raise
         self._reported -= {Flaw.FORBIDDEN, Flaw.UNREACHABLE}
-        self._metrics.checkpoint_bytes.inc(size := len(packed[DATA_KEY]))
-        return size
+        self._metrics.checkpoint_bytes.inc(self._last_size)
 
     def _report(self, flaw: Flaw, detail: str) -> None:
         if flaw in self._reported:

@@ -1,0 +1,294 @@
+"""Restarts, the checkpoint, and the upgrade from the first release."""
+
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+
+from condctl.core.publish.ledger import DATA_KEY, FORMAT_KEY
+from tests.support.history import MAIN
+from tests.support.plane import ROOT, eventually
+from tests.support.proxy import Proxy
+from tests.support.rivals import condition
+from tests.support.world import DEGRADED_AFTER, PAST_DEGRADED_AFTER
+
+RELEASED = "ace5f80"
+STS, DS = "StatefulSet", "DaemonSet"
+RELEASED_RIGHTS = (
+    ("example.com", "widgets", "get list watch"),
+    ("example.com", "widgets/status", "patch"),
+    ("apps", "deployments statefulsets daemonsets", "list watch"),
+    ("", "pods", "list watch"),
+    ("", "events", "create"),
+)
+
+
+def problems(condctl):
+    return [line["problem"] for line in condctl.lines("checkpoint not in use")]
+
+
+def without_messages(history):
+    return {kind: {**entry, "message": ""} for kind, entry in history.now.items()}
+
+
+def test_six_roll_out_and_a_seventh_is_degraded(world):
+    for number in range(7):
+        world.deploy(f"w{number}", replicas=2)
+    history, condctl = world.watch(), world.run(workloads=[{"selector": "app"}])
+    history.settled()
+    world.set_pods("crash", world.pods("w6")[0])
+    for number in range(6):
+        world.change(f"w{number}", image="app:pending")
+    history.until("TTT", message="(1 of 2 updated, 2 available); and 1 more").begin()
+    condctl.restart().has_judged()
+    assert (history.states, condctl.written) == (["TTT"], 0)
+
+
+def test_degraded_comes_although_no_process_lives_that_long(world):
+    history = world.healthy(rule={"policy": {"degradedAfter": "15s"}})
+    world.set_pods("crash", world.pods()[0])
+
+    def degraded_after_another_restart():
+        world.condctl.restart().has_judged()
+        time.sleep(1)
+        return history.shows("TFT", "ReplicasUnavailable")
+
+    eventually(degraded_after_another_restart)
+    assert history.states == ["TFF", "TFT"]
+
+
+def test_a_scale_up_and_a_rollback_while_no_replica_runs(world):
+    history = world.healthy(replicas=1, strategy={"type": "Recreate"})
+    world.change(image="app:v2")
+    world.counts(updatedReplicas=1, availableReplicas=1)
+    eventually(lambda: len(history.states) > 1)
+    history.settled()
+
+    for change, counts, state, reason in (
+        ({"replicas": 2}, {"replicas": 2}, "TFF", "Scaling"),
+        ({"image": "app:v1"}, {"updatedReplicas": 2, "availableReplicas": 0}, "FTF", "RollingOut"),
+    ):
+        world.condctl.stop()
+        history.begin()
+        world.new_pods("pending")
+        world.change(**change)
+        world.counts(**counts)
+        world.condctl.start()
+        history.until(state, reason).stays(PAST_DEGRADED_AFTER)
+        assert history.reasons("Progressing") == ["AsExpected", reason]
+        world.let_pods_start()
+        history.settled()
+
+
+def test_the_operators_own_deadline_is_not_inherited(world):
+    world.deploy()
+    world.counts(availableReplicas=1)
+    world.change(image="app:pending")
+    world.counts(replicas=2)
+    reason = {"reason": "ProgressDeadlineExceeded"}
+    theirs = [condition(kind, "timed out", str(kind == "Degraded"), **reason) for kind in MAIN]
+    world.set_status({"conditions": theirs})
+    history = world.watch(checked=False)
+    world.run()
+    assert history.until("TTF", "RollingOut").states == ["FFT", "TTF"]
+
+
+def test_without_the_pods_time_that_nobody_watched_does_not_count(world):
+    world.grant(*RELEASED_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
+    env = world.pod_environment(world.token())
+    history = world.healthy(env=env, rule={"policy": {"degradedAfter": "10s"}})
+    world.condctl.stop()
+    world.set_pods("crash", world.pods()[0])
+    time.sleep(11)
+    world.condctl.start()
+    world.condctl.has_judged()
+    assert world.condctl.written == 0
+    history.until("TFT")
+
+
+def test_at_rest_nothing_is_written_not_even_with_a_fault_or_an_election(world):
+    proxy = Proxy(world)
+    history = world.healthy("--leader-elect", env=proxy.env)
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    world.condctl.stop()
+    proxy.requests.clear()
+    world.condctl.start()
+    world.condctl.has_judged()
+    world.set_status({"phase": "Up"})
+    history.stays(DEGRADED_AFTER)
+    assert proxy.seen("GET", "-checkpoint") and not proxy.seen("PUT", "-checkpoint")
+    assert (problems(world.condctl), world.condctl.written) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "problem"),
+    [(None, "missing"), ({DATA_KEY: "AAAA"}, "damaged"), ({FORMAT_KEY: "99"}, "too_new")],
+)
+def test_a_useless_checkpoint_is_reported_once_and_replaced(world, annotations, problem):
+    history = world.healthy()
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    world.condctl.stop()
+    [lease] = world.checkpoints()
+    path = f"{world.collection('coordination.k8s.io/v1', 'leases')}/{lease['metadata']['name']}"
+    if annotations:
+        world.api.merge(path, {"metadata": {"annotations": annotations}})
+    else:
+        world.api.delete(path)
+    for expected in ([problem], []):
+        world.condctl.start()
+        assert world.condctl.has_judged().written == 0
+        assert world.condctl.metric("condctl_checkpoint_problems_total") == len(expected)
+        world.condctl.stop()
+        assert problems(world.condctl) == expected
+
+
+def test_a_checkpoint_that_is_deleted_under_it_comes_back(world):
+    history = world.healthy()
+    [lease] = eventually(world.checkpoints)
+    world.kubectl("delete", "lease", lease["metadata"]["name"])
+    world.change(replicas=0)
+    history.until("FFF")
+    eventually(world.checkpoints)
+    assert problems(world.condctl) == ["missing"]
+
+
+def test_check_and_release_know_of_the_checkpoint(world):
+    world.grant(*RELEASED_RIGHTS)
+    flags = ("--config", world.config())
+    found = world.cli("check", *flags, f"--as={world.name}/condctl").stdout
+    assert "so there will be no checkpoint" in found
+    assert (
+        "checkpoint"
+        not in world.cli("check", *flags, f"--as={world.name}/condctl", "--no-checkpoint").stdout
+    )
+    world.healthy()
+    world.condctl.stop()
+    assert "would remove the checkpoint" in world.cli("release", *flags, "--dry-run").stdout
+    assert world.checkpoints()
+    assert "removed the checkpoint" in world.cli("release", *flags).stdout
+    assert world.leases() == []
+
+
+def three_kinds(world):
+    for node in "ab":
+        world.add_node(node)
+    world.deploy(replicas=2)
+    world.deploy("db", kind=STS, replicas=2)
+    world.deploy("agent", kind=DS)
+    return [{"name": "web"}, {"kind": STS, "name": "db"}, {"kind": DS, "name": "agent"}]
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_at_random_says_what_one_that_is_not_says(world):
+    workloads, rng = three_kinds(world), random.Random(11)
+    steady, killed = (world.watch(prefix=prefix) for prefix in ("Steady", "Killed"))
+    _, victim = (
+        world.run(workloads=workloads, conditions={"prefix": p}) for p in ("Steady", "Killed")
+    )
+
+    def both_show(*expected):
+        for history in (steady, killed):
+            history.until(*expected)
+
+    def heal():
+        for app in ("web", "db", "agent"):
+            world.let_pods_start(app)
+
+    both_show("TFF", "AsExpected")
+    steady.begin(), killed.begin()
+    world.new_pods("pending")
+    steps = [
+        (lambda: world.change("db", STS, replicas=3), "TFF", "Scaling"),
+        (lambda: world.change(image="app:v2"), "TTF", "RollingOut"),
+        (lambda: world.set_pods("crash", world.pods("agent")[0]), "TTT", "ReplicasUnavailable"),
+        (lambda: world.let_pods_start("web"), "TFT", "Scaling"),
+        (heal, "TFF", "AsExpected"),
+        (lambda: world.change("db", STS, image="app:unpullable"), "TTF", "RollingOut"),
+        (lambda: world.set_pods("crash", world.pods()[0]), "TTT", "ReplicasUnavailable"),
+        (lambda: world.api.delete(world.workload_path("agent", DS)), "FTT", "WorkloadMissing"),
+    ]
+    for act, *expected in steps:
+        # The step is taken while it is down, or it is killed at some moment after the step.
+        if rng.random() < 0.5:
+            victim.stop()
+            act()
+            steady.until(*expected)
+            victim.start()
+        else:
+            act()
+            time.sleep(rng.uniform(0, DEGRADED_AFTER))
+            victim.restart()
+        both_show(*expected)
+    both_show("FTT", None, "DaemonSet agent is missing; Deployment web has lost pods")
+
+    def messages(prefix):
+        return [steady.now[prefix + kind]["message"] for kind in MAIN]
+
+    eventually(lambda: messages("Steady") == messages("Killed"))
+    assert killed.states == steady.states
+    assert killed.reasons("Degraded") == steady.reasons("Degraded")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rights", ["released", "new"])
+def test_the_released_commit_hands_over_with_no_change(world, rights):
+    old = world.folder / "released"
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", old]
+    subprocess.run([*pip, f"git+file://{ROOT}@{RELEASED}"], check=True)
+    workloads = three_kinds(world)
+    situations = {"main": "web", "stuck": "stuck", "paused": "paused", "gone": "gone"}
+    for name in ("stuck", "paused", "gone", "db", "agent", "all"):
+        world.create_target(name)
+    for name in ("stuck", "paused"):
+        world.deploy(name)
+    rules = [world.rule(name=name, workloads=[{"name": w}]) for name, w in situations.items()]
+    rules += [world.rule(name=entry["name"], workloads=[entry]) for entry in workloads[1:]]
+    rules += [world.rule(name="all", workloads=workloads, conditions={"kstatus": True})]
+    flags = ("--config", world.config(*rules), "--leader-elect")
+    histories = {rule["name"]: world.watch(rule["name"]) for rule in rules}
+
+    def grant(*words, **options):
+        printed = world.command(*words, "rbac", *flags, **options).stdout
+        world.kubectl("apply", "-f", "-", stdin=printed)
+        return printed
+
+    assert "checkpoint" not in grant(old / "bin/condctl", env={"PYTHONPATH": str(old)})
+    env = world.pod_environment(world.token())
+    before = world.start(*flags, env=env | {"PYTHONPATH": str(old)}, program=old / "bin/condctl")
+    for name in histories.keys() - {"gone"}:
+        histories[name].settled()
+    world.new_pods("pending")
+    world.set_pods("crash", world.pods()[0])
+    world.change("stuck", image="app:unpullable", progressDeadlineSeconds=1)
+    world.change("paused", image="app:v2", paused=True)
+    world.change("db", STS, replicas=3)
+    world.change("agent", DS, image="app:v2")
+    expected = {
+        "main": ("TFT", "ReplicasUnavailable"),
+        "stuck": ("TFT", "ProgressDeadlineExceeded"),
+        "paused": ("TFF", "Paused"),
+        "gone": ("FFT", "WorkloadMissing"),
+        "db": ("TFF", "Scaling"),
+        "agent": ("TTF", "RollingOut"),
+        "all": ("TTT", "ReplicasUnavailable"),
+    }
+    published = {
+        name: without_messages(histories[name].until(*state).begin())
+        for name, state in expected.items()
+    }
+
+    if rights == "new":
+        grant("condctl")
+    before.stop()
+    after = world.start(*flags, env=env).has_judged(len(rules))
+    histories["all"].stays(PAST_DEGRADED_AFTER)
+    for name, history in histories.items():
+        assert (without_messages(history), history.states) == (published[name], [expected[name][0]])
+    assert problems(after) == ["forbidden" if rights == "released" else "missing"]
+    assert len(world.leases()) == 1 + (rights == "new")
+    world.let_pods_start("db")
+    histories["db"].settled()

@@ -1,0 +1,324 @@
+"""The controller, against an API server in memory."""
+
+import asyncio
+import random
+
+import pytest
+import structlog
+from msgspec.structs import replace
+
+from condctl.controller import reload
+from condctl.controller.manager import Manager, Settings
+from condctl.controller.runtime import Runtime
+from condctl.controller.sinks import checkpoint
+from condctl.core.config.reader import read_config
+from condctl.core.config.rules import Entry, Rule, placed
+from condctl.core.model.policy import Policy
+from condctl.core.model.resources import KindRef
+from condctl.core.publish import ledger
+from condctl.core.select.rights import Leases, lease_name
+from condctl.kube.errors import ApiError, Forbidden
+from condctl.telemetry.metrics import Metrics
+from tests.support.fake_api import FakeApi, until
+from tests.support.history import conditions_of
+
+WIDGET = KindRef("Widget", "example.com", "v1")
+LEASES = Leases("ns", "condctl")
+
+
+def rule(workload="web", prefix="", after=3600, **fields):
+    entry = Entry(name=workload, policy=Policy(after))
+    return Rule(WIDGET, "ns", workloads=(entry,), prefix=prefix, **fields)
+
+
+class Bench:
+    def __init__(self):
+        self.api, self.manager = FakeApi(), None
+        self.api.put("widgets", {"metadata": {"name": "main"}})
+        self.deploy()
+
+    def deploy(self, name="web", *, replicas=3, available=3, template=1):
+        generation = {"generation": replicas + 10 * template}
+        counts = {"replicas": replicas, "updatedReplicas": replicas, "availableReplicas": available}
+        thing = {
+            "metadata": {"name": name, **generation},
+            "spec": {"replicas": replicas, "template": {"v": template}},
+            "status": counts | {"observedGeneration": generation["generation"]},
+        }
+        self.api.put("deployments", thing)
+
+    def start(self, *rules, leases=LEASES, **settings):
+        self.runtime = Runtime(self.api, Metrics())
+        self.manager = Manager(self.runtime, Settings(rules or [rule()], leases, **settings))
+        self.manager.start()
+
+    async def shows(self, state, reason=None, **where):
+        def reasons():
+            return [
+                c["reason"] for c in conditions_of(self.api.objects["widgets"]["main"]).values()
+            ]
+
+        await until(lambda: self.api.state(**where) == state and reason in (None, *reasons()))
+
+    async def judged(self, count=1):
+        await until(lambda: self.metrics().count("\ncondctl_condition{") == 3 * count)
+
+    async def stop(self):
+        assert self.manager.faults() == []
+        await self.manager.stop()
+
+    def metrics(self):
+        return b"".join(self.manager.exposition()).decode()
+
+    def tracked(self):
+        return [tracked for _, tracked in self.manager._registry]
+
+    def loss_clocks(self):
+        links = [link for tracked in self.tracked() for link in tracked.links.values()]
+        return [link.memory.loss.clock for link in links if link.memory and link.memory.loss]
+
+
+@pytest.fixture
+def logs():
+    structlog.reset_defaults()
+    with structlog.testing.capture_logs() as lines:
+        yield lines
+    assert [
+        line for line in lines if line["event"] in ("unexpected error", "a task has died")
+    ] == []
+
+
+@pytest.fixture
+async def bench(logs):
+    bench = Bench()
+    yield bench
+    await bench.stop()
+
+
+def problems(logs):
+    return [line["problem"] for line in logs if line["event"].startswith("checkpoint not")]
+
+
+async def test_nothing_starts_before_start(bench):
+    before = asyncio.all_tasks()
+    bench.manager = Manager(Runtime(bench.api, Metrics()), Settings([rule()], LEASES))
+    assert asyncio.all_tasks() == before
+
+
+async def test_one_transition_reaches_each_sink_and_the_checkpoint_last(bench, logs):
+    bench.start()
+    await until(lambda: bench.api.count("PUT", "leases") and bench.api.count("POST", "events") == 3)
+    bench.api.requests.clear()
+    bench.deploy(replicas=0, available=0)
+    await until(lambda: bench.api.count("PUT", "leases") and bench.api.count("POST", "events"))
+    writes = [request for request in bench.api.requests if request[0] in ("PATCH", "PUT")]
+    assert writes == [("PATCH", "widgets"), ("PUT", "leases")]
+    assert [line["status"] for line in logs if line.get("previous") == "True"] == ["False"]
+    assert 'condition="Available",kind="Widget",status="False"} 1.0' in bench.metrics()
+
+
+async def test_a_conflict_is_decided_again_from_what_is_there(bench):
+    async def rival(method, plural, query):
+        if method == "PATCH" and bench.api.count("PATCH", "widgets") == 1:
+            theirs = {"conditions": [{"type": "Theirs", "status": "True"}]}
+            bench.api.put("widgets", {"metadata": {"name": "main"}, "status": theirs})
+            bench.deploy(available=0)
+
+    bench.api.intercept = rival
+    bench.start()
+    await until(bench.api.state)
+    assert bench.api.state() == "FFF"
+    assert "Theirs" in conditions_of(bench.api.objects["widgets"]["main"])
+
+
+async def test_a_deleted_target_leaves_the_checkpoint(bench):
+    def records():
+        leases = bench.api.objects["leases"].values()
+        return [len(ledger.unpack(lease["metadata"]["annotations"]).records) for lease in leases]
+
+    bench.start()
+    await until(lambda: records() == [1])
+    bench.api.delete("widgets", "main")
+    await until(lambda: records() == [0])
+    assert bench.tracked() == []
+
+
+async def test_a_rollout_that_leaves_no_trace_is_found_after_a_restart(bench, logs):
+    bench.start()
+    await bench.shows("TFF")
+    await bench.stop()
+    bench.deploy(available=2, template=2)
+    bench.start()
+    await bench.shows("TTF", "RollingOut")
+    assert problems(logs) == ["missing"]
+
+
+async def test_a_checkpoint_that_never_answers_holds_up_no_condition(bench, logs, monkeypatch):
+    async def hang(method, plural, query):
+        if plural == "leases":
+            await asyncio.Future()
+
+    monkeypatch.setattr(checkpoint, "_LOAD_TIMEOUT", 0.05)
+    bench.api.intercept = hang
+    bench.start()
+    await bench.shows("TFF")
+    bench.deploy(available=0)
+    await bench.shows("FFF")
+    assert problems(logs) == ["unreachable"]
+
+
+async def test_a_failed_checkpoint_write_is_repeated(bench, logs, monkeypatch):
+    async def fail_twice(method, plural, query):
+        if method == "PUT" and bench.api.count("PUT", "leases") <= 2:
+            raise ApiError("later", 503)
+
+    monkeypatch.setattr(checkpoint, "backoff", lambda *_, **__: 0)
+    bench.api.intercept = fail_twice
+    bench.start()
+    await until(lambda: bench.api.objects["leases"])
+    assert problems(logs) == ["missing", "unreachable"]
+
+
+async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs, monkeypatch):
+    """The limits are scaled down, and the pauses are counted instead of waited for."""
+    pauses, sleep, rng = [], asyncio.sleep, random.Random(1)
+
+    class Impatient:
+        def __getattr__(self, name):
+            return getattr(asyncio, name)
+
+        async def sleep(self, seconds):
+            pauses.append(seconds)
+            await sleep(0.01)
+
+    monkeypatch.setattr(checkpoint, "asyncio", Impatient())
+    monkeypatch.setattr(checkpoint, "LARGEST_PART", 2000)
+    monkeypatch.setattr(checkpoint, "BYTES_PER_SECOND", 100)
+    names, templates = ["main", *map(str, range(199))], rng.sample(range(10**9), 200)
+    for name, template in zip(names, templates, strict=True):
+        bench.api.put("widgets", {"metadata": {"name": name}})
+        bench.deploy(name, template=template)
+    bench.start(rule("{name}"))
+    await bench.judged(200)
+    await until(lambda: not bench.manager._checkpoint._ledger.dirty)
+    await until(lambda: len(pauses) >= 4 and len(bench.api.objects["leases"]) == 4)
+    sent = bench.runtime.metrics.checkpoint_bytes._value.get()
+    assert 0 < sent <= sum(pauses) * 100 + 1e-6
+    await bench.stop()
+
+    for name, template in zip(names, templates, strict=True):
+        bench.deploy(name, template=template + 1, available=2)
+    bench.start(rule("{name}"))
+    await until(lambda: {bench.api.state(name) for name in names} == {"TTF"})
+    assert problems(logs) == ["missing"]
+
+
+async def test_a_checkpoint_that_does_not_fit_keeps_what_does(bench, logs, monkeypatch):
+    monkeypatch.setattr(checkpoint, "LARGEST_PART", 200)
+    monkeypatch.setattr(checkpoint, "_SHORTEST_PAUSE", 0)
+    for name in map(str, range(100)):
+        bench.api.put("widgets", {"metadata": {"name": name}})
+    bench.start()
+    await until(lambda: "full" in problems(logs) and len(bench.api.objects["leases"]) == 4)
+    for lease in bench.api.objects["leases"].values():
+        annotations = lease["metadata"]["annotations"]
+        assert len(annotations[ledger.DATA_KEY]) <= 200 and ledger.unpack(annotations).records
+    assert problems(logs) == ["missing", "full"]
+
+
+async def test_a_rule_that_stays_keeps_its_clock_and_watch_beside_a_forbidden_one(bench):
+    async def only_web(method, plural, query):
+        if plural == "deployments" and query.get("fieldSelector") != "metadata.name=web":
+            raise Forbidden("no", 403)
+
+    bench.api.intercept = only_web
+    bench.start()
+    await bench.shows("TFF")
+    bench.deploy(available=2)
+    [clock], [stream] = await until(bench.loss_clocks), await until(lambda: streams(bench))
+    bench.manager.apply([rule(), rule("db", "Db")])
+    await until(lambda: "no" in bench.manager.caches().values())
+    assert (bench.loss_clocks(), streams(bench)) == ([clock], [stream])
+    bench.deploy(available=0)
+    await bench.shows("FFF")
+    bench.manager.apply([rule()])
+    await until(lambda: not any(bench.manager.caches().values()))
+
+
+def streams(bench):
+    return list(bench.api.streams["deployments"])
+
+
+async def test_a_watch_that_has_become_too_wide_for_the_rights_is_narrowed(bench):
+    async def only_web(method, plural, query):
+        if plural == "deployments" and "fieldSelector" not in query:
+            raise Forbidden("no", 403)
+
+    bench.start(rule(), rule("db", "Db"))
+    await bench.shows("TFF")
+    [stream] = await until(lambda: streams(bench))
+    bench.manager.apply([rule()])
+    bench.api.intercept = only_web
+    bench.deploy(available=2, template=2)
+    await bench.shows("TTF")
+    stream.lines.put_nowait(b"")
+    await until(lambda: streams(bench) not in ([], [stream]))
+    bench.deploy(available=0, template=2)
+    await bench.shows("FTF")
+
+
+@pytest.mark.parametrize("leases", [LEASES, replace(LEASES, checkpoint=False)])
+@pytest.mark.parametrize("change", [{}, {"name": "main"}], ids=["policy", "selection"])
+async def test_a_changed_rule_inherits_its_clocks(bench, leases, change):
+    bench.start(leases=leases)
+    await bench.shows("TFF")
+    bench.deploy(available=2)
+    [before] = await until(bench.loss_clocks)
+    await asyncio.sleep(0.5)
+    bench.manager.apply([rule(after=1800, **change)])
+    [after] = await until(bench.loss_clocks)
+    assert after.since - after.unwatched == pytest.approx(before.since, abs=0.4)
+    bench.manager.apply([rule(after=0.1, **change)])
+    await bench.shows("TFT", "ReplicasUnavailable")
+
+
+async def test_a_removed_rule_stops_its_watches_and_its_series(bench, logs):
+    other = replace(rule(prefix="Other"), workloads=(Entry("StatefulSet", "db"),))
+    bench.start(rule(), other)
+    await bench.shows("FFF", prefix="Other")
+    await until(lambda: bench.api.streams["statefulsets"])
+    bench.manager.apply([rule()])
+    await until(lambda: not bench.api.streams["statefulsets"])
+    assert 'name="main",condition="Other' not in bench.metrics()
+    assert any("condctl release" in line["event"] for line in logs)
+
+
+async def test_the_checkpoint_follows_a_derived_name_to_where_the_next_start_looks(bench):
+    first, second = [rule()], [rule(), rule(prefix="Other")]
+    bench.start(*first, leases=Leases("ns", lease_name(first)))
+    await until(lambda: bench.api.objects["leases"])
+    bench.manager.apply(second)
+    await until(lambda: f"{lease_name(second)}-checkpoint" in bench.api.objects["leases"])
+
+
+async def test_each_version_of_the_file_is_tried_once(bench, logs, tmp_path, monkeypatch):
+    def write(prefix):
+        target = f"{{apiVersion: example.com/v1, kind: Widget, conditions: {{prefix: {prefix}}}}}"
+        path.write_text(f"apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets: [{target}]")
+
+    def read():
+        return placed(read_config(path.read_bytes(), "f"), "ns")
+
+    monkeypatch.setattr(reload, "LOOK_EVERY", 0.02)
+    path = tmp_path / "config.yaml"
+    write("A")
+    file = reload.ConfigFile(path, read)
+    bench.start(*read(), config_file=file)
+    await bench.shows("FFF", prefix="A")
+    write("not valid")
+    await until(lambda: "condctl_config_last_reload_successful 0.0" in bench.metrics())
+    write("Be")
+    await bench.shows("FFF", prefix="Be")
+    for result in ("success", "failure"):
+        assert f'condctl_config_reloads_total{{result="{result}"}} 1.0' in bench.metrics()
+    assert "condctl_config_last_reload_successful 1.0" in bench.metrics()

@@ -1,0 +1,286 @@
+"""What a restart must not change, case by case."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.core.config.rules import Entry, Rule
+from condctl.core.judge.recall import Flaw
+from condctl.core.model.resources import KindRef
+from condctl.core.publish import ledger
+from condctl.core.publish.shape import Shape
+from tests.support.judging import TARGET, Judge
+from tests.support.simulation import SimCluster
+
+DEPLOY, STS, DS = "Deployment", "StatefulSet", "DaemonSet"
+NO_MESSAGE = Shape(kept=Shape().kept - {"message"})
+either_way = pytest.mark.parametrize("checkpoint", [True, False])
+
+
+class Scene:
+    def __init__(self, *kinds, pods=True, strategy="RollingUpdate", **options):
+        self.cluster = SimCluster(pods_readable=pods)
+        names = [f"w{number}" for number in range(len(kinds))]
+        self.workloads = [
+            self.cluster.add(kind, name, desired=3, strategy=strategy).converge()
+            for kind, name in zip(kinds, names, strict=True)
+        ]
+        self.first, self.last = self.workloads[0], self.workloads[-1]
+        self.cluster.wait(1000)
+        rule = Rule(KindRef("Widget"), "ns", workloads=tuple(map(Entry, kinds, names)))
+        self.judge = Judge(rule, self.cluster, **options)
+        self.cluster.judges, self.wait = [self.judge], self.cluster.wait
+
+    def stop(self):
+        self.cluster.judges = []
+
+    def start(self):
+        self.cluster.judges = [self.judge]
+        self.judge.start()
+
+    def restart_writes(self):
+        before = self.judge.writes
+        self.start()
+        return self.judge.writes - before
+
+    def seconds_until(self, state):
+        began = self.cluster.now
+        while self.judge.state != state and self.cluster.now < began + 2000:
+            self.wait(1)
+        return self.cluster.now - began
+
+
+def roll(workload, template=2):
+    workload.change(template=template)
+    workload.step()
+    workload.step()
+
+
+def crash(workload):
+    workload.set_pod(workload.pods[0], "crash")
+
+
+@either_way
+@pytest.mark.parametrize("kind", [DEPLOY, STS, DS])
+def test_six_roll_out_and_a_seventh_is_degraded(checkpoint, kind):
+    scene = Scene(*[kind] * 7, checkpoint=checkpoint)
+    crash(scene.last)
+    scene.wait(120)
+    for workload in scene.workloads[:6]:
+        roll(workload)
+    assert scene.judge.conditions["Progressing"].message.endswith("and 1 more")
+    assert (scene.restart_writes(), scene.judge.state) == (0, "TTT")
+
+
+@either_way
+def test_one_is_stuck_with_a_long_refusal_and_another_rolls_out(checkpoint):
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=checkpoint)
+    scene.first.refuse("denied: " + "x" * 400)
+    roll(scene.first)
+    scene.wait(600)
+    roll(scene.last)
+    assert scene.judge.conditions["Degraded"].message.endswith("...")
+    assert (scene.restart_writes(), scene.judge.state) == (0, "TTT")
+
+
+@either_way
+def test_one_rolls_out_and_another_loses_a_pod(checkpoint):
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=checkpoint)
+    roll(scene.first)
+    crash(scene.last)
+    scene.wait(50)
+    assert scene.restart_writes() == 0
+    assert 70 <= scene.seconds_until("TTT") <= 71
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "pods", "late"), [(True, True, 1), (False, True, 1), (True, False, 36)]
+)
+def test_restarts_more_often_than_degraded_after(checkpoint, pods, late):
+    """Without the pods, only the time in which it was down is lost: six seconds in each 25."""
+    scene = Scene(DEPLOY, checkpoint=checkpoint, pods=pods)
+    crash(scene.first)
+    for second in range(1, 200):
+        if second % 25 == 20:
+            scene.stop()
+        scene.wait(1)
+        if second % 25 == 0:
+            scene.start()
+        if scene.judge.state == "TFT":
+            break
+    assert 120 <= second <= 125 + late
+
+
+@pytest.mark.parametrize("kind", [DEPLOY, STS, DS])
+def test_a_scale_up_while_nothing_runs_is_scaling(kind):
+    scene = Scene(kind)
+    scene.stop()
+    scene.first.change(desired=4)
+    scene.first.step()
+    scene.wait(200)
+    scene.start()
+    assert (scene.judge.state, scene.judge.reasons[1]) == ("TFF", "Scaling")
+    assert 400 <= scene.seconds_until("TFT") <= 401
+
+
+@pytest.mark.parametrize(
+    ("kind", "strategy"), [(DEPLOY, "Recreate"), (STS, "RollingUpdate"), (DS, "RollingUpdate")]
+)
+def test_a_rollback_while_nothing_runs_is_a_rollout(kind, strategy):
+    scene = Scene(kind, strategy=strategy)
+    scene.first.change(template=2, desired=1)
+    scene.first.converge()
+    scene.stop()
+    roll(scene.first, template=1)
+    scene.start()
+    assert (scene.judge.state, scene.judge.reasons[1]) == ("FTF", "RollingOut")
+
+
+@pytest.mark.parametrize("kind", [DEPLOY, STS])
+def test_a_rollout_that_ended_while_nothing_ran_does_not_hide_a_lost_pod(kind):
+    scene = Scene(kind)
+    scene.stop()
+    scene.first.change(template=2)
+    scene.wait(10)
+    crash(scene.first.converge())
+    scene.wait(130)
+    scene.start()
+    assert (scene.judge.state, scene.judge.reasons[2]) == ("TFT", "ReplicasUnavailable")
+
+
+@pytest.mark.parametrize(
+    ("pods", "meanwhile", "seconds"),
+    [
+        (True, lambda workload: None, 0),
+        # Nothing proves that the fault went on, so its clock goes on from where it stopped.
+        (False, lambda workload: None, 20),
+        # The pod came back, and another has only just gone.
+        (True, lambda w: (w.set_pod(w.pods[0], "ready"), w.set_pod(w.pods[1], "unready")), 120),
+    ],
+)
+def test_time_that_nobody_watched_needs_the_pods_to_confirm_it(pods, meanwhile, seconds):
+    scene = Scene(DEPLOY, pods=pods)
+    crash(scene.first)
+    scene.wait(100)
+    scene.stop()
+    scene.wait(3600)
+    meanwhile(scene.first)
+    scene.start()
+    assert seconds <= scene.seconds_until("TFT") <= seconds + 1
+
+
+@either_way
+@pytest.mark.parametrize("message", ["The rollout timed out", "Deployment w0 timed out; retrying"])
+def test_only_condctls_own_word_is_history(checkpoint, message):
+    scene = Scene(DEPLOY, checkpoint=checkpoint)
+    scene.stop()
+    roll(scene.first)
+    theirs = [
+        {"type": kind, "status": status, "reason": "ProgressDeadlineExceeded", "message": message}
+        for kind, status in (("Progressing", "False"), ("Degraded", "True"))
+    ]
+    target = replace(TARGET, conditions_json=json.dumps(theirs).encode())
+    assert Judge(scene.judge.rule, scene.cluster, target=target).state == "TTF"
+
+
+def test_a_fault_that_names_no_workload_stands_but_is_given_to_none():
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False, shape=NO_MESSAGE)
+    crash(scene.first)
+    scene.wait(500)
+    crash(scene.last)
+    assert (scene.restart_writes(), scene.judge.state) == (0, "TFT")
+    assert not any(link.memory.degraded for link in scene.judge.tracker.links.values())
+    scene.first.set_pod(scene.first.pods[0], "ready")
+    scene.last.set_pod(scene.last.pods[0], "ready")
+    assert scene.judge.state == "TFF"
+
+
+def test_a_checkpoint_that_is_behind_the_conditions_does_not_bring_a_fault_back():
+    scene = Scene(DEPLOY)
+    crash(scene.first)
+    scene.wait(120)
+    old = scene.judge.stored
+    scene.first.set_pod(scene.first.pods[0], "ready")
+    scene.wait(30)
+    scene.judge.stored = old
+    assert (scene.restart_writes(), scene.judge.state) == (0, "TFF")
+
+
+def test_a_checkpoint_that_is_behind_the_conditions_does_not_clear_a_fault():
+    scene = Scene(DEPLOY, pods=False)
+    crash(scene.first)
+    scene.wait(100)
+    old = scene.judge.stored
+    scene.wait(20)
+    scene.judge.stored = old
+    assert (scene.restart_writes(), scene.judge.state, scene.judge.flaws) == (0, "TFT", [])
+
+
+def test_a_record_from_before_another_instances_transitions_is_too_old():
+    scene = Scene(DEPLOY)
+    scene.judge.checkpoint = False
+    scene.wait(86400)
+    assert (scene.restart_writes(), scene.judge.flaws) == (0, [])
+    scene.first.change(template=2)
+    scene.first.converge()
+    assert (scene.restart_writes(), scene.judge.flaws) == (0, [Flaw.TOO_OLD])
+
+
+@pytest.mark.parametrize("record", [b"\xc1", b"\x91\x01", b"\x91\x81\xce@KEY\x91\xa1x"])
+def test_a_record_that_cannot_be_decoded_costs_only_precision(record):
+    scene = Scene(DEPLOY)
+    crash(scene.first)
+    scene.wait(120)
+    [(key, (at, good))] = ledger.unpack(scene.judge.stored).records.items()
+    scene.judge.stored = ledger.pack(
+        ledger.Part(1, {key: (at, record.replace(b"@KEY", good[3:7]))})
+    )
+    assert (scene.restart_writes(), scene.judge.flaws) == (0, [Flaw.DAMAGED])
+
+
+def busy_scene():
+    scene = Scene(DEPLOY, STS, DS, DEPLOY, pods=False)
+    roll(scene.first)
+    crash(scene.workloads[1])
+    scene.workloads[2].change(desired=4)
+    scene.cluster.delete("w3")
+    scene.wait(100)
+    return scene
+
+
+# What `busy_scene` stored when this format was made. It must open in every later release.
+FORMAT_1 = (
+    "eJybxNh4hG3iuW/rfsZNOs/AwNh9/pvBgyM1k5rPfTU58WrOuXPx78vP3njMwMzEcGg68+RD5xgY2xYwHGZkYToABA"
+    "vOfZ6ddmTOuadFe7acrXkKRMzMDIcOTIOpY2Y6wABW1nbrBTdUWfFUBhaQogMwRQcWNJ6b+4llOYwPAK38TKA="
+)
+
+
+def test_a_checkpoint_of_format_1_opens_whole():
+    scene = busy_scene()
+    scene.judge.stored = {ledger.FORMAT_KEY: "1", ledger.DATA_KEY: FORMAT_1}
+    assert (scene.restart_writes(), scene.judge.flaws) == (0, [])
+    assert scene.seconds_until("FTT") == 20
+    assert scene.judge.conditions["Degraded"].message == (
+        "Deployment w3 is missing; StatefulSet w1 has lost pods (2 of 3 available)"
+    )
+    assert scene.seconds_until("FFT") == 480
+    assert "DaemonSet w2 is stuck scaling up" in scene.judge.conditions["Degraded"].message
+
+
+@pytest.mark.parametrize(
+    ("changes", "flaw"),
+    [
+        ({ledger.FORMAT_KEY: "2"}, Flaw.TOO_NEW),
+        ({ledger.FORMAT_KEY: "one"}, Flaw.DAMAGED),
+        ({ledger.DATA_KEY: FORMAT_1[:-8]}, Flaw.DAMAGED),
+        ({ledger.DATA_KEY: FORMAT_1[:40] + "AAAA" + FORMAT_1[44:]}, Flaw.DAMAGED),
+        ({ledger.DATA_KEY: "é"}, Flaw.DAMAGED),
+        (ledger.pack(ledger.Part(10**6, {})), Flaw.DAMAGED),
+        (ledger.pack(ledger.Part(1, {b"k": (1, bytes(20 * 2**20))})), Flaw.DAMAGED),
+    ],
+)
+def test_a_part_that_cannot_be_used_says_why(changes, flaw):
+    with pytest.raises(ledger.UnusablePart) as error:
+        ledger.unpack({ledger.FORMAT_KEY: "1", ledger.DATA_KEY: FORMAT_1} | changes)
+    assert error.value.flaw == flaw
