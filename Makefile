@@ -3,14 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for the cluster, so more of them run at once than there are cores.
 JOBS ?= 8
+NODE_JOBS ?= 4
 
-.PHONY: demo test lint bench image-test generate clean
+.PHONY: demo test test-nodes lint bench image-test generate clean
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/condctl demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
+
+# Needs root on Debian. It installs containerd's files and builds the image, then closes the network.
+test-nodes: $(VENV)/.dev
+	$(BIN)/python -m tests.nodes.supplies
+	tests/nodes/isolate $(BIN)/pytest tests/nodes -n $(NODE_JOBS) --maxschedchunk 1 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from condctl.sandbox.cluster import Cluster  # noqa: E402
 from condctl.sandbox.programs import SandboxError  # noqa: E402
+from tests.nodes.cluster import ISOLATED, WholeCluster  # noqa: E402
 from tests.support import plane  # noqa: E402
 
 settings.register_profile(
@@ -30,12 +31,14 @@ def pytest_configure(config):
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     try:
-        cluster = stack.enter_context(Cluster())
+        cluster = stack.enter_context(
+            WholeCluster() if os.environ.get(ISOLATED) else Cluster(nodes=True)
+        )
     except SandboxError as error:
         raise pytest.UsageError(str(error)) from None
     plane.install_common_crds(cluster.api)
     api = cluster.api
-    os.environ[plane.VARIABLE] = json.dumps([api.port, api.authority, api.token])
+    os.environ[plane.VARIABLE] = json.dumps([api.port, api.authority, api.token, api.host])
 
 
 def pytest_collection_modifyitems(items):

@@ -19,8 +19,8 @@ class Refused(Exception):
 
 
 class Api:
-    def __init__(self, port: int, authority: str, token: str) -> None:
-        self.port, self.authority, self.token = port, authority, token
+    def __init__(self, port: int, authority: str, token: str, host: str = "127.0.0.1") -> None:
+        self.port, self.authority, self.token, self.host = port, authority, token, host
         self._tls = ssl.create_default_context(cadata=authority)
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._local = threading.local()
@@ -50,9 +50,7 @@ class Api:
         return self.request("DELETE", path)
 
     def connect(self, timeout: float | None = 60) -> http.client.HTTPSConnection:
-        return http.client.HTTPSConnection(
-            "127.0.0.1", self.port, context=self._tls, timeout=timeout
-        )
+        return http.client.HTTPSConnection(self.host, self.port, context=self._tls, timeout=timeout)
 
     def open_watch(
         self, connection: http.client.HTTPSConnection, path: str, version: str

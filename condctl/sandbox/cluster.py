@@ -17,10 +17,13 @@ from typing import Any, Self
 
 from condctl.sandbox.api import Api, Refused
 from condctl.sandbox.kubelet import Kubelet
+from condctl.sandbox.nodes import Heartbeats
 from condctl.sandbox.processes import end, free_ports, spawn
 from condctl.sandbox.programs import SandboxError, control_plane_folder
 
 _CONTROLLERS = "deployment,replicaset,statefulset,daemonset,garbagecollector,resourcequota"
+# Seconds without a heartbeat before a node counts as dead. Kubernetes allows 50.
+_NODE_GRACE = 20
 _START_TIMEOUT = 120.0
 
 
@@ -29,9 +32,15 @@ class Cluster:
 
     api: Api
     folder: Path
+    host = "127.0.0.1"
+    # No controller here makes service accounts, and no kubelet makes a new node ready.
+    admission_off = "ServiceAccount,TaintNodesByCondition"
 
-    def __init__(self, *, controllers: bool = True, apiserver_flags: Sequence[str] = ()) -> None:
-        self.programs = control_plane_folder()
+    def __init__(
+        self, *, controllers: bool = True, nodes: bool = False, apiserver_flags: Sequence[str] = ()
+    ) -> None:
+        """`nodes` adds the controller that notices dead nodes, and heartbeats for live ones."""
+        self.programs, self._nodes = control_plane_folder(), nodes
         self._controllers, self._extra_flags = controllers, apiserver_flags
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._token = secrets.token_hex(16)
@@ -61,8 +70,6 @@ class Cluster:
         self._spawn(
             "kube-apiserver",
             f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",
             "--endpoint-reconciler-type=none",
             f"--cert-dir={self.folder}",
@@ -72,8 +79,9 @@ class Cluster:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.0.0.0/16",
-            # No controller here makes service accounts, or takes the taint off a new node.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--bind-address={self.host}",
+            f"--advertise-address={self.host}",
+            f"--disable-admission-plugins={self.admission_off}",
             *self._extra_flags,
         )
         deadline = time.monotonic() + _START_TIMEOUT
@@ -93,7 +101,7 @@ class Cluster:
             self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
         (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         (self.folder / "service-account.key").write_text(_signing_key())
-        self._port, self._etcd_port, peer_port = free_ports(3)
+        self._port, self._etcd_port, peer_port = self._ports()
         client, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{peer_port}"
         self._spawn(
             "etcd",
@@ -108,16 +116,33 @@ class Cluster:
         self.start_apiserver()
         self.kubeconfig.write_text(json.dumps(kubeconfig_for(self.api)))
         if self._controllers:
-            self._spawn(
-                "kube-controller-manager",
-                f"--kubeconfig={self.kubeconfig}",
-                "--secure-port=0",
-                "--leader-elect=false",
-                "--kube-api-qps=500",
-                "--kube-api-burst=1000",
-                f"--controllers={_CONTROLLERS}",
-            )
-            self._cleanup.callback(Kubelet(self.api).stop)
+            self._start_controllers()
+
+    def _ports(self) -> list[int]:
+        """For the API server, etcd's clients and etcd's peers."""
+        return free_ports(3)
+
+    def _start_controllers(self) -> None:
+        self._spawn_client(
+            "kube-controller-manager",
+            f"--controllers={_CONTROLLERS}{',nodelifecycle' * self._nodes}",
+            "--node-monitor-period=1s",
+            f"--node-monitor-grace-period={_NODE_GRACE}s",
+        )
+        self._cleanup.callback(Kubelet(self.api).stop)
+        if self._nodes:
+            self._cleanup.callback(Heartbeats(self.api).stop)
+
+    def _spawn_client(self, name: str, *flags: str) -> None:
+        self._spawn(
+            name,
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+            *flags,
+        )
 
     def _spawn(self, name: str, *flags: str) -> None:
         with _uninterrupted():
@@ -128,7 +153,9 @@ class Cluster:
 
     def _is_ready(self) -> bool:
         try:
-            self.api = Api(self._port, (self.folder / "apiserver.crt").read_text(), self._token)
+            self.api = Api(
+                self._port, (self.folder / "apiserver.crt").read_text(), self._token, self.host
+            )
             self.api.get("/readyz")
             self.api.get("/api/v1/namespaces/default")
         except (OSError, ValueError, http.client.HTTPException, Refused):
@@ -141,7 +168,7 @@ class Cluster:
 
 def kubeconfig_for(api: Api, namespace: str = "default") -> dict[str, Any]:
     cluster = {
-        "server": f"https://127.0.0.1:{api.port}",
+        "server": f"https://{api.host}:{api.port}",
         "certificate-authority-data": base64.b64encode(api.authority.encode()).decode(),
     }
     context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}

@@ -39,9 +39,13 @@ def control_plane_folder() -> Path:
     return install(f"kubernetes-server={version}", f"kubernetes-client={version}", f"etcd={_ETCD}")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condctl"
+
+
 def install(*specs: str) -> Path:
     """The folder that holds the programs of these packages."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condctl"
+    cache = cache_folder()
     prefix = cache / "_".join(specs).replace("=", "-").replace("/", "-")
     finished = prefix / ".installed"
     if finished.exists():

@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import ssl
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.images import Builder
 from tests.support.plane import ROOT, eventually
 from tests.support.process import Running
 
@@ -18,30 +17,7 @@ def image(tmp_path_factory):
     missing = [tool for tool in ("buildah", "debootstrap", "unshare") if not shutil.which(tool)]
     assert not missing and os.geteuid() == 0, f"needs root, and these programs: {missing}"
     folder = tmp_path_factory.mktemp("image")
-
-    def buildah(*words):
-        store = ["--storage-driver=vfs", f"--root={folder}/store", f"--runroot={folder}/run"]
-        done = subprocess.run(
-            ["buildah", *store, *words], check=True, stdout=subprocess.PIPE, text=True
-        )
-        return done.stdout.strip()
-
-    base = buildah("from", "scratch")
-    root = Path(buildah("mount", base))
-    packages = "--include=python3,python3-venv,ca-certificates"
-    subprocess.run(["debootstrap", "--variant=minbase", packages, "bookworm", root], check=True)
-    # The build reaches the package index as this machine does.
-    shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/ssl/certs/ca-certificates.crt")
-    buildah("config", "--env=PIP_CERT=/etc/ssl/certs/ca-certificates.crt", base)
-    buildah("commit", base, "base")
-    buildah(
-        "build",
-        "--isolation=chroot",
-        "--pull=never",
-        "--build-arg=BASE_IMAGE=localhost/base",
-        "-t=condctl",
-        ROOT,
-    )
+    buildah = Builder(folder).build()
     user = buildah("inspect", "--type=image", "--format={{.OCIv1.Config.User}}", "condctl")
     yield Path(buildah("mount", buildah("from", "--pull=never", "condctl"))), user
     shutil.rmtree(folder)

@@ -192,7 +192,7 @@ class World(contextlib.ExitStack):
         ]["token"]
 
     def account_api(self, account="condctl"):
-        return Api(self.api.port, self.api.authority, self.token(account))
+        return Api(self.api.port, self.api.authority, self.token(account), self.api.host)
 
     def grant(self, *rules, account="condctl"):
         """Each rule is (group, resources, verbs), the last two as words."""
