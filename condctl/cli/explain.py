@@ -1,4 +1,5 @@
 import asyncio
+import math
 import time
 
 import click
@@ -125,15 +126,15 @@ async def _from_cluster(
                     raise InputError(f"no rule of the config selects {kind} {target.path}")
                 for rule in rules:
                     workloads = await survey.workloads(Tracker(rule, target).queries)
-                    trackers.append(look.track(rule, target, workloads))
+                    trackers.append(
+                        look.track(rule, target, workloads, has_subresource=resource.has_status)
+                    )
         if not trackers:
             raise CondctlError(f"{kind} {name} not found in {namespace}")
         reports = []
         for tracker in trackers:
             for uid, link in tracker.links.items():
-                kind_of, memory = link.kind, link.memory
-                running = kind_of.has_pods and kind_of.deadlines(memory, link.policy)
-                if running or kind_of.needs_pods(memory, link.policy, look.at.now):
+                if link.kind.pods_needed_at(link.memory, link.policy) < math.inf:
                     look.pods_by_workload[uid] = await survey.pods(link.workload)
             report = explanation.explain(kind, tracker, look, published=not alone)
             reports.append(replace(report, notes=notes))

@@ -9,6 +9,7 @@ from rich.tree import Tree
 
 from condctl.cli.display import colour, plain
 from condctl.core.kinds.table import KINDS
+from condctl.core.model.conditions import Reason
 from condctl.core.model.durations import format_age, format_duration
 from condctl.inspect.explanation import (
     ExplainedCondition,
@@ -43,6 +44,7 @@ def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
             for c in report.conditions
             if c.published
         ]
+    lines += map(_clock, report.clocks)
     if report.other_writers:
         lines.append(plain(f"! Also written by: {', '.join(report.other_writers)}", "yellow"))
     if report.conditions and not report.workloads and not wide:
@@ -55,6 +57,8 @@ def _workload(report: ExplainedWorkload, title: Text, wide: bool) -> Tree:
     facts.add_column(style="dim", min_width=len("Progressing"))
     facts.add_column(overflow="fold")
     rows = [("evidence", plain(report.evidence))] * bool(report.evidence)
+    settings = ", ".join(f"{key}: {value}" for key, value in report.policy.items())
+    rows += [("policy", plain(settings))] * bool(settings)
     rows += [("clock", _clock(clock)) for clock in report.clocks]
     rows += [("note", plain(note)) for note in report.notes]
     rows += [("try", plain(report.next_command, "cyan"))] * bool(report.next_command)
@@ -86,6 +90,7 @@ def _conditions(findings: Sequence[ExplainedCondition], wide: bool) -> Table:
 
 
 def _clock(clock: RunningClock) -> Text:
+    turns = "Unavailable" if clock.reason == Reason.NO_PODS_AVAILABLE else "Degraded"
     if clock.seconds_left is None:
-        return plain(f"Degraded with {clock.reason} if this lasts; its start is unknown", "yellow")
-    return plain(f"Degraded with {clock.reason} in {format_duration(clock.seconds_left)}", "yellow")
+        return plain(f"{turns} with {clock.reason} if this lasts; its start is unknown", "yellow")
+    return plain(f"{turns} with {clock.reason} in {format_duration(clock.seconds_left)}", "yellow")

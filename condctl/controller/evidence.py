@@ -5,8 +5,8 @@ import math
 from condctl.controller.pod_watches import PodWatches
 from condctl.controller.runtime import TargetKey
 from condctl.controller.served import ServedRule
-from condctl.core.judge.assessment import Assessment
 from condctl.core.judge.evidence import UNREAD, PodList
+from condctl.core.judge.result import Assessment
 from condctl.core.model.clocks import Moment
 from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
@@ -19,22 +19,26 @@ class LiveEvidence:
     def __init__(self, served: ServedRule, key: TargetKey, pods: PodWatches) -> None:
         self._served, self._key, self._pods = served, key, pods
 
-    def moment(self, query: Query) -> Moment:
+    def moment(self, query: Query | None) -> Moment:
         return self._served.moment(query)
 
+    def is_unreadable(self, query: Query) -> bool:
+        return self._served.source(query).forbidden
+
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
-        return self._pods.follow(self._key, workload).read() if needed else UNREAD
+        return self._pods.follow(self._key, workload) if needed else UNREAD
 
     def follow_up(self, assessment: Assessment) -> float:
         """Get what the next assessment will need, and say in how many seconds it is due."""
         self._pods.keep_only(self._key, assessment.pods_wanted)
         for overdue in assessment.overdue:
             # A clock runs out only once its watches have been heard from since it was due.
-            informer = self._served.source(overdue.query).informer
-            if informer.freshness.lag() > overdue.seconds:
-                informer.confirm()
-            if overdue.workload:
-                self._pods.confirm(overdue.workload, overdue.seconds)
+            served = self._served
+            watch = served.source(overdue.source) if overdue.source else served.target_watch
+            if watch.freshness.lag() > overdue.seconds:
+                watch.informer.confirm()
+            if isinstance(overdue.subject, str):
+                self._pods.confirm(self._key, overdue.subject, overdue.seconds)
         return min(
             assessment.wait,
             _CONFIRMATION if assessment.overdue else math.inf,

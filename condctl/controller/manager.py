@@ -82,7 +82,7 @@ class Manager:
         writes = leases.checkpoint and not dry_run
         self._checkpoint = CheckpointSink(runtime, leases, lambda: writes and self._is_leading())
 
-        pods = PodWatches(runtime)
+        self._pods = pods = PodWatches(runtime)
         self._registry = registry = Registry(runtime, pods, self._checkpoint)
         self._wiring = Wiring(runtime, registry)
         publisher: Publisher = (
@@ -101,6 +101,7 @@ class Manager:
         if self._events:
             start("event recorder", self._events.run)
         start("checkpoint", self._checkpoint.run)
+        start("pod watches", self._pods.run)
         self._wiring.apply(self._rules)
         for number in range(settings.concurrency):
             start(f"worker {number}", self._reconciler.work)

@@ -1,130 +1,204 @@
-"""Pod watches, each for one unhealthy workload and only while it is unhealthy."""
+"""A few shared pod watches, which widen as faults spread and close when they are over."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
-from functools import partial
 
 from condctl.controller.runtime import Runtime, TargetKey
 from condctl.core.judge.evidence import PodList
+from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.pods import Pod, read_pod
 from condctl.core.model.resources import PODS
 from condctl.core.model.workloads import Workload
 from condctl.core.select.scopes import Scope
 from condctl.kube.errors import ApiError, Expired, Forbidden
 from condctl.kube.informer import Informer
+from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
 
-# When a whole cluster is failing, condctl must not add a connection for every workload.
-MOST_WATCHES = 50
-_LIST_INTERVAL = 60.0
+# With more workloads at fault in a namespace, one watch takes the whole namespace. With more such
+# namespaces, one takes the whole cluster, if condctl has that right.
+MOST_PER_NAMESPACE, MOST_NAMESPACES = 3, 8
+# A workload counts as at fault for this much longer, so that a drain, which moves from one to the
+# next, is served by one wide watch and not by a new list for each.
+LINGER = 20.0
 # This is longer than the longest backoff, so that pods are read again after an outage before a
 # clock runs out without them.
 _PATIENCE = 15.0
 
+# A namespace, and the controller of some pods in it.
+Owner = tuple[str, str]
+_EVERYWHERE = Scope(ALL_NAMESPACES)
+
 
 class PodWatch:
     def __init__(
-        self, runtime: Runtime, workload: Workload, live: bool, report: Callable[[ApiError], None]
+        self,
+        runtime: Runtime,
+        scope: Scope,
+        on_change: Callable[[Owner], None],
+        on_state: Callable[["PodWatch", ApiError | None], None],
     ) -> None:
-        self.users: set[TargetKey] = set()
-        self.live = live
-        self._runtime, self._report = runtime, report
-        self._forbidden = False
-        self._wanted_since: float | None = None
-        self._task: asyncio.Task[None] | None = None
-        scope = Scope(workload.namespace, selector=workload.pod_selector())
-        self._informer: Informer[Pod] = Informer(
-            runtime.client, runtime.metrics, PODS, scope, read_pod, self
+        self.scope, self.forbidden = scope, False
+        self.informer: Informer[Pod] = Informer(
+            runtime.client, runtime.metrics, PODS, scope, read_pod, self, exempt=True
         )
+        self.freshness = self.informer.freshness
+        self._runtime, self._on_change, self._on_state = runtime, on_change, on_state
+        self._by_owner: dict[Owner, dict[str, Pod]] = {}
+        self._failing_since: float | None = None
+        self._task: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        informer = self._informer
-        polling = partial(informer.run_without_watch, interval=_LIST_INTERVAL)
-        self._task = self._runtime.supervisor.start(
-            f"watch of {informer}", informer.run if self.live else polling
-        )
+        self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self.informer.run)
 
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
 
-    def read(self) -> PodList:
-        freshness = self._informer.freshness
-        if freshness.current:
-            return PodList(list(self._informer.items.values()), freshness.lag())
-        self._wanted_since = self._wanted_since or time.monotonic()
-        patient = time.monotonic() - self._wanted_since < _PATIENCE
-        return PodList(pending=patient and not self._forbidden)
-
-    def confirm(self, within: float) -> None:
-        if self._informer.freshness.lag() > within:
-            self._informer.confirm()
+    def read(self, owner: Owner) -> PodList:
+        if self.freshness.current:
+            return PodList(list(self._by_owner.get(owner, {}).values()), self.freshness.lag())
+        # A first list that is merely slow is waited for, because judging without it raises alarms.
+        if self.informer.failures and self._failing_since is None:
+            self._failing_since = time.monotonic()
+        patient = time.monotonic() - (self._failing_since or time.monotonic()) < _PATIENCE
+        return PodList(pending=patient and not self.forbidden)
 
     def renew_patience(self) -> None:
-        self._wanted_since = None
+        self._failing_since = None
 
     def changed(self, old: Pod | None, new: Pod | None) -> None:
-        self._wake()
+        if old:
+            owner = (old.namespace, old.controller)
+            del self._by_owner[owner][old.uid]
+            if not self._by_owner[owner]:
+                del self._by_owner[owner]
+            self._on_change(owner)
+        if new:
+            owner = (new.namespace, new.controller)
+            self._by_owner.setdefault(owner, {})[new.uid] = new
+            self._on_change(owner)
 
     def synced(self) -> None:
-        self._forbidden = False
-        self.renew_patience()
-        self._wake()
+        self.forbidden, self._failing_since = False, None
+        self._on_state(self, None)
 
     def interrupted(self, error: ApiError | None) -> None:
         if error and not isinstance(error, Expired):
-            self._forbidden = isinstance(error, Forbidden)
-            self._report(error)
-            self._wake()
+            self.forbidden = isinstance(error, Forbidden)
+            self._on_state(self, error)
 
-    def _wake(self) -> None:
-        for key in self.users:
-            self._runtime.queue.add(key)
+
+class _Followed:
+    def __init__(self, workload: Workload) -> None:
+        self.scope = Scope(workload.namespace, selector=workload.pod_selector())
+        self.targets: set[TargetKey] = set()
+        self.idle_since = 0.0
 
 
 class PodWatches:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._by_workload: dict[str, PodWatch] = {}
-        self._by_target: dict[TargetKey, set[str]] = {}
-        self._live = 0
+        self._watches: dict[Scope, PodWatch] = {}
+        self._followed: dict[Owner, _Followed] = {}
+        self._per_namespace: Counter[str] = Counter()
+        self._by_target: dict[TargetKey, dict[str, Owner]] = {}
+        self._may_span_namespaces = True
         self._told_forbidden = False
+        self._in_use = asyncio.Event()
 
-    def follow(self, key: TargetKey, workload: Workload) -> PodWatch:
-        if (watch := self._by_workload.get(workload.uid)) is None:
-            watch = PodWatch(self._runtime, workload, self._live < MOST_WATCHES, self._report)
-            self._by_workload[workload.uid] = watch
-            self._live += watch.live
-            watch.start()
-        watch.users.add(key)
-        self._by_target.setdefault(key, set()).add(workload.uid)
-        return watch
+    def follow(self, key: TargetKey, workload: Workload) -> PodList:
+        owner = (workload.namespace, workload.pod_controller)
+        if owner not in self._followed:
+            self._per_namespace[workload.namespace] += 1
+            self._followed[owner] = _Followed(workload)
+            self._in_use.set()
+        elif workload.uid not in self._by_target.get(key, ()):
+            # A workload that was made again under the same name may have another selector.
+            self._followed[owner].scope = _Followed(workload).scope
+        self._followed[owner].targets.add(key)
+        self._by_target.setdefault(key, {})[workload.uid] = owner
+        return self._watch_for(owner).read(owner)
 
     def keep_only(self, key: TargetKey, uids: Collection[str]) -> None:
         """Stop following the pods of this target's other workloads."""
-        followed = self._by_target.pop(key, None)
-        if not followed:
-            return
-        for uid in followed.difference(uids):
-            watch = self._by_workload[uid]
-            watch.users.remove(key)
-            if not watch.users:
-                self._live -= watch.live
-                self._by_workload.pop(uid).stop()
-        if kept := followed.intersection(uids):
-            self._by_target[key] = kept
+        if before := self._by_target.pop(key, None):
+            kept = {uid: before[uid] for uid in uids if uid in before}
+            for owner in set(before.values()) - set(kept.values()):
+                self._followed[owner].targets.discard(key)
+                self._followed[owner].idle_since = time.monotonic()
+            if kept:
+                self._by_target[key] = kept
 
-    def confirm(self, workload: Workload, within: float) -> None:
-        if watch := self._by_workload.get(workload.uid):
-            watch.confirm(within)
+    def confirm(self, key: TargetKey, uid: str, within: float) -> None:
+        if owner := self._by_target.get(key, {}).get(uid):
+            watch = self._watch_for(owner)
+            if watch.freshness.lag() > within:
+                watch.informer.confirm()
 
     def renew_patience(self, key: TargetKey) -> None:
-        for uid in self._by_target.get(key, ()):
-            self._by_workload[uid].renew_patience()
+        for owner in self._by_target.get(key, {}).values():
+            self._watch_for(owner).renew_patience()
 
-    def _report(self, error: ApiError) -> None:
-        forbidden = isinstance(error, Forbidden)
-        if not (forbidden and self._told_forbidden):
+    async def run(self, pulse: Pulse) -> None:
+        while True:
+            await self._in_use.wait()
+            await asyncio.sleep(LINGER / 4)
+            self._tidy()
+            if not self._watches:
+                self._in_use.clear()
+
+    def _tidy(self) -> None:
+        """Forget the workloads that are well again, and fit the watches to those that are left."""
+        now = time.monotonic()
+        self._followed = {
+            owner: followed
+            for owner, followed in self._followed.items()
+            if followed.targets or now - followed.idle_since < LINGER
+        }
+        self._per_namespace = Counter(namespace for namespace, _ in self._followed)
+        keep = set()
+        for owner in self._followed:
+            # The watch that is in use stays until the one that fits has its pods.
+            fitting = self._open(self._fitting_scope(owner))
+            keep.add(fitting.scope)
+            if not fitting.freshness.current:
+                keep.add(self._watch_for(owner).scope)
+        for scope in self._watches.keys() - keep:
+            self._watches.pop(scope).stop()
+
+    def _fitting_scope(self, owner: Owner) -> Scope:
+        if len(self._per_namespace) > MOST_NAMESPACES and self._may_span_namespaces:
+            return _EVERYWHERE
+        if self._per_namespace[owner[0]] > MOST_PER_NAMESPACE:
+            return Scope(owner[0])
+        return self._followed[owner].scope
+
+    def _watch_for(self, owner: Owner) -> PodWatch:
+        for scope in (_EVERYWHERE, Scope(owner[0]), self._followed[owner].scope):
+            if (watch := self._watches.get(scope)) and watch.freshness.current:
+                return watch
+        return self._open(self._fitting_scope(owner))
+
+    def _open(self, scope: Scope) -> PodWatch:
+        if scope not in self._watches:
+            self._watches[scope] = PodWatch(self._runtime, scope, self._wake, self._watch_changed)
+            self._watches[scope].start()
+        return self._watches[scope]
+
+    def _wake(self, owner: Owner) -> None:
+        for key in self._followed[owner].targets if owner in self._followed else ():
+            self._runtime.queue.add(key)
+
+    def _watch_changed(self, watch: PodWatch, error: ApiError | None) -> None:
+        if watch.forbidden and watch.scope == _EVERYWHERE:
+            self._may_span_namespaces = False
+            self._watches.pop(watch.scope).stop()
+        elif error and not (watch.forbidden and self._told_forbidden):
+            self._told_forbidden |= watch.forbidden
             log.warning("cannot read pods; judging by workload status alone", error=str(error))
-        self._told_forbidden |= forbidden
+        for owner, followed in self._followed.items():
+            if watch.scope.covers(followed.scope):
+                self._wake(owner)

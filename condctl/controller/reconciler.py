@@ -22,6 +22,7 @@ from condctl.telemetry.logs import log
 
 # A write and a read take up to 15 s each, and longer behind a rate limit.
 _LONGEST_RECONCILE = 600.0
+_FIRST_WORD = 2.0
 
 
 class Reconciler:
@@ -68,10 +69,10 @@ class Reconciler:
         """Returns in how many seconds to look again."""
         if served.obstacle or self._clashes(served, tracked):
             return math.inf
-        if not served.is_current(tracked):
-            # Each watch queues its targets when it is back.
+        if (wait := served.seconds_until_judgeable(tracked)) > 0:
             self._pods.renew_patience(tracked.key)
-            return math.inf
+            return wait
+        tracked.has_subresource = served.resource.has_status
         evidence, leading = LiveEvidence(served, tracked.key, self._pods), self._is_leading()
         if not tracked.begun:
             self._checkpoint.begin(tracked, evidence)
@@ -83,9 +84,11 @@ class Reconciler:
         assessment = assess(tracked, evidence)
         wait = evidence.follow_up(assessment)
         if leading:
-            # The first word on a target waits for its pods, so that it is not taken back at once.
+            # The first word on a target waits a little for its pods, or it might be taken back.
             if assessment.pods_pending and tracked.written is None:
-                return wait
+                tracked.first_word_by = tracked.first_word_by or time.monotonic() + _FIRST_WORD
+                if time.monotonic() < tracked.first_word_by:
+                    return wait
             outcome = await self._publisher.publish(served, tracked, assessment)
             wait = min(wait, outcome.wait)
             if not outcome.stands or served.targets.get(tracked.key.uid) is not tracked:

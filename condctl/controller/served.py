@@ -1,5 +1,6 @@
 """A rule that is in force, with its targets and everything that serving them takes."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -48,13 +49,24 @@ class ServedRule:
         own = sources.get((kind, ALL_NAMESPACES)) or sources.get((kind, workload.namespace))
         return own == scope
 
-    def is_current(self, tracked: Tracked) -> bool:
-        """Whether every watch that this target depends on is up."""
-        sources = map(self.source, tracked.queries)
-        return self.target_watch.freshness.current and all(s.freshness.current for s in sources)
+    def seconds_until_judgeable(self, tracked: Tracked) -> float:
+        """A target waits for each watch that is down, unless it has been forbidden for too long.
 
-    def moment(self, query: Query) -> Moment:
-        freshness = self.source(query).freshness
+        Infinity: it waits for a watch to come back, which then queues it.
+        """
+        wait = 0.0 if self.target_watch.freshness.current else math.inf
+        for query in tracked.queries:
+            if (source := self.source(query)).freshness.current:
+                continue
+            if source.forbidden_since is None:
+                return math.inf
+            if not tracked.history().is_unreadable:
+                due = source.forbidden_since + query.entry.policy.degraded_after
+                wait = max(wait, due - time.monotonic())
+        return wait
+
+    def moment(self, query: Query | None) -> Moment:
+        freshness = (self.source(query) if query else self.target_watch).freshness
         return Moment(freshness.now(), time.time(), freshness.lag())
 
     def release(self, tracked: Tracked, queries: tuple[Query, ...]) -> None:

@@ -16,6 +16,7 @@ class Tracked(Tracker):
         "adopted",
         "conflicts",
         "failures",
+        "first_word_by",
         "follows",
         "key",
         "quiet_until",
@@ -32,6 +33,7 @@ class Tracked(Tracker):
         self.adopted = False
         # Another replica has been writing, so the faults that it published are taken over.
         self.follows = False
+        self.first_word_by = 0.0
         self.failures = self.conflicts = 0
         # There is no write before this time: the server said to wait, or another replica writes.
         self.quiet_until = 0.0

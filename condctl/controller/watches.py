@@ -1,6 +1,7 @@
 """The long-lived watches, of targets and of workloads. Each is shared by the rules that need it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
@@ -43,13 +44,19 @@ class Watch(Generic[T]):
         read: Callable[[Raw], T],
         on_forbidden: Callable[[], None],
     ) -> None:
-        self.scope, self.forbidden = scope, False
+        self.scope = scope
+        # Since when every attempt has been forbidden.
+        self.forbidden_since: float | None = None
         self.informer: Informer[T] = Informer(
             runtime.client, runtime.metrics, resource, scope, read, self
         )
         self.freshness = self.informer.freshness
         self._runtime, self._on_forbidden = runtime, on_forbidden
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def forbidden(self) -> bool:
+        return self.forbidden_since is not None
 
     def start(self) -> None:
         self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self.informer.run)
@@ -62,7 +69,7 @@ class Watch(Generic[T]):
         raise NotImplementedError
 
     def synced(self) -> None:
-        self.forbidden = False
+        self.forbidden_since = None
 
     def interrupted(self, error: ApiError | None) -> None:
         if error and not isinstance(error, Expired):
@@ -71,8 +78,10 @@ class Watch(Generic[T]):
                 watch=str(self.informer),
                 error=str(error),
             )
-        if isinstance(error, Forbidden) and not self.forbidden:
-            self.forbidden = True
+        if not isinstance(error, Forbidden):
+            self.forbidden_since = None
+        elif self.forbidden_since is None:
+            self.forbidden_since = time.monotonic()
             asyncio.get_running_loop().call_soon(self._on_forbidden)
 
 
@@ -128,5 +137,14 @@ class WorkloadWatch(Watch[Workload]):
     def synced(self) -> None:
         super().synced()
         self.ever_synced = True
+        self._wake_all()
+
+    def interrupted(self, error: ApiError | None) -> None:
+        was_forbidden = self.forbidden
+        super().interrupted(error)
+        if self.forbidden and not was_forbidden:
+            self._wake_all()
+
+    def _wake_all(self) -> None:
         for key in self.index.watchers():
             self._runtime.queue.add(key, backlog=True)

@@ -1,18 +1,20 @@
 """Why a target or workload has the conditions it has, from one look at the cluster or a file."""
 
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from condctl.core.judge.assessment import assess
+from condctl.core.judge.result import THE_TARGET, Subject
 from condctl.core.judge.tracker import Link, Tracker
 from condctl.core.model import ownership
 from condctl.core.model.clocks import Deadline
 from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
 from condctl.core.model.durations import format_duration
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.pods import most_telling_first
+from condctl.core.model.pods import as_of, most_telling_first
 from condctl.core.model.policy import Policy
 from condctl.core.model.verdicts import Judgement
 from condctl.core.select.queries import Query
@@ -31,6 +33,7 @@ _RULES = {
     Reason.SCALING: "only the replica count changed",
     Reason.REPLICA_FAILURE: "no pod could be created for degradedAfter ({after})",
     Reason.REPLICAS_UNAVAILABLE: "pods were lost for degradedAfter ({after})",
+    Reason.SPEC_NOT_OBSERVED: "its observedGeneration lagged for reconcileDeadline",
     Reason.SCALING_STALLED: "a scale-up gained no pod for {deadline}",
 }
 _ALL_WELL = ("enough pods are available", "no rollout and no scaling", "no fault has lasted")
@@ -72,6 +75,8 @@ class ExplainedWorkload(_Output):
     more_pods: int = 0
     notes: list[str] = []
     next_command: str = ""
+    # The optional settings that are on.
+    policy: dict[str, str] = {}
 
 
 class Explanation(_Output):
@@ -82,6 +87,8 @@ class Explanation(_Output):
     workloads: list[ExplainedWorkload]
     other_writers: list[str] = []
     notes: list[str] = []
+    # The target's own, from unavailableAfter and reconcileDeadline.
+    clocks: list[RunningClock] = []
 
     @property
     def unhealthy(self) -> bool:
@@ -92,7 +99,7 @@ def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = Tr
     assessment, target = assess(tracker, look), tracker.target
     stored, judgements = target.published(), assessment.judgements
 
-    def clocks(key: str | Query) -> list[RunningClock]:
+    def clocks(key: Subject) -> list[RunningClock]:
         return _running(assessment.deadlines.get(key, ()), look.at.now)
 
     links = sorted(tracker.links.items(), key=lambda item: item[1].workload.name)
@@ -113,7 +120,13 @@ def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = Tr
         c.manager for c in target.claims if c.touches(types) and c.manager != ownership.MANAGER
     }
     return Explanation(
-        kind, target.namespace, target.name, conditions, reports, sorted(writers) if stored else []
+        kind,
+        target.namespace,
+        target.name,
+        conditions,
+        reports,
+        sorted(writers) if stored else [],
+        clocks=clocks(THE_TARGET),
     )
 
 
@@ -148,6 +161,16 @@ def _verdicts(judgement: Judgement, policy: Policy, deadline: float) -> list[Exp
     ]
 
 
+def _chosen(policy: Policy) -> dict[str, str]:
+    durations = {
+        "unavailableAfter": policy.unavailable_after,
+        "rolloutDeadline": policy.rollout_deadline,
+        "reconcileDeadline": policy.reconcile_deadline,
+    }
+    counts = {"maxUnavailable": str(policy.max_unavailable)} if policy.max_unavailable else {}
+    return counts | {key: format_duration(s) for key, s in durations.items() if 0 < s < math.inf}
+
+
 def _missing(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> ExplainedWorkload:
     where = "-A" if query.namespace == ALL_NAMESPACES else f"-n {shlex.quote(query.namespace)}"
     return ExplainedWorkload(
@@ -162,6 +185,7 @@ def _present(
     link: Link, judgement: Judgement, clocks: list[RunningClock], look: Snapshot
 ) -> ExplainedWorkload:
     pods = look.pods(link.workload, needed=True).pods
+    pods = pods and as_of(pods, look.at.wall)
     details = link.kind.details(link.memory, judgement, pods, link.policy)
     waiting = most_telling_first(pods or ())
     command = ["kubectl", *details.next_command, "-n", link.workload.namespace]
@@ -177,5 +201,6 @@ def _present(
         ],
         more_pods=max(0, len(waiting) - _MOST_PODS),
         notes=[*details.notes],
+        policy=_chosen(link.policy),
         next_command=shlex.join(command) if details.next_command else "",
     )

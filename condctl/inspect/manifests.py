@@ -39,7 +39,11 @@ class Manifests(Struct):
     def pods_of(self, workload: Workload) -> list[Pod] | None:
         selector: Selector = workload.pod_selector()
         nearby = [(labels, pod) for labels, pod in self.pods if pod.namespace == workload.namespace]
-        return [pod for labels, pod in nearby if selector and selector.matches(labels)] or None
+        return [
+            pod
+            for labels, pod in nearby
+            if selector and selector.matches(labels) and workload.may_own(pod)
+        ] or None
 
 
 def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manifests:

@@ -25,14 +25,25 @@ class Snapshot:
         # By workload uid. None: they may not be read.
         self.pods_by_workload: dict[str, Sequence[Pod] | None] = {}
 
-    def moment(self, query: Query) -> Moment:
+    def moment(self, query: Query | None) -> Moment:
         return self.at
+
+    def is_unreadable(self, query: Query) -> bool:
+        return False
 
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
         return PodList(self.pods_by_workload.get(workload.uid))
 
-    def track(self, rule: Rule, target: Target, workloads: Iterable[Workload]) -> Tracker:
+    def track(
+        self,
+        rule: Rule,
+        target: Target,
+        workloads: Iterable[Workload],
+        *,
+        has_subresource: bool = True,
+    ) -> Tracker:
         tracker, history = Tracker(rule, target), History.found_on(target, rule.prefix)
+        tracker.has_subresource = has_subresource
         for workload in workloads:
             tracker.see(workload, self.at, lambda: history)
         recall.begin(tracker, history, self)

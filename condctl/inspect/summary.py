@@ -32,7 +32,7 @@ class Summary(Struct, frozen=True):
 
     @property
     def unhealthy(self) -> bool:
-        return self.available == FALSE or self.degraded == TRUE
+        return self.available == FALSE or self.degraded == TRUE or self.reason == Reason.UNREADABLE
 
     def urgency(self) -> tuple[object, ...]:
         """Sorts worst first."""
@@ -60,7 +60,9 @@ def _summary(kind: str, target: Target, prefix: str, published: Mapping[str, Con
     available, progressing, degraded = (
         published.get(prefix + name) or Condition(name, NONE) for name in MAIN_TYPES
     )
-    if degraded.status == TRUE:
+    if degraded.status == TRUE or (
+        degraded.reason == Reason.UNREADABLE and available.status != FALSE
+    ):
         telling = degraded
     elif available.status != FALSE and (
         progressing.status == TRUE or progressing.reason in (*ROLLOUT_REASONS, Reason.SCALING)

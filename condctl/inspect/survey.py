@@ -43,9 +43,10 @@ class Survey:
         """None where they may not be read."""
         scope = Scope(workload.namespace, selector=workload.pod_selector())
         try:
-            return await list_all(self._client, PODS, scope, read_pod)
+            pods = await list_all(self._client, PODS, scope, read_pod)
         except Forbidden:
             return None
+        return [pod for pod in pods if pod.controller == workload.pod_controller]
 
     async def allows(self, right: Right, verb: str, name: str) -> bool:
         """A review is a question: the server stores nothing."""

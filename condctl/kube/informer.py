@@ -86,7 +86,11 @@ class Informer(Generic[T]):
         scope: Scope,
         read: Callable[[Raw], T],
         handler: Handler[T],
+        *,
+        exempt: bool = False,
     ) -> None:
+        """The lists of an `exempt` informer do not count against the request limits."""
+        self._exempt = exempt
         self.resource, self.scope = resource, scope
         self.items: dict[str, T] = {}
         self.freshness = Freshness()
@@ -127,20 +131,6 @@ class Informer(Generic[T]):
             except ApiError as error:
                 await self._back_off(error)
 
-    async def run_without_watch(self, pulse: Pulse, interval: float) -> None:
-        """List each `interval`, or sooner to confirm. For when a connection cannot be spared."""
-        while True:
-            try:
-                await self._list(pulse)
-            except ApiError as error:
-                await self._back_off(error)
-                continue
-            self.failures = 0
-            self._heard()
-            with contextlib.suppress(TimeoutError):
-                async with self._time_limit(interval):
-                    await asyncio.Future()
-
     async def _back_off(self, error: ApiError) -> None:
         self.failures += 1
         expired = isinstance(error, Expired)
@@ -157,7 +147,7 @@ class Informer(Generic[T]):
     async def _list(self, pulse: Pulse) -> None:
         listed: dict[str, T] = {}
         pulse.expect_within(LONGEST_STEP)
-        async for page in pages(self._client, self.resource, self.scope):
+        async for page in pages(self._client, self.resource, self.scope, exempt=self._exempt):
             pulse.expect_within(LONGEST_STEP)
             for raw in page.items or ():
                 if record := self._record(raw):

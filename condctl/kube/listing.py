@@ -31,12 +31,15 @@ def scope_query(scope: Scope) -> dict[str, str]:
     return query | ({"fieldSelector": f"metadata.name={scope.name}"} if scope.name else {})
 
 
-async def pages(client: Client, resource: Resource, scope: Scope) -> AsyncIterator[Page]:
+async def pages(
+    client: Client, resource: Resource, scope: Scope, *, exempt: bool = False
+) -> AsyncIterator[Page]:
     query = scope_query(scope) | {"limit": str(PAGE_SIZE)}
     while True:
         path = resource.path(scope.namespace)
         page = decode_reply(
-            await client.request("GET", path, query=query, timeout=LIST_TIMEOUT), Page
+            await client.request("GET", path, query=query, timeout=LIST_TIMEOUT, exempt=exempt),
+            Page,
         )
         yield page
         if not page.metadata.next_page:

@@ -9,6 +9,8 @@ else from the same annotation on its namespace when the pod was created:
     unready      runs, and fails its readiness probe
     crash        CrashLoopBackOff
     oom          CrashLoopBackOff after OOMKilled
+    exits-N      has no probe, and exits with 0 after every N seconds
+    unstartable  CrashLoopBackOff after StartError
     unpullable   ImagePullBackOff
 
 A deleted pod stays Terminating for as long as its namespace has `sandbox.condctl.io/linger`.
@@ -17,35 +19,28 @@ A deleted pod stays Terminating for as long as its namespace has `sandbox.condct
 import contextlib
 import heapq
 import http.client
+import math
 import queue
-import re
 import threading
 import time
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from typing import Any
 
 from condctl.sandbox.api import Api, Follower, Refused
+from condctl.sandbox.nodes import OFF, timestamp
+from condctl.sandbox.pod_status import BEHAVIOURS, PodLife
 
 BEHAVIOUR = "sandbox.condctl.io/behaviour"
 LINGER = "sandbox.condctl.io/linger"
-_KNOWN = re.compile(r"ready|slow-[0-9]+(\.[0-9]+)?|pending|unready|crash|oom|unpullable")
-_WAITING = {
-    "pending": "ContainerCreating",
-    "crash": "CrashLoopBackOff",
-    "oom": "CrashLoopBackOff",
-    "unpullable": "ImagePullBackOff",
-}
 
 
 @dataclass
 class _Pod:
     latest: dict[str, Any]
     default: str = ""
-    behaviour: str = ""
-    since: float = 0.0
-    shown: str = ""
-    ready_changed: str = ""
+    life: PodLife = field(default_factory=PodLife)
+    shown: dict[str, Any] | None = None
+    timer: float = math.inf
 
 
 class Kubelet:
@@ -110,20 +105,20 @@ class Kubelet:
             pod.default = default
         tag = spec["containers"][0]["image"].rpartition(":")[2]
         choices = (_annotations(pod.latest).get(BEHAVIOUR, ""), tag, pod.default, "ready")
-        behaviour = next(choice for choice in choices if _KNOWN.fullmatch(choice))
-        if behaviour != pod.behaviour:
-            pod.behaviour, pod.since = behaviour, time.monotonic()
-        if behaviour.startswith("slow-"):
-            left = pod.since + float(behaviour.removeprefix("slow-")) - time.monotonic()
-            behaviour = "pending" if left > 0 else "ready"
-            if left > 0:
-                self._again(uid, left)
-        if behaviour != pod.shown:
-            if not pod.shown or "ready" in (behaviour, pod.shown):
-                pod.ready_changed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            status = _status(spec["containers"][0], behaviour, pod.ready_changed)
+        behaviour = next(choice for choice in choices if BEHAVIOURS.fullmatch(choice))
+        if _marked_unready(pod.latest):
+            if OFF in _annotations(self._api.get(f"/api/v1/nodes/{spec['nodeName']}")):
+                self._again(uid, 1)
+                return
+            pod.shown, pod.life.ready = None, False
+        container, wait = pod.life.report(behaviour, time.time())
+        if wait < math.inf and not time.monotonic() < pod.timer <= time.monotonic() + wait + 0.05:
+            pod.timer = time.monotonic() + wait
+            self._again(uid, wait)
+        if container != pod.shown:
+            status = _status(spec["containers"][0], container, pod.life)
             self._api.merge(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
-            pod.shown = behaviour
+            pod.shown = container
 
 
 def _annotations(thing: dict[str, Any]) -> dict[str, str]:
@@ -141,28 +136,22 @@ def _node(spec: dict[str, Any]) -> str:
         return "sandbox"
 
 
-def _status(container: dict[str, Any], behaviour: str, since: str) -> dict[str, Any]:
-    ready, crashed = behaviour == "ready", behaviour in ("crash", "oom")
-    state = (
-        {"waiting": {"reason": _WAITING[behaviour]}} if behaviour in _WAITING else {"running": {}}
+def _marked_unready(pod: dict[str, Any]) -> bool:
+    """The node lifecycle controller changes a pod's condition, and leaves its containers."""
+    status = pod.get("status", {})
+    unready = any(
+        c["status"] == "False" for c in status.get("conditions", []) if c["type"] == "Ready"
     )
-    last = (
-        {"exitCode": 137, "reason": "OOMKilled"}
-        if behaviour == "oom"
-        else {"exitCode": 1, "reason": "Error"}
-    )
+    return unready and any(c["ready"] for c in status.get("containerStatuses", []))
+
+
+def _status(spec: dict[str, Any], container: dict[str, Any], life: PodLife) -> dict[str, Any]:
+    since = timestamp(life.ready_changed)
     return {
-        "phase": "Pending" if behaviour in ("pending", "unpullable") else "Running",
-        "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": since}],
+        "phase": "Running" if life.started is not None or life.ended else "Pending",
+        "startTime": timestamp(life.taken_on),
+        "conditions": [{"type": "Ready", "status": str(life.ready), "lastTransitionTime": since}],
         "containerStatuses": [
-            {
-                "name": container["name"],
-                "image": container["image"],
-                "imageID": "",
-                "ready": ready,
-                "restartCount": 3 if crashed else 0,
-                "state": state,
-                "lastState": {"terminated": last} if crashed else {},
-            }
+            {"name": spec["name"], "image": spec["image"], "imageID": "", **container}
         ],
     }

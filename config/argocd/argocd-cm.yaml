@@ -23,6 +23,9 @@ data:
     if progressing.reason == "Paused" or progressing.reason == "AwaitingPodDeletion" then
       return {status = "Suspended", message = progressing.message}
     end
+    if degraded.reason == "Unreadable" then
+      return {status = "Unknown", message = degraded.message}
+    end
     if available.status == "True" or available.reason == "ScaledToZero" then
       return {status = "Healthy", message = available.message}
     end

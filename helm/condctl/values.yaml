@@ -55,7 +55,8 @@ serviceAccount:
   name: ""
 rbac:
   create: true
-  # Without it, Degraded names no cause, and a long drain can look like a fault.
+  # Without it, Degraded names no cause, a slow crash loop is missed, and a long drain or a tainted
+  # node can look like a fault.
   readPods: true
 
 fullnameOverride: ""

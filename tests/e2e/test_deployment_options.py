@@ -59,6 +59,10 @@ def test_the_chart_lints_and_refuses_wrong_values(world):
     for values in (None, EVERYTHING):
         assert "0 chart(s) failed" in helm(world, "lint", "--strict", CHART, values=values).stdout
     assert "replicas" in helm(world, "template", CHART, values={"replicas": 2}, code=1).stderr
+    for amount, code in (("10%", 0), (2, 0), ("ten", 1), (-1, 1)):
+        policy = {"maxUnavailable": amount, "reconcileDeadline": "5m"}
+        targets = [{"apiVersion": "example.com/v1", "kind": "Widget", "policy": policy}]
+        helm(world, "template", CHART, values={"targets": targets}, code=code)
     unsafe = {"replicaCount": 2, "leaderElection": {"enabled": False}}
     assert (
         "needs leaderElection.enabled"

@@ -243,8 +243,12 @@ def test_a_403_names_the_right_is_not_missing_and_heals(world):
     )
     eventually(lambda: any(expected in line["error"] for line in condctl.lines("watch failed")))
     assert expected in unready(condctl)
-    history.stays(2)
-    assert history.states == []
+    history.until("UUU", "Unreadable", f"to list and watch deployments.apps in {world.name}")
+    assert history.states == ["UUU"]
+    assert "Unreadable" in world.cli("status", "widgets", code=1).stdout
+    condctl.kill()
+    condctl.start()
+    assert condctl.has_judged().written == 0
 
     world.grant(("apps", "deployments", "list watch"))
     history.settled()

@@ -130,6 +130,9 @@ def test_an_unusable_spec_is_unknown_and_reveals_no_other_namespace(world):
         {"workloads": [{"name": "a", "kind": "Job"}]},
         {"policy": {"degradedAfter": "90"}},
         {"policy": {"minAvailable": 0}},
+        {"policy": {"maxUnavailable": -1}},
+        {"policy": {"maxUnavailable": "101%"}},
+        {"workloads": [{"name": "a", "policy": {"unavailableAfter": "30"}}]},
     ],
 )
 def test_the_schema_refuses(world, spec):

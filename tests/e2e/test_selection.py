@@ -3,11 +3,10 @@
 import os
 import pty
 import subprocess
-import urllib.parse
 
 import pytest
 
-from condctl.controller.pod_watches import MOST_WATCHES
+from condctl.controller.pod_watches import MOST_PER_NAMESPACE
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.history import conditions_of
@@ -140,7 +139,11 @@ def test_two_prefixes_share_a_target_and_one_watch(world, strategy):
 
 def test_it_asks_for_little_and_reads_pods_only_for_a_fault(world):
     proxy = Proxy(world)
-    history = world.healthy(env=proxy.env, rule={"name": "main"})
+    world.deploy(replicas=3)
+    world.counts(availableReplicas=3)
+    history = world.watch()
+    world.run(env=proxy.env, name="main")
+    history.settled()
     world.change(replicas=5)
     world.counts(availableReplicas=5)
     history.settled()
@@ -290,8 +293,9 @@ def test_a_port_in_use_is_an_error_unless_it_is_a_sidecar(world):
     world.watch(prefix="Late").until("FFF")
 
 
-def test_more_failing_workloads_than_pod_watches_still_get_their_causes(world):
-    proxy, count = Proxy(world), MOST_WATCHES + 3
+@pytest.mark.slow
+def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
+    proxy, count = Proxy(world), 53
     for number in range(count):
         world.deploy(f"w{number}", image="app:unpullable", progressDeadlineSeconds=1)
     eventually(lambda: str(world.api.get(f"{world.path}/pods")).count("ImagePullBackOff") == count)
@@ -299,10 +303,15 @@ def test_more_failing_workloads_than_pod_watches_still_get_their_causes(world):
     history = world.watch()
     world.start(env=proxy.env)
     history.until("FFT", message=f"ImagePullBackOff; and {count - 5} more")
-    pod_requests = [urllib.parse.parse_qs(r.partition("?")[2]) for r in proxy.seen("GET", "/pods?")]
-    assert len({query["labelSelector"][0] for query in pod_requests}) == count
-    assert (
-        len({query["labelSelector"][0] for query in pod_requests if "watch" in query})
-        <= MOST_WATCHES
-    )
+    assert len(proxy.seen("GET", "/pods?limit")) == 1
+    assert len(proxy.seen("GET", "/pods?labelSelector")) <= 4 * MOST_PER_NAMESPACE
     assert len(world.read()["status"]["workloads"]) == 50
+
+    def open_watches():
+        return [request.partition("?")[2][:20] for request in proxy.watching if "/pods?" in request]
+
+    world.kubectl("delete", "deployments", "-l", "app!=w0")
+    eventually(lambda: open_watches() == ["labelSelector=app%3D"], open_watches)
+    history.until("FFT", message="ImagePullBackOff")
+    world.kubectl("delete", "deployment", "w0")
+    eventually(lambda: open_watches() == [], open_watches)

@@ -34,6 +34,9 @@ class WholeCluster(Cluster):
 
     host, admission_off = "10.0.0.1", ""
 
+    def __init__(self):
+        super().__init__(apiserver_flags=["--kubelet-preferred-address-types=InternalIP"])
+
     def _ports(self):
         return [443, *super()._ports()[1:]]
 
@@ -72,6 +75,7 @@ class Node:
         archives = [supplies.IMAGES / f"{image}.tar" for image in self._images]
         boot = [Path(__file__).with_name("boot"), self._folder, self.name, *archives]
         self._process = spawn([*private, *boot], self._folder / "log", env)
+        self.pid = self._process.pid
 
     def power_off(self):
         """Its kubelet and every container end at once, and tell nobody."""

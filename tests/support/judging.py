@@ -50,6 +50,9 @@ class Judge:
     def moment(self, query=None):
         return Moment(self.cluster.now + self._origin, self.cluster.now + EPOCH)
 
+    def is_unreadable(self, query):
+        return query.entry.kind in self.cluster.forbidden
+
     def pods(self, workload, *, needed):
         return PodList(self.cluster.pods_of(workload)) if needed else UNREAD
 

@@ -17,7 +17,7 @@ class Proxy:
         self, world, host="127.0.0.1", names=("127.0.0.1", "::1"), tls=None, upstream=None
     ):
         self._upstream = upstream or world.api
-        self.requests = []
+        self.requests, self.watching = [], []
         self.in_flight = self.most_in_flight = 0
         # An async function of the request. It gives a reply of its own, or None to pass it on.
         self.intercept = None
@@ -84,12 +84,15 @@ class Proxy:
         self.requests.append(f"{request.method} {request.raw_path}")
         counted = "watch" not in request.query
         self.in_flight += counted
+        self.watching += [request.raw_path] * (not counted)
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             reply = await self.intercept(request) if self.intercept else None
             return await self._forward(request, connection, counted) if reply is None else reply
         finally:
             self.in_flight -= counted
+            if not counted:
+                self.watching.remove(request.raw_path)
 
     async def _forward(self, request, connection, whole):
         kept = ("Authorization", "Content-Type", "User-Agent", "Accept")

@@ -5,6 +5,7 @@ It prints JSON as the API would, so the real readers are part of whatever is tes
 
 import itertools
 import json
+import random
 from dataclasses import dataclass
 
 from condctl.core.kinds.table import KINDS
@@ -27,10 +28,18 @@ class SimPod:
     # starting, ready, unready, crash or unpullable.
     state: str = "starting"
     since: float = 0.0
+    restarts: int = 0
+    # When its container last started, and when the one before that started and ended.
+    started: float | None = None
+    last_run: tuple[float, float] | None = None
 
     def become(self, state, now):
         if (state == "ready") != self.ready:
             self.since = now
+        if state == "crash" and self.state != "crash":
+            self.last_run, self.started = (now if self.started is None else self.started, now), None
+        elif state in ("ready", "unready") and self.started is None:
+            self.started, self.restarts = now, self.restarts + bool(self.last_run)
         self.state = state
 
     @property
@@ -43,11 +52,15 @@ class SimPod:
             "crash": "CrashLoopBackOff",
             "unpullable": "ImagePullBackOff",
         }.get(self.state)
-        container = {
-            "ready": self.ready,
-            "restartCount": 3 * (self.state == "crash"),
-            "state": {"waiting": {"reason": waiting}} if waiting else {"running": {}},
-        }
+        state = (
+            {"waiting": {"reason": waiting}}
+            if waiting
+            else {"running": {"startedAt": stamp(self.started)}}
+        )
+        container = {"ready": self.ready, "restartCount": self.restarts, "state": state}
+        if self.last_run:
+            times = dict(zip(("startedAt", "finishedAt"), map(stamp, self.last_run), strict=True))
+            container["lastState"] = {"terminated": {"reason": "Completed", **times}}
         ready = {
             "type": "Ready",
             "status": str(self.ready),
@@ -60,12 +73,16 @@ class SimPod:
                 "creationTimestamp": stamp(self.created),
                 "labels": {"controller-revision-hash": f"hash-{self.template}"},
             },
+            "spec": {"nodeName": f"node-{self.slot}"},
             "status": {"conditions": [ready], "containerStatuses": [container]},
         }
 
 
 class SimWorkload:
-    """A negative template cannot be pulled. `strategy` is RollingUpdate, Recreate or OnDelete."""
+    """A negative template cannot be pulled.
+
+    `strategy` is RollingUpdate (one pod down), Surge (one pod more), Recreate or OnDelete.
+    """
 
     def __init__(self, cluster, kind, name, desired=2, strategy="RollingUpdate"):
         self.cluster, self.kind, self.name = cluster, kind, name
@@ -75,6 +92,14 @@ class SimWorkload:
         self.generation, self.observed, self.revision, self.paused = 1, 0, 0, False
         self.pods, self.status, self.refusal, self.refused_at = [], {}, "", None
         self.report, self.reported_at, self._known = "", 0.0, set()
+        # A DaemonSet's nodes are those below `desired`, less the ones that have left. A tainted
+        # node keeps its pod, but is not counted.
+        self.left, self.tainted = set(), set()
+        self.min_ready, self.shown = 0, []
+
+    @property
+    def slots(self):
+        return set(range(self.desired)) - self.left - self.tainted
 
     # What people do
 
@@ -83,7 +108,9 @@ class SimWorkload:
             self.previous = self.template
         vars(self).update(spec)
         # A DaemonSet's count follows the nodes, and is no part of its spec.
-        if self.kind == "DaemonSet" and spec.keys() == {"desired"}:
+        if self.kind == "DaemonSet" and spec.keys() <= {"desired", "left", "tainted"}:
+            nodes = set(range(self.desired)) - self.left
+            self.pods = [pod for pod in self.pods if pod.slot in nodes]
             self.sync()
         else:
             self.generation += 1
@@ -101,28 +128,45 @@ class SimWorkload:
         self.pods.remove(pod)
         self.sync()
 
+    def kill_node(self, pod):
+        self.set_pod(pod, "unready")
+        self.change(tainted=self.tainted | {pod.slot})
+
     # What its controller and the kubelets do
 
     def step(self):
         """One move of the controller. False if it has none to make."""
         self._observe_template()
-        before = list(self.pods)
-        old = sorted((p for p in self.pods if p.template != self.running), key=lambda p: p.ready)
-        surplus = [p for p in self.pods if p.slot >= self.desired]
-        all_ready = all(pod.ready for pod in self.pods if pod.template == self.running)
+        before, slots = list(self.pods), self.slots
+        counted = [pod for pod in self.pods if pod.slot not in self.tainted]
+        old = sorted((p for p in counted if p.template != self.running), key=lambda p: p.ready)
+        new = [pod for pod in counted if pod.template == self.running]
+        all_ready = all(pod.ready for pod in new)
+        surge = self.strategy == "Surge" and bool(old)
+        if self.kind == "Deployment":
+            # Scaling in a rollout shrinks the larger ReplicaSet, whether or not its pods work.
+            larger = (
+                old if len(old) > len(new) else sorted(new, key=lambda p: (p.ready, -p.created))
+            )
+            surplus = larger if len(counted) > self.desired + surge else []
+        else:
+            surplus = [pod for pod in counted if pod.slot not in slots]
         if surplus:
             self.pods.remove(surplus[0])
-        elif old and self.strategy == "Recreate":
+        elif old and self.strategy == "Recreate" and not self.paused:
             self.pods.clear()
-        elif len(self.pods) < self.desired:
+        elif len(counted) < len(slots) + (surge and not self.paused and len(new) < len(slots)):
             self._create()
-        elif old and self.strategy != "OnDelete" and (all_ready or not old[0].ready):
-            self.pods.remove(old[0])
+        elif old and self.strategy != "OnDelete" and not self.paused:
+            may_go = sum(pod.ready for pod in counted) > self.desired if surge else all_ready
+            if may_go or not old[0].ready:
+                self.pods.remove(old[0])
         self.sync()
         return before != self.pods
 
-    def start_pods(self):
-        waiting = [pod for pod in self.pods if pod.state == "starting"]
+    def start_pods(self, after=0):
+        now = self.cluster.now
+        waiting = [p for p in self.pods if p.state == "starting" and now >= p.created + after]
         for pod in waiting:
             self.set_pod(pod, "ready" if pod.template > 0 else "unpullable")
         return bool(waiting)
@@ -134,39 +178,45 @@ class SimWorkload:
 
     def sync(self):
         self._observe_template()
-        self.observed = self.generation
-        total, ready = len(self.pods), sum(pod.ready for pod in self.pods)
-        updated = sum(pod.template == self.template for pod in self.pods)
-        complete = total == updated == ready == self.desired
-        if total >= self.desired or not self.refusal:
+        self.observed, wanted = self.generation, len(self.slots)
+        counted = [pod for pod in self.pods if pod.slot not in self.tainted]
+        total, ready = len(counted), sum(pod.ready for pod in counted)
+        available = sum(p.ready and p.since + self.min_ready <= self.cluster.now for p in counted)
+        updated = sum(pod.template == self.template for pod in counted)
+        if total >= wanted or not self.refusal:
             self.refused_at = None
-        if complete:
+        if total == updated == available == wanted:
             self.current = self.template
             self._say("NewReplicaSetAvailable")
         if self.kind == "DaemonSet":
             self.status = {
-                "desiredNumberScheduled": self.desired,
-                "currentNumberScheduled": sum(p.slot < self.desired for p in self.pods),
-                "updatedNumberScheduled": sum(
-                    p.slot < self.desired and p.template == self.template for p in self.pods
-                ),
-                **dict.fromkeys(
-                    ("numberReady", "numberAvailable"),
-                    sum(p.slot < self.desired and p.ready for p in self.pods),
-                ),
+                "desiredNumberScheduled": wanted,
+                "currentNumberScheduled": total,
+                "updatedNumberScheduled": updated,
+                "numberMisscheduled": len(self.pods) - total,
+                "numberReady": ready,
+                "numberAvailable": available,
             }
         else:
             self.status = {
                 "replicas": total,
                 "updatedReplicas": updated,
                 "readyReplicas": ready,
-                "availableReplicas": ready,
-                "unavailableReplicas": 0 if self._emptied() else max(0, self.desired - ready),
+                "availableReplicas": available,
+                "unavailableReplicas": 0 if self._emptied() else max(0, wanted - available),
                 "currentReplicas": sum(pod.template == self.current for pod in self.pods),
                 "currentRevision": f"hash-{self.current}",
                 "updateRevision": f"hash-{self.template}",
             }
-        self.cluster.emit(self)
+        # Workloads and pods come by separate watches, so either can be first.
+        deliveries = [lambda: self.cluster.emit(self), self._show_pods]
+        for deliver in self.cluster.order.sample(deliveries, 2):
+            deliver()
+
+    def _show_pods(self):
+        before, self.shown = self.shown, [read_pod(json.dumps(pod.json())) for pod in self.pods]
+        for judge in self.cluster.judges if self.shown != before else ():
+            judge.look()
 
     def _emptied(self):
         return self.strategy == "Recreate" and not self.pods and self.current != self.template
@@ -190,7 +240,7 @@ class SimWorkload:
         if self.refusal:
             self.refused_at = now if self.refused_at is None else self.refused_at
             return
-        slot = min(set(range(self.desired)) - {pod.slot for pod in self.pods})
+        slot = min(self.slots - {pod.slot for pod in self.pods}, default=-1)
         suffix = slot if self.kind == "StatefulSet" else next(self.cluster.serial)
         self.pods.append(SimPod(f"{self.name}-{suffix}", self.running, now, slot, since=now))
 
@@ -205,7 +255,11 @@ class SimWorkload:
         if self.refused_at is not None:
             since = {"lastTransitionTime": stamp(self.refused_at)}
             conditions.append({"reason": "FailedCreate", "message": self.refusal, **since})
-        revision = str(self.revision or "")
+        revision, surge = str(self.revision or ""), int(self.strategy == "Surge")
+        strategy = {
+            "type": "RollingUpdate" if surge else self.strategy,
+            "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
+        }
         return {
             "metadata": {
                 "name": self.name,
@@ -220,10 +274,11 @@ class SimWorkload:
             },
             "spec": {
                 "replicas": self.desired,
+                "minReadySeconds": self.min_ready,
                 "paused": self.paused,
                 "template": {"v": self.template},
-                "strategy": {"type": self.strategy},
-                "updateStrategy": {"type": self.strategy},
+                "strategy": strategy,
+                "updateStrategy": strategy,
             },
             "status": self.status | {"observedGeneration": self.observed, "conditions": conditions},
         }
@@ -233,9 +288,10 @@ class SimWorkload:
 
 
 class SimCluster:
-    def __init__(self, *, pods_readable=True):
+    def __init__(self, *, pods_readable=True, seed=0):
+        self.order = random.Random(seed)
         self.now, self.serial, self.pods_readable = 0.0, itertools.count(), pods_readable
-        self.by_name = {}
+        self.by_name, self.forbidden = {}, set()
         # The judges that are running.
         self.judges = []
 
@@ -267,12 +323,11 @@ class SimCluster:
         return [workload.read() for workload in self.by_name.values()]
 
     def pods_of(self, workload):
-        pods = self.by_name[workload.name].pods
-        return [read_pod(json.dumps(pod.json())) for pod in pods] if self.pods_readable else None
+        return self.by_name[workload.name].shown if self.pods_readable else None
 
 
 STRATEGIES = {
-    "Deployment": ["RollingUpdate", "Recreate"],
+    "Deployment": ["RollingUpdate", "Surge", "Recreate"],
     "StatefulSet": ["RollingUpdate", "RollingUpdate", "OnDelete"],
     "DaemonSet": ["RollingUpdate", "RollingUpdate", "OnDelete"],
 }
@@ -306,6 +361,10 @@ def act(cluster, rng, kinds):
         moves["crash"] = (2, lambda: workload.set_pod(pod, "crash"))
         moves["unready"] = (1, lambda: workload.set_pod(pod, "unready"))
         moves["heal"] = (2, lambda: workload.set_pod(pod, "ready"))
+    if pod and workload.kind == "DaemonSet":
+        moves["kill a node of"] = (1, lambda: workload.kill_node(pod))
+        moves["taint a node of"] = (0.5, lambda: workload.change(tainted={pod.slot}))
+        moves["untaint"] = (1, lambda: workload.change(tainted=set()))
     if pod:
         moves["evict"] = (1, lambda: workload.evict(pod))
     [move] = rng.choices(list(moves), [weight for weight, _ in moves.values()])

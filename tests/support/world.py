@@ -11,6 +11,7 @@ from condctl.sandbox import manifests
 from condctl.sandbox.api import Api
 from condctl.sandbox.cluster import kubeconfig_for
 from condctl.sandbox.kubelet import BEHAVIOUR, LINGER
+from condctl.sandbox.nodes import OFF
 from condctl.sandbox.programs import control_plane_folder
 from tests.support.history import History
 from tests.support.plane import CRDS, attempt, eventually, install_crd
@@ -175,6 +176,23 @@ class World(contextlib.ExitStack):
     def add_node(self, name):
         metadata = {"name": f"{self.name}-{name}", "labels": {"test": self.name}}
         self.api.create("/api/v1/nodes", {"metadata": metadata})
+        self.callback(self.remove_node, name)
+
+    def remove_node(self, name):
+        attempt(self.api.delete, f"/api/v1/nodes/{self.name}-{name}")
+        # A whole cluster collects these within a minute. Only then does a DaemonSet count again.
+        self.api.delete(f"{self.path}/pods?fieldSelector=spec.nodeName%3D{self.name}-{name}")
+
+    def power(self, on, *names):
+        """With no heartbeat, the real node lifecycle controller finds a node dead."""
+        for name in names:
+            change = {"metadata": {"annotations": {OFF: None if on else "true"}}}
+            self.api.merge(f"/api/v1/nodes/{self.name}-{name}", change)
+
+    def pod_on(self, node):
+        selector = f"fieldSelector=spec.nodeName%3D{self.name}-{node}"
+        found = eventually(lambda: self.api.get(f"{self.path}/pods?{selector}")["items"])
+        return found[0]["metadata"]["name"]
 
     # Identities
 
@@ -209,6 +227,7 @@ class World(contextlib.ExitStack):
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.name}],
         }
         self.api.create(self.collection(f"{rbac}/v1", "rolebindings"), binding)
+        return name
 
     def pod_environment(self, token, host="127.0.0.1", port=None, authority=None):
         """What a pod gets, with the service account's files in a folder of the test's."""

@@ -152,6 +152,22 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
             RULE + "    workloads: [{kind: Job, name: a}]",
             "expected DaemonSet or Deployment or StatefulSet",
         ),
+        (
+            RULE + "    policy: {maxUnavailable: -1}",
+            "f:6: targets[0].policy.maxUnavailable: expected at least 0",
+        ),
+        (
+            RULE + "    policy: {maxUnavailable: 101%}",
+            "f:6: targets[0].policy.maxUnavailable: expected a count",
+        ),
+        (RULE + "    policy: {maxUnavailable: '2'}", "a count without quotes"),
+        (RULE + "    policy: {maxUnavailable: 0.1}", "maxUnavailable: expected a whole number or"),
+        (RULE + "    policy: {unavailableAfter: 30}", "policy.unavailableAfter: 30 has no unit"),
+        (RULE + "    policy: {rolloutDeadline: 0s}", "rolloutDeadline: expected a duration longer"),
+        (
+            RULE + "    workloads: [{name: a, policy: {reconcileDeadline: 0s}}]",
+            "f:6: targets[0].workloads[0].policy.reconcileDeadline: expected a duration longer",
+        ),
         (RULE + "    conditions: {prefix: 'a b'}", "letters and digits"),
         (
             RULE + RULE.removeprefix(HEAD) + "    name: a",

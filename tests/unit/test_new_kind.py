@@ -54,8 +54,8 @@ class LampKind:
         running = dark and not dark.expired
         return [dark.deadline(policy.degraded_after, Reason.REPLICA_FAILURE)] if running else []
 
-    def needs_pods(self, dark, policy, now):
-        return False
+    def pods_needed_at(self, dark, policy):
+        return math.inf
 
     def expire(self, dark, pods, policy, at):
         due = min((deadline.at for deadline in self.deadlines(dark, policy)), default=math.inf)

@@ -183,6 +183,7 @@ def test_the_docs_name_every_reason_and_flag():
         ("True False:Paused False", 1, "Suspended"),
         ("False:ScaledToZero False False", 1, "Healthy"),
         ("False False False", 1, "Progressing"),
+        ("True Unknown Unknown:Unreadable", 1, "Unknown"),
         ("Unknown Unknown Unknown:InvalidSpec", 1, "Degraded"),
     ],
 )

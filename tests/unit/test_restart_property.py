@@ -17,7 +17,7 @@ def setting(seed, **options):
     kinds = {f"w{n}": rng.choice(list(STRATEGIES)) for n in range(rng.choice([1, 2, 3, 8]))}
     entries = tuple(Entry(kind, name, optional=rng.random() < 0.2) for name, kind in kinds.items())
     rule = Rule(KindRef("Widget"), "ns", workloads=entries, kstatus=True)
-    cluster = SimCluster(pods_readable=rng.random() < 0.8)
+    cluster = SimCluster(pods_readable=rng.random() < 0.8, seed=seed)
     cluster.judges = [Judge(rule, cluster), Judge(rule, cluster, **options)]
     for name, kind in kinds.items():
         cluster.add(kind, name, strategy=rng.choice(STRATEGIES[kind])).converge()

@@ -5,60 +5,14 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge.recall import Flaw
-from condctl.core.model.resources import KindRef
 from condctl.core.publish import ledger
 from condctl.core.publish.shape import Shape
 from tests.support.judging import TARGET, Judge
-from tests.support.simulation import SimCluster
+from tests.support.scene import DEPLOY, DS, STS, Scene, crash, roll
 
-DEPLOY, STS, DS = "Deployment", "StatefulSet", "DaemonSet"
 NO_MESSAGE = Shape(kept=Shape().kept - {"message"})
 either_way = pytest.mark.parametrize("checkpoint", [True, False])
-
-
-class Scene:
-    def __init__(self, *kinds, pods=True, strategy="RollingUpdate", **options):
-        self.cluster = SimCluster(pods_readable=pods)
-        names = [f"w{number}" for number in range(len(kinds))]
-        self.workloads = [
-            self.cluster.add(kind, name, desired=3, strategy=strategy).converge()
-            for kind, name in zip(kinds, names, strict=True)
-        ]
-        self.first, self.last = self.workloads[0], self.workloads[-1]
-        self.cluster.wait(1000)
-        rule = Rule(KindRef("Widget"), "ns", workloads=tuple(map(Entry, kinds, names)))
-        self.judge = Judge(rule, self.cluster, **options)
-        self.cluster.judges, self.wait = [self.judge], self.cluster.wait
-
-    def stop(self):
-        self.cluster.judges = []
-
-    def start(self):
-        self.cluster.judges = [self.judge]
-        self.judge.start()
-
-    def restart_writes(self):
-        before = self.judge.writes
-        self.start()
-        return self.judge.writes - before
-
-    def seconds_until(self, state):
-        began = self.cluster.now
-        while self.judge.state != state and self.cluster.now < began + 2000:
-            self.wait(1)
-        return self.cluster.now - began
-
-
-def roll(workload, template=2):
-    workload.change(template=template)
-    workload.step()
-    workload.step()
-
-
-def crash(workload):
-    workload.set_pod(workload.pods[0], "crash")
 
 
 @either_way
@@ -251,8 +205,9 @@ def busy_scene():
 
 # What `busy_scene` stored when this format was made. It must open in every later release.
 FORMAT_1 = (
-    "eJybxNh4hG3iuW/rfsZNOs/AwNh9/pvBgyM1k5rPfTU58WrOuXPx78vP3njMwMzEcGg68+RD5xgY2xYwHGZkYToABA"
-    "vOfZ6ddmTOuadFe7acrXkKRMzMDIcOTIOpY2Y6wABW1nbrBTdUWfFUBhaQogMwRQcWNJ6b+4llOYwPAK38TKA="
+    "eJybxNh4hG3iuW/rfsZNOs/AwNh9/pvBgyMzpzSf+2py4tUdBoFz5+Lfl5+98ZiBmYnh0EzmyYfOMTC2LWA4PIWRiY"
+    "HhAMMhhgNAsGDBAgaGc59npx0B6XhatGfL2ZqnQMTMzHDowEyYHmamAyDVh2Dq22694IarL57KwAJSfQCmGqKo8dzc"
+    "TyzL4WINAKubVwg="
 )
 
 

@@ -14,7 +14,7 @@ from condctl.core.kinds.deployment import read_deployment
 from condctl.core.kinds.replicated.deadlines import expire
 from condctl.core.kinds.replicated.first_sight import first_sight
 from condctl.core.kinds.replicated.ladders import judge
-from condctl.core.kinds.replicated.memory import observe
+from condctl.core.kinds.replicated.observation import observe
 from condctl.core.kinds.replicated.pod_evidence import commonest_causes, drain_grace
 from condctl.core.kinds.replicated.replicas import Report
 from condctl.core.model import messages
@@ -24,6 +24,7 @@ from condctl.core.model.pods import Pod, read_pod
 from condctl.core.model.policy import Policy
 from condctl.core.model.prior import Clause, Prior
 from condctl.core.model.resources import KindRef
+from condctl.core.model.verdicts import Judgement, Verdict
 
 POLICY = Policy()
 WEB = replace(
@@ -245,6 +246,7 @@ def test_pod_causes(status, causes):
 
 WELL, ROLLING, FAILED = play((0, {})), play((0, STUCK)), play((0, STUCK | timed_out("")))
 ZERO, DOWN = play((0, {"desired": 0})), play((0, short(0)))
+UNSEEN = Judgement("x", *[Verdict.about("x", None, Reason.UNREADABLE)] * 3)
 
 
 @pytest.mark.parametrize(
@@ -253,6 +255,10 @@ ZERO, DOWN = play((0, {"desired": 0})), play((0, short(0)))
         ([WELL, WELL], "TFF TFF", "AsExpected"),
         ([WELL, ZERO], "FFF TFF", "ScaledToZero"),
         ([ZERO, DOWN], "FFF FFF", "NoPodsAvailable"),
+        ([WELL, UNSEEN], "UUU UUU", "Unreadable"),
+        ([WELL, replace(UNSEEN, optional=True)], "TUU UUU", "Unreadable"),
+        ([DOWN, UNSEEN], "FUU FUU", "NoPodsAvailable"),
+        ([FAILED, UNSEEN], "UUT FUT", "ProgressDeadlineExceeded"),
         ([WELL, replace(DOWN, optional=True)], "TFF TFF", "AsExpected"),
         ([WELL, ROLLING], "TTF FTF", "RollingOut"),
         ([play((0, STUCK | {"paused": True}))], "TFF FFF", "Paused"),

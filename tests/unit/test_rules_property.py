@@ -1,7 +1,7 @@
-"""Random histories of a Deployment, with the rules held to the contract after every step.
+"""Random histories of a Deployment whose own Progressing condition misleads.
 
-The model knows what really happened. condctl sees only what the API would show, misleading
-Progressing condition included.
+The model knows what really happened. condctl sees only what the API would show, and is restarted
+with no checkpoint. When it should be Degraded is tested in test_laws_property.py.
 """
 
 import json
@@ -13,28 +13,23 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from condctl.core.config.rules import Entry, Rule
 from condctl.core.kinds.deployment import read_deployment
 from condctl.core.model.conditions import ROLLOUT_REASONS
-from condctl.core.model.policy import Policy
 from condctl.core.model.resources import KindRef
 from tests.support.judging import Judge
 
-AFTER, DEADLINE = 120, 600
-RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web", policy=Policy(AFTER)),))
+RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web"),))
 
 
 class Histories(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.now = 0.0
+        self.now, self.forbidden = 0.0, ()
         self.template, self.previous, self.desired, self.paused = 1, 1, 2, False
         self.generation, self.observed, self.status = 1, 0, {}
         self.pods = []  # [template, available]
         self.running = self.template
         self.report = "NewReplicaSetCreated"
         # The truth.
-        self.rolling, self.reached = True, 0
-        self.template_at = self.moved_at = self.started_at = self.spec_at = 0.0
-        self.lost_at = self.first_lost_at = None
-        self.missed_deadline = False
+        self.rolling = True
         self.published, self.judge = {}, Judge(RULE, self, checkpoint=False)
         self.show()
 
@@ -51,14 +46,7 @@ class Histories(RuleBasedStateMachine):
             and complete
             and self.available >= self.desired
         ):
-            self.rolling, self.reached = False, self.desired
-        if not self.rolling:
-            counted = self.available * (self.observed == self.generation)
-            self.reached = min(self.desired, max(self.reached, counted))
-        lost = not self.rolling and self.available < self.reached
-        self.lost_at = (self.now if self.lost_at is None else self.lost_at) if lost else None
-        if lost and self.first_lost_at is None:
-            self.first_lost_at = self.now
+            self.rolling = False
         if event:
             self.judge.see(self.read())
         self.judge.look()
@@ -81,27 +69,20 @@ class Histories(RuleBasedStateMachine):
 
     def change_spec(self):
         self.generation += 1
-        self.spec_at = self.now
         self.show()
 
     def change_template(self, template):
         self.previous, self.template = self.template, template
-        self.rolling, self.missed_deadline, self.first_lost_at = True, False, None
-        self.template_at = self.moved_at = self.now
+        self.rolling = True
         self.change_spec()
 
     def sync(self):
         self.observed = self.generation
-        before, self.status = (
-            self.status,
-            {
-                "replicas": len(self.pods),
-                "updatedReplicas": sum(template == self.template for template, _ in self.pods),
-                "availableReplicas": sum(available for _, available in self.pods),
-            },
-        )
-        if before != self.status or self.spec_at > self.moved_at:
-            self.moved_at = self.now
+        self.status = {
+            "replicas": len(self.pods),
+            "updatedReplicas": sum(template == self.template for template, _ in self.pods),
+            "availableReplicas": sum(available for _, available in self.pods),
+        }
         if self.pods == [[self.template, True]] * self.desired:
             self.report = "NewReplicaSetAvailable"
         self.show()
@@ -123,7 +104,7 @@ class Histories(RuleBasedStateMachine):
 
     @rule()
     def pause_or_resume(self):
-        self.paused, self.moved_at = not self.paused, self.now
+        self.paused = not self.paused
         self.change_spec()
 
     @rule(steps=st.integers(1, 6), start=st.booleans())
@@ -139,7 +120,7 @@ class Histories(RuleBasedStateMachine):
             elif start and self.pods:
                 self.pods[0][1] = True
             if not self.rolling and any(template != self.template for template, _ in self.pods):
-                self.rolling, self.template_at, self.missed_deadline = True, self.now, False
+                self.rolling = True
             self.sync()
 
     @precondition(lambda self: any(available for _, available in self.pods))
@@ -155,10 +136,7 @@ class Histories(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        self.started_at = self.now
         self.judge.start()
-        # With no past to go by, the pods that are there now count as reached.
-        self.reached = max(self.reached, self.available)
         self.show()
         for kind, now in self.published.items():
             was = self.before[kind]
@@ -179,28 +157,6 @@ class Histories(RuleBasedStateMachine):
             self.rolling and not self.paused and progressing.reason != "ProgressDeadlineExceeded"
         )
         assert (progressing.status == "True") == moving
-
-    @invariant()
-    def a_deadline_is_never_early_nor_missed_and_holds(self):
-        exceeded = self.published["Degraded"].reason == "ProgressDeadlineExceeded"
-        if exceeded:
-            assert self.rolling and self.now - self.template_at >= DEADLINE
-            assert self.missed_deadline or not self.paused
-        elif self.rolling:
-            assert not self.missed_deadline
-            assert self.paused or self.now - max(self.moved_at, self.started_at) < DEADLINE
-        self.missed_deadline = exceeded
-
-    @invariant()
-    def lost_pods_degrade_after_the_grace_and_never_before(self):
-        reason = self.published["Degraded"].reason
-        if reason == "ReplicasUnavailable":
-            assert not self.rolling
-            assert self.first_lost_at is not None and self.now - self.first_lost_at >= AFTER
-        elif self.lost_at is not None and self.lost_at > self.started_at:
-            assert self.now - self.lost_at < AFTER
-        if reason == "ScalingStalled":
-            assert not self.rolling and self.available < self.desired
 
 
 TestHistories = Histories.TestCase

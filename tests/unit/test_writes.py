@@ -6,7 +6,7 @@ import math
 import pytest
 
 from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.conditions import Condition
+from condctl.core.model.conditions import Condition, Reason
 from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
 from condctl.core.model.targets import read_target
@@ -105,6 +105,12 @@ def test_what_the_server_alters_is_not_written_again():
 )
 def test_a_schema_that_cannot_hold_the_conditions_gets_a_remedy(status, remedy):
     assert remedy in read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
+
+
+def test_an_enum_of_the_first_releases_reasons_is_still_served():
+    first = sorted(set(Reason) - {"Unreadable", "SpecNotObserved"})
+    status = schemas.status(reason={"type": "string", "enum": first})
+    assert read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE) == ""
 
 
 def selecting(text):

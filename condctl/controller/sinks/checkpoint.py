@@ -34,7 +34,7 @@ _FLUSH_TIMEOUT = 0.7
 # process that is killed has recorded most of the time that it watched, however short its life.
 _RENEWAL = (1.0, 30.0)
 
-Moments = Callable[[Query], Moment]
+Moments = Callable[[Query | None], Moment]
 
 
 class CheckpointSink:

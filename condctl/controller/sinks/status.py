@@ -13,7 +13,7 @@ from condctl.controller.runtime import Runtime
 from condctl.controller.served import ServedRule
 from condctl.controller.sinks.announcements import Announcer, Repaired
 from condctl.controller.tracked import Tracked
-from condctl.core.judge.assessment import Assessment
+from condctl.core.judge.result import Assessment
 from condctl.core.model import ownership
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.targets import Target

@@ -150,10 +150,20 @@ def _policy(section: written.PolicySection | None, policy: Policy, place: Place)
         return policy
     if section.degraded_after is not None:
         policy = replace(policy, degraded_after=parse_duration(section.degraded_after))
-    if section.progress_deadline is not None:
-        policy = replace(policy, progress_deadline=parse_duration(section.progress_deadline))
-        if not policy.progress_deadline:
-            raise place["progressDeadline"].error("expected a duration longer than zero")
+    if section.unavailable_after is not None:
+        policy = replace(policy, unavailable_after=parse_duration(section.unavailable_after))
+    for kind in ("progress", "rollout", "reconcile"):
+        if (deadline := getattr(section, f"{kind}_deadline")) is not None:
+            if not (seconds := parse_duration(deadline)):
+                raise place[f"{kind}Deadline"].error("expected a duration longer than zero")
+            policy = replace(policy, **{f"{kind}_deadline": seconds})
+    if (amount := section.max_unavailable) is not None:
+        if isinstance(amount, str) and not re.fullmatch(written.PERCENTAGE, amount):
+            raise place["maxUnavailable"].error(
+                "expected a count without quotes, or a whole percentage from 0% to 100%, "
+                f"got {quoted(amount)}"
+            )
+        policy = replace(policy, max_unavailable=amount)
     if section.min_available is not None:
         policy = replace(policy, min_available=section.min_available)
     if section.scaled_to_zero is not None:

@@ -12,6 +12,8 @@ GROUP = "condctl.io"
 API_VERSION = f"{GROUP}/v1alpha1"
 
 Duration = Annotated[str, Meta(title="Duration", extra_json_schema={"pattern": durations.PATTERN})]
+PERCENTAGE = "^(100|[1-9]?[0-9])%$"
+Percentage = Annotated[str, Meta(extra_json_schema={"pattern": PERCENTAGE})]
 
 if TYPE_CHECKING:
     KindName = str
@@ -51,6 +53,19 @@ class PolicySection(_Section):
     scaled_to_zero: Annotated[
         Literal["Available", "Unavailable"] | None,
         _about("What zero replicas means. Default: Unavailable."),
+    ] = None
+    max_unavailable: Annotated[
+        Annotated[int, Meta(ge=0)] | Percentage | None,
+        _about("Pods whose absence is no fault: a count, or such as 10%. Default: 0."),
+    ] = None
+    unavailable_after: Annotated[
+        Duration | None, _about("Available stays True through a shorter gap. Default: 0s.")
+    ] = None
+    rollout_deadline: Annotated[
+        Duration | None, _about("Caps a Deployment's own deadline for a rollout. Default: none.")
+    ] = None
+    reconcile_deadline: Annotated[
+        Duration | None, _about("How long observedGeneration may lag. Default: for ever.")
     ] = None
 
 

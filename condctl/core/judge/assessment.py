@@ -1,65 +1,52 @@
 """The judge. Every command that decides conditions calls `assess`, and differs in its sinks."""
 
-import math
-
-from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.judge.decision import combine_all, decide, undecided
+from condctl.core.judge.decision import combine_all, decide, undecided, with_fault
 from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.result import Assessment
+from condctl.core.judge.target_clocks import bridge_gap, follow_lags
 from condctl.core.judge.tracker import Hold, Link, Tracker
+from condctl.core.kinds.table import KINDS
 from condctl.core.model import messages
-from condctl.core.model.clocks import Clock, Deadline, Moment
-from condctl.core.model.conditions import DEGRADED, Condition, Reason
+from condctl.core.model.clocks import Clock, Moment
+from condctl.core.model.conditions import DEGRADED, TRUE, Reason
+from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.verdicts import Judgement, Verdict
-from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
-
-
-class Overdue(Struct, frozen=True):
-    """A clock that is due, but whose data has not been known to be current for that long."""
-
-    query: Query
-    workload: Workload | None
-    seconds: float
-
-
-class Assessment(Struct):
-    conditions: tuple[Condition, ...] = ()
-    # By workload uid, or by the query that finds nothing.
-    judgements: dict[str | Query, Judgement] = {}
-    deadlines: dict[str | Query, list[Deadline]] = {}
-    # Seconds until a clock may run out. Infinity: only an event can change the conditions.
-    wait: float = math.inf
-    overdue: list[Overdue] = []
-    # The uids of the workloads whose pods should be followed.
-    pods_wanted: list[str] = []
-    pods_pending: bool = False
-
-    @property
-    def has_running_clock(self) -> bool:
-        return bool(self.deadlines)
 
 
 def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
     """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it."""
     result = Assessment()
+    unreadable = [query for query in tracker.queries if evidence.is_unreadable(query)]
     for link in tracker.links.values():
-        _assess_link(tracker, link, evidence, result)
+        if link.query not in unreadable:
+            _assess_link(tracker, link, evidence, result)
     before = tracker.missing
     tracker.missing = {
         query: _assess_missing(tracker, query, evidence.moment(query), result)
         for query in tracker.unmatched()
+        if query not in unreadable
     }
     tracker.changed |= tracker.missing != before
+    for query in unreadable:
+        result.judgements[query] = _judge_unreadable(query, tracker.target.namespace)
     if tracker.problem:
         result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
     elif not tracker.queries:
         result.conditions = undecided(tracker.rule, Reason.NO_WORKLOADS, messages.NO_WORKLOADS)
     else:
-        judgements = list(result.judgements.values())
-        held = _keep_holds(tracker, judgements, result) if tracker.holds else {}
-        result.conditions = decide(tracker.rule, judgements, held)
+        bridge_gap(tracker, evidence, result)
+        operator_lags = follow_lags(tracker, evidence, result)
+        verdicts = combine_all(list(result.judgements.values()))
+        if operator_lags:
+            fault = Verdict(True, Reason.SPEC_NOT_OBSERVED, messages.OPERATOR_LAGS)
+            verdicts[DEGRADED] = with_fault(verdicts[DEGRADED], fault)
+        if tracker.holds:
+            verdicts |= _keep_holds(tracker, verdicts, result)
+        result.conditions = decide(tracker.rule, list(result.judgements.values()), verdicts)
+    tracker.was_available = result.conditions[0].status == TRUE
     return result
 
 
@@ -71,10 +58,18 @@ def judge_missing(label: str, clock: Clock) -> Judgement:
     return Judgement(label, missing, missing, degraded)
 
 
+def _judge_unreadable(query: Query, home: str) -> Judgement:
+    label, resource = query.label(home), KINDS[query.entry.kind].resource
+    where = "cluster-wide" if query.namespace == ALL_NAMESPACES else f"in {query.namespace}"
+    right = f"condctl needs the right to list and watch {resource} {where}"
+    unknown = Verdict.about(label, None, Reason.UNREADABLE, causes=right)
+    return Judgement(label, unknown, unknown, unknown, query.entry.optional)
+
+
 def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Assessment) -> None:
     kind, workload, policy = link.kind, link.workload, link.policy
     at = evidence.moment(link.query)
-    needed = kind.needs_pods(link.memory, policy, at.now)
+    needed = kind.pods_needed_at(link.memory, policy) <= at.now
     listed = evidence.pods(workload, needed=needed)
     if listed.pending:
         result.pods_pending = True
@@ -82,14 +77,13 @@ def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Asses
         before, at = link.memory, Moment(at.now, at.wall, max(at.lag, listed.lag))
         link.memory = kind.expire(before, listed.pods, policy, at)
         tracker.changed |= link.memory != before
-    if kind.needs_pods(link.memory, policy, at.now):
+    if (until_needed := kind.pods_needed_at(link.memory, policy) - at.now) <= 0:
         result.pods_wanted.append(workload.uid)
-        # What has just run out or ended calls for pods that were not asked for.
-        result.wait = result.wait if needed else 0.0
-    if deadlines := kind.deadlines(link.memory, policy):
-        result.deadlines[workload.uid] = deadlines
-    for deadline in () if listed.pending else deadlines:
-        _wait_for(deadline, link.query, workload, at, result)
+    if until_needed > 0 or not needed:
+        result.wait = min(result.wait, max(0.0, until_needed))
+    for deadline in kind.deadlines(link.memory, policy):
+        # Pods that are pending wake the target when they come.
+        result.add_deadline(workload.uid, deadline, None if listed.pending else at, link.query)
     judgement = kind.judge(tracker.label(workload), link.memory, policy)
     result.judgements[workload.uid] = (
         replace(judgement, optional=True) if link.optional else judgement
@@ -103,28 +97,15 @@ def _assess_missing(tracker: Tracker, query: Query, at: Moment, result: Assessme
         if deadline.at <= at.known:
             clock = clock.run_out()
         else:
-            result.deadlines[query] = [deadline]
-            _wait_for(deadline, query, None, at, result)
+            result.add_deadline(query, deadline, at, query)
     result.judgements[query] = judge_missing(query.label(tracker.target.namespace), clock)
     return clock
 
 
-def _wait_for(
-    deadline: Deadline, query: Query, workload: Workload | None, at: Moment, result: Assessment
-) -> None:
-    if deadline.at <= at.now:
-        result.overdue.append(Overdue(query, workload, at.now - deadline.at))
-    else:
-        # At the earlier time the pods are asked whether the unwatched time counts.
-        due = deadline.earliest if workload and deadline.earliest > at.now else deadline.at
-        result.wait = min(result.wait, due - at.now)
-
-
 def _keep_holds(
-    tracker: Tracker, judgements: list[Judgement], result: Assessment
+    tracker: Tracker, own: dict[str, Verdict], result: Assessment
 ) -> dict[str, Verdict]:
     """A held verdict stands while some workload could still be the one that it is about."""
-    own = combine_all(judgements)
     running = {d.reason for found in result.deadlines.values() for d in found}
     running.discard(Reason.AS_EXPECTED)
     kept = {}

@@ -25,11 +25,16 @@ def combine_all(judgements: Sequence[Judgement]) -> dict[str, Verdict]:
     }
 
 
+def with_fault(degraded: Verdict, fault: Verdict) -> Verdict:
+    """Add a fault of the target's own to those of its workloads."""
+    return _combine([degraded, fault], decisive=True)
+
+
 def decide(
-    rule: Rule, judgements: Sequence[Judgement], held: Mapping[str, Verdict] | None = None
+    rule: Rule, judgements: Sequence[Judgement], combined: Mapping[str, Verdict] | None = None
 ) -> tuple[Condition, ...]:
-    """A `held` verdict stands in place of what the workloads come to."""
-    verdicts = [*{**combine_all(judgements), **(held or {})}.values()]
+    """`combined` is what `combine_all` gave, with any amendments."""
+    verdicts = [*(combined or combine_all(judgements)).values()]
     if rule.kstatus:
         verdicts += _kstatus(judgements, *verdicts)
     return tuple(
@@ -43,13 +48,17 @@ def undecided(rule: Rule, reason: Reason, message: str) -> tuple[Condition, ...]
 
 
 def _combine(verdicts: list[Verdict], *, decisive: bool) -> Verdict:
-    """One workload with the `decisive` value gives the target that value."""
+    """One workload with the `decisive` value decides, even beside one that is unknown."""
     if len(verdicts) == 1:
         return verdicts[0]
     if not verdicts:
         return Verdict(not decisive, Reason.AS_EXPECTED, messages.NONE_REQUIRED)
-    deciding = [verdict for verdict in verdicts if verdict.holds == decisive] or verdicts
-    notable = [verdict for verdict in deciding if verdict.reason is not Reason.AS_EXPECTED]
+    deciding = (
+        [verdict for verdict in verdicts if verdict.holds == decisive]
+        or [verdict for verdict in verdicts if verdict.holds is None]
+        or verdicts
+    )
+    notable = [v for v in deciding if v.noteworthy or v.reason is not Reason.AS_EXPECTED]
     listed = sorted(notable or deciding, key=lambda v: (RANK[v.reason], v.message))
     return Verdict(listed[0].holds, listed[0].reason, messages.join([v.message for v in listed]))
 
@@ -61,30 +70,33 @@ def _kstatus(
     down = [
         j.available
         for j in judgements
-        if not (j.optional or j.available.holds or j.available.reason is Reason.SCALED_TO_ZERO)
+        if j.available.holds is False
+        and not (j.optional or j.available.reason is Reason.SCALED_TO_ZERO)
     ]
     expected = [
         j.available
         for j in judgements
         if j.available.reason is Reason.WORKLOAD_MISSING and not j.degraded.holds
     ]
+    unknown = next((j.degraded for j in judgements if j.degraded.holds is None), None)
     # Ready gives the most telling reason, so it can stand for the whole target in a table.
     if degraded.holds:
         ready = _restate(False, degraded)
     elif rollouts or down:
         ready = _restate(False, _combine(rollouts or down, decisive=bool(rollouts)))
     else:
-        ready = _restate(True, available)
+        ready = unknown or _restate(True, available)
 
     if progressing.holds or expected:
         cause = progressing if progressing.holds else _combine(expected, decisive=False)
         reconciling = _restate(True, cause)
     else:
-        reconciling = Verdict(False, Reason.AS_EXPECTED, messages.NOT_MOVING)
+        reconciling = unknown or Verdict(False, Reason.AS_EXPECTED, messages.NOT_MOVING)
 
     if degraded.holds and not progressing.holds:
         return [ready, reconciling, degraded]
-    return [ready, reconciling, Verdict(False, Reason.AS_EXPECTED, messages.NOT_STALLED)]
+    not_stalled = Verdict(False, Reason.AS_EXPECTED, messages.NOT_STALLED)
+    return [ready, reconciling, unknown if unknown and not progressing.holds else not_stalled]
 
 
 def _restate(holds: bool, verdict: Verdict) -> Verdict:

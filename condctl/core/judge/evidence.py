@@ -24,8 +24,11 @@ UNREAD = PodList()
 
 
 class Evidence(Protocol):
-    def moment(self, query: Query) -> Moment:
-        """The time, by the clock of the source of this query's workloads."""
+    def moment(self, query: Query | None) -> Moment:
+        """The time, by the clock of the source of this query's workloads, or of the target."""
+
+    def is_unreadable(self, query: Query) -> bool:
+        """Whether its workloads have been forbidden for long enough to say so."""
 
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
         """Pods that are not `needed` are given only where they cost nothing."""

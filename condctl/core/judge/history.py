@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from condctl.core.judge.authorship import is_ours
 from condctl.core.judge.clauses import known_reason, read_clauses
+from condctl.core.model import messages
 from condctl.core.model.conditions import (
     AVAILABLE,
     DEGRADED,
@@ -62,6 +63,22 @@ class History:
         clause = self._clauses.get(AVAILABLE, {}).get(label)
         missing = clause is not None and clause.reason is Reason.WORKLOAD_MISSING
         return self._since(AVAILABLE) if missing else None
+
+    @property
+    def is_available(self) -> bool:
+        return self._is(AVAILABLE, TRUE)
+
+    @property
+    def is_unreadable(self) -> bool:
+        return any(condition.reason == Reason.UNREADABLE for condition in self._own.values())
+
+    def says_lagging(self, label: str | None) -> bool:
+        """Whether Degraded says that this workload's controller lags or, for None, the operator."""
+        if not self._is(DEGRADED, TRUE):
+            return False
+        if label is None:
+            return messages.OPERATOR_LAGS in self._own[DEGRADED].message
+        return self.about(label).fault_reason is Reason.SPEC_NOT_OBSERVED
 
     def anonymous(self) -> dict[str, Verdict]:
         """Progressing and Degraded, where they report something and do not say of whom."""

@@ -7,13 +7,16 @@ import msgspec
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.history import History
 from condctl.core.judge.record import TargetRecord, decode_record, query_key, workload_key
-from condctl.core.judge.tracker import Hold, Tracker
+from condctl.core.judge.target_clocks import lagging
+from condctl.core.judge.tracker import Hold, Lag, Tracker
 from condctl.core.model.clocks import ROUNDING, Clock
 from condctl.core.model.conditions import Reason
 from condctl.core.select.queries import Query
 
 # A record follows each transition within seconds. This also allows for two nodes' clocks to differ.
 _LONGEST_DELAY = 120.0
+# This stands for a start that is unknown.
+_LONG_AGO = 1e9
 _NO_RECORD = TargetRecord({})
 
 
@@ -58,6 +61,7 @@ def follow_leader(tracker: Tracker, history: History) -> None:
     for query, clock in tracker.missing.items():
         if not clock.expired and _was_missing(tracker, query, history):
             tracker.missing[query], tracker.changed = clock.run_out(), True
+    _take_over_lags(tracker, history, _NO_RECORD)
 
 
 def _begin(
@@ -84,11 +88,44 @@ def _begin(
             since = history.missing_since(query.label(tracker.target.namespace))
             # Its start is unknown, unless Available says since when it has been missing.
             proof = None if since is None else at.reading_at(since + ROUNDING)
-            clock = Clock(at.now).with_gap(at.wall).proved_since(proof)
+            clock = Clock(at.now).with_gap(_LONG_AGO).proved_since(proof)
         tracker.missing[query] = clock.run_out() if _was_missing(tracker, query, history) else clock
+    _resume_target_clocks(tracker, history, evidence, saved_at, record)
     if record is _NO_RECORD:
         tracker.holds = {name: Hold(v) for name, v in history.anonymous().items()} or None
     tracker.begun = True
+
+
+def _resume_target_clocks(
+    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
+) -> None:
+    tracker.was_available = history.is_available
+    if record.gap:
+        # A gap that was open then and is open now has not been shown to have closed.
+        at = evidence.moment(None)
+        tracker.gap = record.gap.resumed(min(at.now, at.reading_at(saved_at)))
+    lags = {}
+    for subject, (generation, _, source) in lagging(tracker).items():
+        now = evidence.moment(source).now
+        stuck_at, stopped = record.lags.get(workload_key(subject), (None, None))
+        if stopped:
+            clock = stopped.resumed(now) if stuck_at == generation else Clock(now)
+        else:
+            clock = Clock(now).with_gap(_LONG_AGO)
+        lags[subject] = Lag(generation, clock)
+    tracker.lags = lags or None
+    _take_over_lags(tracker, history, unless_moved=record)
+
+
+def _take_over_lags(tracker: Tracker, history: History, unless_moved: TargetRecord) -> None:
+    for subject, lag in (tracker.lags or {}).items():
+        link = tracker.links.get(subject)
+        stuck_at, _ = unless_moved.lags.get(workload_key(subject), (lag.generation, None))
+        if stuck_at == lag.generation and history.says_lagging(
+            tracker.label(link.workload) if link else None
+        ):
+            tracker.changed |= not lag.clock.expired
+            tracker.lags = (tracker.lags or {}) | {subject: Lag(stuck_at, lag.clock.run_out())}
 
 
 def _was_missing(tracker: Tracker, query: Query, history: History) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw, Struct
 
+from condctl.core.judge.result import THE_TARGET
 from condctl.core.judge.tracker import Tracker
 from condctl.core.model.clocks import Moment, SavedClock
 from condctl.core.select.queries import Query
@@ -17,6 +18,9 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     workloads: dict[int, Raw]
     # By `query_key`.
     missing: dict[int, SavedClock] = {}
+    gap: SavedClock | None = None
+    # By `workload_key`, which is 0 for the target itself: a generation, and its clock.
+    lags: dict[int, tuple[int, SavedClock]] = {}
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -39,7 +43,7 @@ def query_key(query: Query) -> int:
     return zlib.crc32(query.label("").encode())
 
 
-def encode_record(tracker: Tracker, moment: Callable[[Query], Moment]) -> bytes:
+def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) -> bytes:
     """Empty if there is nothing to remember."""
     workloads = {
         workload_key(uid): Raw(link.kind.save(link.memory, moment(link.query).now))
@@ -49,4 +53,14 @@ def encode_record(tracker: Tracker, moment: Callable[[Query], Moment]) -> bytes:
         query_key(query): SavedClock.of(clock, moment(query).now)
         for query, clock in tracker.missing.items()
     }
-    return _encode(TargetRecord(workloads, missing)) if workloads or missing else b""
+    lags = {
+        workload_key(subject): (
+            lag.generation,
+            SavedClock.of(lag.clock, moment(link.query if link else None).now),
+        )
+        for subject, lag in (tracker.lags or {}).items()
+        if (link := tracker.links.get(subject)) or subject == THE_TARGET
+    }
+    gap = SavedClock.of(tracker.gap, moment(None).now) if tracker.gap else None
+    record = TargetRecord(workloads, missing, gap, lags)
+    return _encode(record) if workloads or missing or lags else b""

@@ -1,5 +1,6 @@
 """One target's workloads, and the memory of each. `run` keeps one alive; `explain` fills one."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -54,26 +55,42 @@ class Hold(Struct, frozen=True):
 
     published: Verdict
     # What the workloads came to by themselves at first. Once that changes, the hold is over.
-    replaces: tuple[bool, Reason] | None = None
+    replaces: tuple[bool | None, Reason] | None = None
+
+
+class Lag(Struct, frozen=True):
+    """How long an observedGeneration has been behind, and at which generation."""
+
+    generation: int
+    clock: Clock
 
 
 class Tracker:
     __slots__ = (
         "begun",
         "changed",
+        "gap",
+        "has_subresource",
         "holds",
+        "lags",
         "links",
         "missing",
         "problem",
         "queries",
         "rule",
         "target",
+        "was_available",
     )
 
     def __init__(self, rule: Rule, target: Target) -> None:
         self.rule, self.target = rule, target
         self.links: dict[str, Link] = {}
         self.missing: dict[Query, Clock] = {}
+        self.lags: dict[str, Lag] | None = None
+        # The time for which Available has been kept True without enough pods.
+        self.gap: Clock | None = None
+        self.was_available = False
+        self.has_subresource = True
         self.holds: dict[str, Hold] | None = None
         self.queries: tuple[Query, ...] = ()
         self.problem = ""
@@ -114,6 +131,8 @@ class Tracker:
             news = True
         else:
             kind, before, news = link.kind, link.memory, link.matched != matched
+            if link.policy.reconcile_deadline < math.inf:
+                news = news or link.workload.unobserved_since != workload.unobserved_since
             link.workload, link.matched = workload, matched
             link.memory = kind.observe(before, workload, link.policy, at.now)
             news = news or kind.is_news(before, link.memory)

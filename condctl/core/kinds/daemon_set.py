@@ -1,26 +1,34 @@
 """DaemonSets."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import msgspec
 from msgspec import Raw, field
 
 from condctl.core.kinds.replicated.kind import ReplicatedKind
-from condctl.core.kinds.replicated.replicas import Replicas, Spec, common_facts
+from condctl.core.kinds.replicated.replicas import Replicas, Spec, Strategy, common_facts
 from condctl.core.model.metadata import Metadata, Wire
+from condctl.core.model.pods import Pod, unready
 from condctl.core.model.resources import Resource
 
 
 class DaemonSet(Replicas, frozen=True, kw_only=True):
     follows_nodes: ClassVar[bool] = True
 
-
-class _Strategy(Wire):
-    type: str = ""
+    def name_causes(self, causes: str, pods: Sequence[Pod]) -> str:
+        # The pods of nodes that have just joined are named only if no other is at fault.
+        waiting = unready(pods)
+        at_fault = [pod for pod in waiting if pod.has_run or pod.causes] or waiting
+        if not (nodes := sorted({pod.node for pod in at_fault} - {""})):
+            return causes
+        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+        where = ("node " if len(nodes) == 1 else "nodes ") + ", ".join(nodes[:3]) + more
+        return f"{causes or 'not ready'} on {where}"
 
 
 class _Spec(Spec):
-    update_strategy: _Strategy = field(default_factory=_Strategy)
+    update_strategy: Strategy = field(default_factory=Strategy)
 
 
 class _Status(Wire):
@@ -28,6 +36,7 @@ class _Status(Wire):
     desired_number_scheduled: int = 0
     current_number_scheduled: int = 0
     updated_number_scheduled: int = 0
+    number_misscheduled: int = 0
     number_ready: int = 0
     number_available: int = 0
 
@@ -46,6 +55,8 @@ def read_daemon_set(data: bytes | Raw) -> Replicas:
     status, annotations = wire.status, wire.metadata.annotations
     # Until its controller has counted the nodes, a new DaemonSet is not scaled to zero.
     desired = status.desired_number_scheduled if status.observed_generation else 1
+    strategy = wire.spec.update_strategy
+    on_delete = strategy.type == "OnDelete"
     return DaemonSet(
         **common_facts(KIND.resource.kind, wire.metadata, wire.spec),
         observed_generation=status.observed_generation,
@@ -57,7 +68,9 @@ def read_daemon_set(data: bytes | Raw) -> Replicas:
         available=status.number_available,
         outdated=status.current_number_scheduled - status.updated_number_scheduled,
         replaced=status.updated_number_scheduled >= desired,
-        on_delete=wire.spec.update_strategy.type == "OnDelete",
+        misscheduled=status.number_misscheduled,
+        allowance=0 if on_delete else strategy.rolling_update.allowance(desired, 1, round_up=True),
+        on_delete=on_delete,
     )
 
 

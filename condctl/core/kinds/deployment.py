@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw, field
 
 from condctl.core.kinds.replicated.kind import ReplicatedKind
-from condctl.core.kinds.replicated.replicas import Replicas, Report, Spec, common_facts
+from condctl.core.kinds.replicated.replicas import Replicas, Report, Spec, Strategy, common_facts
 from condctl.core.model.metadata import Metadata, Wire, WireCondition
+from condctl.core.model.pods import LONGEST_OWNER
 from condctl.core.model.resources import Resource
 
 _DEADLINE_DISABLED = 2**31 - 1
@@ -22,15 +23,18 @@ _REPORTS = {
 _NO_CONDITION = WireCondition()
 
 
-class _Strategy(Wire):
-    type: str = ""
+class Deployment(Replicas, frozen=True, kw_only=True):
+    @property
+    def pod_controller(self) -> str:
+        # A ReplicaSet is named after its Deployment.
+        return f"ReplicaSet/{self.name[:LONGEST_OWNER]}"
 
 
 class _Spec(Spec):
     replicas: int = 1
     paused: bool = False
     progress_deadline_seconds: int = 600
-    strategy: _Strategy = field(default_factory=_Strategy)
+    strategy: Strategy = field(default_factory=Strategy)
 
 
 class _Status(Wire):
@@ -63,7 +67,14 @@ def read_deployment(data: bytes | Raw) -> Replicas:
             failure = condition
     deadline = spec.progress_deadline_seconds
     report, reported_at = _REPORTS.get(progress.reason, Report.MOVING), progress.last_update_time
-    return Replicas(
+    rolling, recreate = spec.strategy.rolling_update, spec.strategy.type == "Recreate"
+    if recreate:
+        # A paused Deployment removes no pod, so then none may be missing.
+        allowance, surge = 0 if spec.paused else spec.replicas, 0
+    else:
+        surge = rolling.surge(spec.replicas, "25%")
+        allowance = rolling.allowance(spec.replicas, "25%", round_up=False) or int(not surge)
+    return Deployment(
         **common_facts(KIND.resource.kind, wire.metadata, spec),
         observed_generation=status.observed_generation,
         revision=str(annotations.deployment_revision) if annotations else "",
@@ -76,7 +87,9 @@ def read_deployment(data: bytes | Raw) -> Replicas:
         replaced=status.updated_replicas >= max(status.replicas, spec.replicas),
         deadline=math.inf if deadline == _DEADLINE_DISABLED else deadline,
         paused=spec.paused,
-        emptied=spec.strategy.type == "Recreate"
+        allowance=allowance,
+        surge=surge,
+        emptied=recreate
         and spec.replicas > 0
         and status.replicas == status.unavailable_replicas == 0,
         report=report,

@@ -59,7 +59,8 @@ class Kind(Protocol[W, M]):
     def deadlines(self, memory: M, policy: Policy) -> list[Deadline]:
         """The clocks that are running, soonest first."""
 
-    def needs_pods(self, memory: M, policy: Policy, now: float) -> bool: ...
+    def pods_needed_at(self, memory: M, policy: Policy) -> float:
+        """From when on `expire` should be given the pods. Infinity: it has no use for them."""
 
     def expire(self, memory: M, pods: Sequence[Pod] | None, policy: Policy, at: Moment) -> M:
         """Run out the clocks that were due by `at.known`. `pods` is None if they were not read."""

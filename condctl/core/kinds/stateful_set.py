@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, field
 
 from condctl.core.kinds.replicated.kind import ReplicatedKind
-from condctl.core.kinds.replicated.replicas import Replicas, Report, Spec, common_facts
+from condctl.core.kinds.replicated.replicas import Replicas, Report, Spec, Strategy, common_facts
 from condctl.core.model.metadata import Metadata, Wire
 from condctl.core.model.pods import Pod, unready
 from condctl.core.model.resources import Resource
@@ -30,17 +30,11 @@ class StatefulSet(Replicas, frozen=True, kw_only=True):
             for ordinal in range(self.partition, self.desired)
         )
 
+    def new_pods(self, pods: Sequence[Pod]) -> Sequence[Pod]:
+        return [pod for pod in pods if self.is_updated(pod)]
+
     def is_updated(self, pod: Pod) -> bool:
         return pod.revision == self.revision
-
-
-class _RollingUpdate(Wire):
-    partition: int = 0
-
-
-class _Strategy(Wire):
-    type: str = ""
-    rolling_update: _RollingUpdate | None = None
 
 
 class _Ordinals(Wire):
@@ -49,7 +43,7 @@ class _Ordinals(Wire):
 
 class _Spec(Spec):
     replicas: int = 1
-    update_strategy: _Strategy = field(default_factory=_Strategy)
+    update_strategy: Strategy = field(default_factory=Strategy)
     ordinals: _Ordinals | None = None
 
 
@@ -77,7 +71,7 @@ def read_stateful_set(data: bytes | Raw) -> Replicas:
     wire = _decode(data)
     spec, status, strategy = wire.spec, wire.status, wire.spec.update_strategy
     on_delete = strategy.type == "OnDelete"
-    partition = strategy.rolling_update.partition if strategy.rolling_update else 0
+    partition = strategy.rolling_update.partition
     two_revisions = status.current_revision != status.update_revision
     # `replicas` counts terminating pods and `updatedReplicas` does not, so their difference is no
     # proof of an old pod. `currentReplicas` is, however long `currentRevision` lags.
@@ -102,7 +96,13 @@ def read_stateful_set(data: bytes | Raw) -> Replicas:
         total=status.replicas,
         updated=status.updated_replicas,
         ready=status.ready_replicas,
-        available=status.available_replicas,
+        # Older clusters, and manifests saved from them, have no availableReplicas.
+        available=max(
+            status.available_replicas, status.ready_replicas * (not spec.min_ready_seconds)
+        ),
+        allowance=0
+        if on_delete
+        else strategy.rolling_update.allowance(spec.replicas, 1, round_up=True),
         outdated=outdated,
         replaced=replaced,
         on_delete=on_delete,

@@ -14,11 +14,12 @@ class Reason(StrEnum):
     """In order of precedence, which is the same for all three conditions."""
 
     INVALID_SPEC = "InvalidSpec"
+    UNREADABLE = "Unreadable"
     NO_WORKLOADS = "NoWorkloads"
     WORKLOAD_MISSING = "WorkloadMissing"
-    SCALED_TO_ZERO = "ScaledToZero"
     NO_PODS_AVAILABLE = "NoPodsAvailable"
     BELOW_MINIMUM_AVAILABLE = "BelowMinimumAvailable"
+    SCALED_TO_ZERO = "ScaledToZero"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PAUSED = "Paused"
     AWAITING_POD_DELETION = "AwaitingPodDeletion"
@@ -27,6 +28,7 @@ class Reason(StrEnum):
     REPLICA_FAILURE = "ReplicaFailure"
     REPLICAS_UNAVAILABLE = "ReplicasUnavailable"
     SCALING_STALLED = "ScalingStalled"
+    SPEC_NOT_OBSERVED = "SpecNotObserved"
     AS_EXPECTED = "AsExpected"
 
 
@@ -64,7 +66,7 @@ class Condition(Struct, frozen=True, gc=False):
     def is_bad(self) -> bool:
         """Whether someone should look at it."""
         if self.type.endswith(AVAILABLE):
-            return self.status == FALSE
+            return self.status == FALSE or self.reason == Reason.UNREADABLE
         return self.type.endswith(DEGRADED) and self.status == TRUE
 
 

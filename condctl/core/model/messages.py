@@ -21,13 +21,23 @@ PHRASES = {
     Reason.REPLICA_FAILURE: "cannot create pods",
     Reason.REPLICAS_UNAVAILABLE: "has lost pods",
     Reason.SCALING_STALLED: "is stuck scaling up",
+    Reason.SPEC_NOT_OBSERVED: "has a spec that its controller has not seen",
+    Reason.UNREADABLE: "cannot be read",
 }
-IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY = WELL = ("is available", "is up to date", "is healthy")
-NO_WORKLOADS, NONE_REQUIRED, NOT_MOVING, NOT_STALLED = FIXED = (
+# These go with the reason AsExpected.
+IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP = WELL = (
+    "is available",
+    "is up to date",
+    "is healthy",
+    "has new pods that are failing",
+    "is short of pods for less than unavailableAfter",
+)
+NO_WORKLOADS, NONE_REQUIRED, NOT_MOVING, NOT_STALLED, OPERATOR_LAGS = FIXED = (
     "No workloads are configured",
     "No workload is required",
     "No rollout is moving",
     "Nothing is stalled",
+    "The operator has not observed the latest spec",
 )
 SEPARATOR = "; "
 _MOST_LISTED = 5

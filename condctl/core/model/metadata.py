@@ -9,6 +9,9 @@ class Wire(Struct, rename="camel", gc=False):
 
 class OwnerReference(Wire):
     uid: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
 
 
 class Annotations(

@@ -3,24 +3,27 @@
 from msgspec import Struct
 
 from condctl.core.model import messages
-from condctl.core.model.conditions import FALSE, TRUE, Reason
+from condctl.core.model.conditions import FALSE, TRUE, UNKNOWN, Reason
 
 
 class Verdict(Struct, frozen=True, gc=False):
-    holds: bool
+    # None: it is unknown.
+    holds: bool | None
     reason: Reason
     message: str
+    # A target's message should name this workload, although its reason is AsExpected.
+    noteworthy: bool = False
 
     @classmethod
     def about(
-        cls, label: str, holds: bool, reason: Reason, counts: str = "", causes: str = ""
+        cls, label: str, holds: bool | None, reason: Reason, counts: str = "", causes: str = ""
     ) -> "Verdict":
         """A verdict in the reason's standard words."""
         return cls(holds, reason, messages.clause(label, messages.PHRASES[reason], counts, causes))
 
     @property
     def status(self) -> str:
-        return TRUE if self.holds else FALSE
+        return UNKNOWN if self.holds is None else TRUE if self.holds else FALSE
 
 
 class Judgement(Struct, frozen=True, gc=False):

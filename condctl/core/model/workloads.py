@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from condctl.core.model.metadata import Metadata
+from condctl.core.model.pods import LONGEST_OWNER, Pod
 from condctl.core.model.selectors import Selector, structured_selector
 
 
@@ -25,6 +26,20 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     def has_status(self) -> bool:
         """False for a manifest that no controller has seen."""
         return True
+
+    @property
+    def unobserved_since(self) -> int | None:
+        """The last generation that its controller has seen, if there is a later one."""
+        return None
+
+    @property
+    def pod_controller(self) -> str:
+        """The `controller` of its pods."""
+        return f"{self.kind}/{self.name[:LONGEST_OWNER]}"
+
+    def may_own(self, pod: Pod) -> bool:
+        """Two workloads can share a selector. A hand-written pod may name no controller."""
+        return pod.controller in ("", self.pod_controller)
 
     def pod_selector(self) -> Selector:
         return structured_selector(msgspec.json.decode(self.selector_json) or {})

@@ -11,6 +11,8 @@ from condctl.core.model.text import shorten
 Schema = dict[str, Any]
 _TEXT_FIELDS = ("type", "status", "reason", "message", "lastTransitionTime")
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False}
+# A CRD whose enum lists just these is served. Only a write of one of the others would fail.
+_USUAL_REASONS = set(Reason) - {Reason.UNREADABLE, Reason.SPEC_NOT_OBSERVED}
 _ADD_CONDITIONS = (
     "add status.conditions to the CRD, as an array of objects with the string fields type, "
     "status, reason, message and lastTransitionTime"
@@ -97,7 +99,7 @@ def read_shape(schema: Schema, *, subresource: bool) -> Shape:
     kept = {*fields, "observedGeneration"} if subresource and generation is not None else {*fields}
     reasons = _enum(fields.get("reason"))
     time_fields, blank_fields, problem = _required_extras(item, kept)
-    if reasons is not None and "reason" in item.get("required", ()) and set(Reason) - reasons:
+    if reasons is not None and "reason" in item.get("required", ()) and _USUAL_REASONS - reasons:
         problem = "remove the enum on status.conditions[].reason from the CRD, or make it optional"
     return Shape(
         subresource=subresource,

@@ -17,7 +17,7 @@ def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -
         return {}
     defaults, computed = resolve_defaults(target)
     worst_first = sorted(
-        judgements, key=lambda j: (not j.degraded.holds, j.available.holds, j.label)
+        judgements, key=lambda j: (not j.degraded.holds, bool(j.available.holds), j.label)
     )
     return {
         "observedGeneration": target.generation,

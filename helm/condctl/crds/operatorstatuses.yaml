@@ -109,6 +109,26 @@ spec:
                             description: What zero replicas means.
                             type: string
                             enum: [Available, Unavailable]
+                          maxUnavailable:
+                            description: Pods whose absence is no fault. A count, or such as 10%.
+                            x-kubernetes-int-or-string: true
+                            minimum: 0
+                            pattern: ^(100|[1-9]?[0-9])%$
+                          unavailableAfter:
+                            description: Available stays True through a gap shorter than this.
+                            type: string
+                            maxLength: 64
+                            pattern: *duration
+                          rolloutDeadline:
+                            description: Caps a Deployment's own deadline for a rollout.
+                            type: string
+                            maxLength: 64
+                            pattern: *duration
+                          reconcileDeadline:
+                            description: How long a workload's observedGeneration may lag.
+                            type: string
+                            maxLength: 64
+                            pattern: *duration
                 policy: *policy
             status:
               type: object

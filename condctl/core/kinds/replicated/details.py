@@ -1,9 +1,10 @@
 """What `explain` says of a workload beside its verdicts."""
 
+import math
 from collections.abc import Sequence
 
 from condctl.core.kinds.protocol import Details
-from condctl.core.kinds.replicated.deadlines import scaling_deadline
+from condctl.core.kinds.replicated.deadlines import rollout_deadline, scaling_deadline
 from condctl.core.kinds.replicated.memory import Memory, Origin
 from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.model.conditions import Reason
@@ -22,15 +23,20 @@ def details(
     )
     if not workload.observed:
         evidence += f"; generation {workload.generation} not yet seen by its controller"
+    if memory.stranded:
+        evidence += f"; {memory.stranded} more on nodes that its controller has given up on"
+    if tolerated := policy.tolerated(memory.size):
+        evidence += f"; maxUnavailable allows {tolerated} to be absent"
     notes = []
     if pods is None and not workload.rolled_out:
         notes.append("Its pods were not read, so causes and waiting times are unknown.")
     found = memory.loss and memory.loss.origin is not Origin.SEEN
     if found and not any(pod.has_run for pod in waiting):
         notes.append("One snapshot cannot tell a scale-up from lost pods being replaced.")
+    deadline = rollout_deadline(workload, policy) if memory.rollout.active else math.inf
     return Details(
         f"{evidence}; {workload.failure}" if workload.failure else evidence,
-        scaling_deadline(workload, policy),
+        scaling_deadline(workload, policy) if deadline == math.inf else deadline,
         tuple(notes),
         _next_command(judgement, workload, waiting),
     )

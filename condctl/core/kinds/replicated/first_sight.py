@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from condctl.core.kinds.replicated.deadlines import scaling_deadline
-from condctl.core.kinds.replicated.memory import Loss, Memory, Origin, latch, observe, with_gap
+from condctl.core.kinds.replicated.memory import Loss, Memory, Origin, latch, with_gap
+from condctl.core.kinds.replicated.observation import observe
 from condctl.core.kinds.replicated.replicas import Replicas, Report
 from condctl.core.kinds.replicated.rollout import SETTLED, Phase, Rollout, begin, suggests_rollout
 from condctl.core.model.clocks import Clock, Moment
@@ -21,9 +22,12 @@ def first_sight(workload: Replicas, prior: Prior, policy: Policy, at: Moment) ->
         memory = observe(Memory(workload, 0, rollout=rollout), workload, policy, at.now)
         return take_over_fault(memory, prior)
     rollout = _rollout(workload, prior, policy, at)
-    growing = says_scaling(prior) or (
-        not workload.observed
-        and (workload.total < workload.desired or (rollout.active and workload.on_delete))
+    # In a rollout, one look cannot tell which of the missing pods it ever had.
+    awaiting = workload.on_delete and rollout.phase is Phase.ROLLING and workload.observed
+    growing = (
+        says_scaling(prior)
+        or (rollout.active and not awaiting)
+        or (not workload.observed and workload.total < workload.desired)
     )
     memory = Memory(
         workload,
@@ -31,11 +35,14 @@ def first_sight(workload: Replicas, prior: Prior, policy: Policy, at: Moment) ->
         reached=workload.available if growing else workload.desired,
         shrinking=workload.total > workload.desired or prior.progressing is Reason.SCALING,
         rollout=rollout,
+        stranded=workload.misscheduled,
     )
     memory = observe(memory, workload, policy, at.now)
     if memory.loss and (workload.generation > 1 or workload.follows_nodes):
         origin = Origin.FOUND if prior.exists else Origin.FOUND_UNJUDGED
         memory = replace(memory, loss=replace(memory.loss, origin=origin))
+    if prior.fault_reason is Reason.SCALING_STALLED and memory.rollout.replaces_pods:
+        memory = replace(memory, growth=Clock(at.now))
     memory = take_over_fault(recall_loss(memory, prior, at.now), prior)
     return with_gap(memory, max(0.0, at.wall - (parse_time(workload.created) or 0.0)))
 
@@ -67,11 +74,10 @@ def recall_loss(memory: Memory, prior: Prior, now: float) -> Memory:
     workload, fault = memory.workload, prior.fault
     if not fault or fault.reason is not Reason.REPLICAS_UNAVAILABLE or memory.loss:
         return memory
-    counted = memory.rollout.phase is Phase.AWAITING_DELETION or not memory.rollout.active
-    if not (workload.desired and counted):
+    if not memory.size:
         return memory
     left = workload.available if fault.left is None else fault.left
-    if workload.available <= left and workload.available < workload.desired:
+    if workload.available <= left and workload.present < memory.size:
         return replace(memory, loss=Loss(Clock(now), workload.available + 1, workload.available))
     return replace(memory, loss=Loss(Clock(now), workload.available, left, recovery=Clock(now)))
 
@@ -81,10 +87,12 @@ def _about_another_revision(prior: Prior, workload: Replicas) -> bool:
 
 
 def _rollout(workload: Replicas, prior: Prior, policy: Policy, at: Moment) -> Rollout:
-    if workload.rolled_out:
+    if workload.is_rolled_out(policy):
         return SETTLED
     # After a pause, a scale and a resume, a Deployment reports a rollout that is none.
-    known_settled = says_scaling(prior) or prior.fault_reason is Reason.REPLICAS_UNAVAILABLE
+    known_settled = not says_rollout(prior) and (
+        says_scaling(prior) or prior.fault_reason is Reason.REPLICAS_UNAVAILABLE
+    )
     published, young = says_rollout(prior), _is_first_install(workload, prior, policy, at.wall)
     suggested = not known_settled and (young or suggests_rollout(workload))
     if not (workload.outdated > 0 or published or suggested):

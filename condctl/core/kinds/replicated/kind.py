@@ -5,11 +5,12 @@ from collections.abc import Callable
 from msgspec import Raw
 
 from condctl.core.kinds.replicated import saved
-from condctl.core.kinds.replicated.deadlines import deadlines, expire, needs_pods
+from condctl.core.kinds.replicated.deadlines import deadlines, expire, pods_needed_at
 from condctl.core.kinds.replicated.details import details
 from condctl.core.kinds.replicated.first_sight import first_sight, take_over_fault
 from condctl.core.kinds.replicated.ladders import judge
-from condctl.core.kinds.replicated.memory import Memory, observe
+from condctl.core.kinds.replicated.memory import Memory
+from condctl.core.kinds.replicated.observation import observe
 from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.kinds.replicated.restore import restore
 from condctl.core.model.clocks import Moment
@@ -24,7 +25,7 @@ class ReplicatedKind:
     first_sight = staticmethod(first_sight)
     observe = staticmethod(observe)
     deadlines = staticmethod(deadlines)
-    needs_pods = staticmethod(needs_pods)
+    pods_needed_at = staticmethod(pods_needed_at)
     expire = staticmethod(expire)
     judge = staticmethod(judge)
     details = staticmethod(details)
@@ -38,7 +39,9 @@ class ReplicatedKind:
         return self._read(data)
 
     def is_settled(self, workload: Replicas) -> bool:
-        return workload.rolled_out and workload.total <= workload.desired
+        return (
+            workload.rolled_out and workload.total <= workload.desired and not workload.misscheduled
+        )
 
     def is_news(self, before: Memory, after: Memory) -> bool:
         old, new = before.workload, after.workload

@@ -12,34 +12,38 @@ from condctl.core.model.verdicts import Judgement, Verdict
 def judge(label: str, memory: Memory, policy: Policy) -> Judgement:
     return Judgement(
         label,
-        _available(label, memory.workload, policy),
+        _available(label, memory, policy),
         _progressing(label, memory),
         _degraded(label, memory),
     )
 
 
-def _available(label: str, workload: Replicas, policy: Policy) -> Verdict:
-    if workload.desired == 0:
+def _available(label: str, memory: Memory, policy: Policy) -> Verdict:
+    workload = memory.workload
+    # The last node may only be leaving. Available stays True until its pod has been read.
+    perhaps_zero = policy.zero_is_available and memory.stranded_unread and not workload.desired
+    if memory.size == 0 or perhaps_zero:
         return Verdict.about(label, policy.zero_is_available, Reason.SCALED_TO_ZERO)
     if workload.available == 0:
-        return Verdict.about(label, False, Reason.NO_PODS_AVAILABLE, f"0 of {workload.desired}")
+        return Verdict.about(label, False, Reason.NO_PODS_AVAILABLE, f"0 of {memory.size}")
     if workload.available < policy.min_available:
-        counts = f"{_pods(workload.available, workload)}, {policy.min_available} needed"
+        counts = f"{_pods(workload.available, memory)}, {policy.min_available} needed"
         return Verdict.about(label, False, Reason.BELOW_MINIMUM_AVAILABLE, counts)
     return Verdict(True, Reason.AS_EXPECTED, messages.clause(label, messages.IS_AVAILABLE))
 
 
 def _progressing(label: str, memory: Memory) -> Verdict:
+    failing = memory.failing and f"new pods are failing with {memory.failing}"
     match memory.rollout.phase:
-        case Phase.STUCK:
+        case Phase.STUCK | Phase.FRUITLESS:
             counts = _stuck(memory.workload)
             return Verdict.about(label, False, Reason.PROGRESS_DEADLINE_EXCEEDED, counts)
         case Phase.PAUSED:
-            return Verdict.about(label, False, Reason.PAUSED, _progress(memory))
+            return Verdict.about(label, False, Reason.PAUSED, _progress(memory), failing)
         case Phase.AWAITING_DELETION:
             return Verdict.about(label, False, Reason.AWAITING_POD_DELETION, _updated(memory))
         case Phase.INSTALLING | Phase.ROLLING:
-            return Verdict.about(label, True, Reason.ROLLING_OUT, _progress(memory))
+            return Verdict.about(label, True, Reason.ROLLING_OUT, _progress(memory), failing)
     if memory.scaling:
         return Verdict.about(label, False, Reason.SCALING)
     return Verdict(False, Reason.AS_EXPECTED, messages.clause(label, messages.IS_UP_TO_DATE))
@@ -47,29 +51,32 @@ def _progressing(label: str, memory: Memory) -> Verdict:
 
 def _degraded(label: str, memory: Memory) -> Verdict:
     workload, causes = memory.workload, memory.causes
-    if memory.rollout.phase is Phase.STUCK:
-        counts, causes = _stuck(workload), workload.failure or causes
+    if memory.rollout.exceeded:
+        counts, causes = _stuck(workload), memory.refusal or causes
         return Verdict.about(label, True, Reason.PROGRESS_DEADLINE_EXCEEDED, counts, causes)
     if memory.failure and memory.failure.expired:
-        counts = _pods(workload.available, workload)
-        return Verdict.about(label, True, Reason.REPLICA_FAILURE, counts, workload.failure)
+        counts = _pods(workload.available, memory)
+        return Verdict.about(label, True, Reason.REPLICA_FAILURE, counts, memory.refusal)
     if memory.loss and memory.loss.clock.expired:
-        counts = _pods(memory.loss.left, workload)
+        counts = _pods(memory.loss.left, memory)
         return Verdict.about(label, True, Reason.REPLICAS_UNAVAILABLE, counts, causes)
     if memory.growth and memory.growth.expired:
-        counts = _pods(workload.available, workload)
+        counts = _pods(workload.available, memory)
         return Verdict.about(label, True, Reason.SCALING_STALLED, counts, causes)
+    if memory.failing:
+        message = messages.clause(label, messages.HAS_FAILING_PODS, causes=memory.failing)
+        return Verdict(False, Reason.AS_EXPECTED, message, noteworthy=True)
     return Verdict(False, Reason.AS_EXPECTED, messages.clause(label, messages.IS_HEALTHY))
 
 
-def _pods(available: int, workload: Replicas) -> str:
-    return f"{available} of {workload.desired} available"
+def _pods(available: int, memory: Memory) -> str:
+    return f"{available} of {memory.size} available"
 
 
 def _updated(memory: Memory) -> str:
     # Until the controller has seen a new template, its count is about the old one.
     workload = memory.workload
-    return f"{min(workload.updated, memory.rollout.updated)} of {workload.desired} updated"
+    return f"{min(workload.updated, memory.rollout.marks.updated)} of {workload.desired} updated"
 
 
 def _progress(memory: Memory) -> str:

@@ -1,7 +1,4 @@
-"""What is remembered about a workload, and how each event advances it.
-
-Events start and stop clocks here. Only `deadlines.expire` lets one run out.
-"""
+"""What is remembered about a workload."""
 
 from enum import Enum
 
@@ -9,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.core.kinds.replicated.replicas import Replicas
-from condctl.core.kinds.replicated.rollout import SETTLED, Phase, Rollout, Trigger, advance, fire
+from condctl.core.kinds.replicated.rollout import SETTLED, Phase, Rollout, Trigger, fire
 from condctl.core.model.clocks import Clock
 from condctl.core.model.conditions import Reason
 from condctl.core.model.policy import Policy
@@ -36,22 +33,45 @@ class Loss(Struct, frozen=True, gc=False):
     # The loss is not reported before this time, because the pods look like a rolling drain, or
     # like a scale-up that condctl did not see begin.
     excused_until: float | None = None
+    # The count is back, but only with a pod that keeps restarting and is not trusted until then.
+    looping_until: float | None = None
+    # For a loss that began in a rollout: how many pods its strategy allowed to be missing.
+    allowance: int | None = None
+    # The pods were deleted, as by an eviction, and did not fail.
+    evicted: bool = False
 
 
 class Memory(Struct, frozen=True, gc=False):
     # The workload as last seen.
     workload: Replicas
-    # The most pods that it has had available, up to the desired count.
+    # The most pods that it has had available, up to the number that it should have now.
     reached: int
     shrinking: bool = False
     rollout: Rollout = SETTLED
     loss: Loss | None = None
     # The time since a scale-up last gained a pod.
     growth: Clock | None = None
-    # The time for which its pods have been refused.
+    # The time for which its pods have been refused, and the words of the refusal.
     failure: Clock | None = None
+    refusal: str = ""
     # These are kept while a fault lasts, because a crashing pod shows its cause only at times.
     causes: str = ""
+    # Why the new pods of a rollout are failing.
+    failing: str = ""
+    # Pods on dead nodes, which the controller has dropped from its desired count.
+    stranded: int = 0
+    # Those pods were ready a moment ago and have not been read since, so they may only be leaving.
+    stranded_unread: bool = False
+
+    @property
+    def size(self) -> int:
+        """How many pods it would have if all were well."""
+        return self.workload.desired + self.stranded
+
+    def spare(self, policy: Policy) -> int:
+        """How many pods may be missing just now, by the policy or by the rollout's strategy."""
+        allowed = self.workload.allowance if self.rollout.replaces_pods else 0
+        return max(allowed, policy.tolerated(self.size))
 
     @property
     def scaling(self) -> bool:
@@ -63,41 +83,17 @@ class Memory(Struct, frozen=True, gc=False):
     def at_rest(self) -> bool:
         """No clock runs and nothing is under way, so the counts alone decide the conditions."""
         busy = self.loss or self.growth or self.failure or self.shrinking
-        return not busy and self.rollout.phase is Phase.SETTLED
+        return not (busy or self.workload.misscheduled) and self.rollout.phase is Phase.SETTLED
 
     @property
     def degraded(self) -> bool:
         clocks = (self.failure, self.growth, self.loss and self.loss.clock)
-        return self.rollout.phase is Phase.STUCK or any(c and c.expired for c in clocks)
-
-
-def observe(memory: Memory, workload: Replicas, policy: Policy, now: float) -> Memory:
-    """The memory after one event."""
-    before = memory.workload
-    refused = workload.failure and not workload.rolled_out
-    memory = replace(
-        memory,
-        workload=workload,
-        shrinking=(memory.shrinking or workload.desired < before.desired)
-        and (workload.total > workload.desired or not workload.observed),
-        failure=(memory.failure or Clock(now)) if refused else None,
-    )
-    rollout = advance(memory.rollout, before, workload, now)
-    # Waiting for someone to delete pods can last for months, so they are counted meanwhile.
-    if rollout.active and rollout.phase is not Phase.AWAITING_DELETION:
-        reached = min(memory.reached, workload.available)
-        memory = replace(memory, rollout=rollout, reached=reached, loss=None, growth=None)
-    else:
-        memory = _count_pods(replace(memory, rollout=rollout), policy, now)
-    # Pods are not read once a fault is over, so its causes would linger into the next one.
-    return replace(memory, causes="") if memory.causes and not memory.degraded else memory
+        return self.rollout.exceeded or any(clock and clock.expired for clock in clocks)
 
 
 def end_rollout(memory: Memory) -> Memory:
     """End a rollout whose end the workload's counts do not show."""
-    return replace(
-        memory, rollout=fire(memory.rollout, Trigger.FINISH, 0), reached=memory.workload.desired
-    )
+    return replace(memory, rollout=fire(memory.rollout, Trigger.FINISH, 0), reached=memory.size)
 
 
 def latch(memory: Memory, faults: set[Reason]) -> Memory:
@@ -131,35 +127,3 @@ def with_gap(memory: Memory, seconds: float) -> Memory:
             recovery=loss.recovery and loss.recovery.with_gap(seconds),
         ),
     )
-
-
-def _count_pods(memory: Memory, policy: Policy, now: float) -> Memory:
-    workload = memory.workload
-    # Right after a scale-down the status still counts pods that are on their way out.
-    counted = workload.available if workload.observed else 0
-    reached = min(workload.desired, max(memory.reached, counted))
-    growth = memory.growth if memory.growth and reached <= memory.reached else Clock(now)
-    return replace(
-        memory,
-        reached=reached,
-        growth=growth if max(reached, workload.available) < workload.desired else None,
-        loss=_follow_loss(memory.loss, workload, reached, policy, now),
-    )
-
-
-def _follow_loss(
-    loss: Loss | None, workload: Replicas, reached: int, policy: Policy, now: float
-) -> Loss | None:
-    if not workload.desired:
-        return None
-    if workload.available < reached:
-        if loss is None or (loss.recovery and now - loss.recovery.since >= policy.recovery_time):
-            return Loss(Clock(now), had=reached, left=workload.available)
-        return replace(loss, had=min(loss.had, reached), left=workload.available, recovery=None)
-    if loss is None or loss.recovery:
-        return loss
-    if workload.available >= workload.desired:
-        return replace(loss, recovery=Clock(now), origin=Origin.SEEN, excused_until=None)
-    # The count is back only in the middle of a scale-up. New pods must not hide a lost one, so
-    # it stays lost until the pods themselves say otherwise.
-    return replace(loss, left=workload.available)

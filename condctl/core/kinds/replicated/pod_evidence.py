@@ -18,12 +18,16 @@ def any_crash_loop(pods: Sequence[Pod]) -> bool:
     return any(CRASH_LOOP in pod.causes for pod in unready(pods))
 
 
-def drain_grace(pods: Sequence[Pod], degraded_after: float, wall: float) -> float:
+def drain_grace(
+    pods: Sequence[Pod], degraded_after: float, wall: float, *, follows_nodes: bool = False
+) -> float:
     """For how many more seconds the pods look like a rolling drain or reboot, not a fault."""
     returned = [pod.since for pod in pods if pod.ready and not pod.gone]
     if not returned or any_crash_loop(pods):
         return 0.0
-    oldest = min([max(returned), *(pod.since for pod in unready(pods))])
+    times = [pod.since for pod in unready(pods) if pod.was_ready or not follows_nodes]
+    # A drain must keep bringing pods back. Nodes that shut down and are removed bring none back.
+    oldest = min(times if follows_nodes and times else [max(returned), *times])
     # A node whose clock runs ahead must not be able to put the verdict off for long.
     if oldest > wall + degraded_after:
         return 0.0

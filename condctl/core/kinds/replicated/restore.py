@@ -12,7 +12,8 @@ from condctl.core.kinds.replicated.first_sight import (
     says_rollout,
     take_over_fault,
 )
-from condctl.core.kinds.replicated.memory import Memory, end_rollout, observe, with_gap
+from condctl.core.kinds.replicated.memory import Memory, end_rollout, with_gap
+from condctl.core.kinds.replicated.observation import observe
 from condctl.core.kinds.replicated.replicas import Replicas, Report
 from condctl.core.kinds.replicated.saved import SavedMemory, checksum, from_saved
 from condctl.core.model.clocks import Moment
@@ -30,7 +31,10 @@ def restore(
         return first_sight(workload, prior, policy, at)
     new_template = _has_new_template(saved, workload)
     if (then.rollout.active or new_template) and _has_completed(saved, workload):
-        then, new_template = end_rollout(replace(then, workload=workload, loss=None)), False
+        then, new_template = (
+            end_rollout(replace(then, workload=workload, loss=None, growth=None)),
+            False,
+        )
     elif then.rollout.active and prior.no_rollouts:
         then = end_rollout(then)
     if new_template:

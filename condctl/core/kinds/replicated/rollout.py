@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from condctl.core.kinds.replicated.replicas import Replicas, Report
 from condctl.core.model.clocks import Clock
+from condctl.core.model.policy import Policy
 
 
 class Phase(Enum):
@@ -21,6 +22,8 @@ class Phase(Enum):
     PAUSED = 4
     AWAITING_DELETION = 5
     STUCK = 6
+    # No template has had a whole deadline, but one after another has failed to start a pod.
+    FRUITLESS = 7
 
 
 class Trigger(Enum):
@@ -29,45 +32,93 @@ class Trigger(Enum):
     ON_DELETE = auto()
     RESUME = auto()
     DEADLINE = auto()
+    SECOND_DEADLINE = auto()
+    NEW_POD_READY = auto()
     FINISH = auto()
 
 
-_UNFINISHED = (Phase.INSTALLING, Phase.ROLLING, Phase.PAUSED, Phase.AWAITING_DELETION)
+_TIMED = (Phase.INSTALLING, Phase.ROLLING, Phase.FRUITLESS)
+_WAITING = (Phase.PAUSED, Phase.AWAITING_DELETION)
 # A trigger that has no row for a phase leaves it as it is.
 TRANSITIONS: dict[tuple[Phase, Trigger], Phase] = {
     (source, trigger): destination
     for sources, trigger, destination in (
-        (Phase, Trigger.NEW_TEMPLATE, Phase.ROLLING),
+        (set(Phase) - {Phase.FRUITLESS}, Trigger.NEW_TEMPLATE, Phase.ROLLING),
         ((Phase.INSTALLING, Phase.ROLLING), Trigger.PAUSE, Phase.PAUSED),
         ((Phase.ROLLING,), Trigger.ON_DELETE, Phase.AWAITING_DELETION),
-        ((Phase.PAUSED, Phase.AWAITING_DELETION), Trigger.RESUME, Phase.ROLLING),
-        (_UNFINISHED, Trigger.DEADLINE, Phase.STUCK),
-        ((Phase.UNCERTAIN, *_UNFINISHED, Phase.STUCK), Trigger.FINISH, Phase.SETTLED),
+        (_WAITING, Trigger.RESUME, Phase.ROLLING),
+        ((*_TIMED, *_WAITING), Trigger.DEADLINE, Phase.STUCK),
+        ((Phase.ROLLING,), Trigger.SECOND_DEADLINE, Phase.FRUITLESS),
+        ((Phase.FRUITLESS,), Trigger.NEW_POD_READY, Phase.ROLLING),
+        (set(Phase) - {Phase.SETTLED}, Trigger.FINISH, Phase.SETTLED),
     )
     for source in sources
 }
-_TIMED = (Phase.INSTALLING, Phase.ROLLING)
+
+
+class Marks(Struct, frozen=True, array_like=True, gc=False):
+    """The furthest that a rollout has come. Only going further is progress, so a pod that keeps
+    turning Ready and crashing counts once. This is stored in checkpoints."""
+
+    updated: int
+    old: int
+    # New pods that are ready plus those that are available, and the same for each 1,000 pods.
+    proven: int
+    proven_share: int
+
+    @classmethod
+    def of(cls, workload: Replicas) -> "Marks":
+        if not workload.observed:
+            # The counts are still about an earlier template, so each of these pods is old.
+            return cls(0, workload.total, 0, 0)
+        old = workload.total - workload.updated
+        # The status does not say which pods are ready, so this assumes that the old ones are.
+        proven = max(0, workload.ready - old) + max(0, workload.available - old)
+        share = 1000 * proven // max(workload.total, workload.desired, 1)
+        return cls(workload.updated, old, proven, share)
 
 
 class Rollout(Struct, frozen=True, gc=False):
     phase: Phase = Phase.SETTLED
     # The time since the last progress. Only the phases that have a deadline have this clock.
     clock: Clock | None = None
+    # The time that earlier templates, or this one before a pause, have used without a new pod.
+    spent: float = 0.0
     # condctl saw the template change, as opposed to finding the rollout under way.
     witnessed: bool = False
     # When it began, if that was in this process.
     began: float | None = None
-    # The highest counts so far, so that a pod that keeps turning Ready and crashing is no progress.
-    updated: int = 0
-    readiness: int = 0
-    old: int = 0
+    marks: Marks = Marks(0, 0, 0, 0)
+    # The desired count has changed, so pods also come and go for reasons other than the rollout.
+    resized: bool = False
     # The controller's last report about an earlier template. Until it makes a new one, its clock
     # and its verdict are not about this rollout.
     leftover: tuple[Report, str] | None = None
+    # How many nodes have joined meanwhile, and when every node first had a new pod.
+    joined: int = 0
+    replaced_at: float | None = None
 
     @property
     def active(self) -> bool:
         return self.phase is not Phase.SETTLED and self.phase is not Phase.UNCERTAIN
+
+    @property
+    def replaces_pods(self) -> bool:
+        """Waiting for someone to delete pods can last for months, and counts as no rollout."""
+        return self.active and self.phase is not Phase.AWAITING_DELETION
+
+    @property
+    def exceeded(self) -> bool:
+        return self.phase is Phase.STUCK or self.phase is Phase.FRUITLESS
+
+    def time_used(self, now: float) -> float:
+        return self.spent + (now - self.clock.since if self.clock else 0.0)
+
+    def time_allowed(self, deadline: float) -> float:
+        """Each template gets a whole deadline, but all of them together get only two."""
+        if self.phase is Phase.FRUITLESS:
+            return deadline
+        return min(deadline, 2 * deadline - self.spent)
 
 
 SETTLED = Rollout()
@@ -79,8 +130,11 @@ def fire(rollout: Rollout, trigger: Trigger, now: float) -> Rollout:
         return rollout
     if phase is Phase.SETTLED:
         return SETTLED
-    # Each way into a timed phase grants a whole deadline. Kubernetes does the same on a resume.
-    return replace(rollout, phase=phase, clock=Clock(now) if phase in _TIMED else None)
+    if phase is Phase.FRUITLESS:
+        return replace(rollout, phase=phase, spent=0.0)
+    # A missed deadline earns the next template a clean start.
+    spent = 0.0 if phase is Phase.STUCK else rollout.time_used(now)
+    return replace(rollout, phase=phase, spent=spent, clock=Clock(now) if phase in _TIMED else None)
 
 
 def begin(phase: Phase, workload: Replicas, now: float, *, witnessed: bool) -> Rollout:
@@ -89,29 +143,30 @@ def begin(phase: Phase, workload: Replicas, now: float, *, witnessed: bool) -> R
         Clock(now),
         witnessed=witnessed,
         began=now if witnessed else None,
-        updated=workload.updated if workload.observed else 0,
-        readiness=workload.ready + workload.available,
-        old=workload.total - workload.updated,
+        marks=Marks.of(workload),
         leftover=_leftover(workload),
     )
 
 
-def advance(rollout: Rollout, before: Replicas, workload: Replicas, now: float) -> Rollout:
+def advance(
+    rollout: Rollout, before: Replicas, workload: Replicas, policy: Policy, now: float
+) -> Rollout:
     """The rollout after one event."""
-    if _has_new_template(rollout, before, workload):
-        phase = TRANSITIONS[rollout.phase, Trigger.NEW_TEMPLATE]
-        rollout = begin(phase, workload, now, witnessed=True)
+    if has_new_template(rollout, before, workload):
+        fired, before = fire(rollout, Trigger.NEW_TEMPLATE, now), workload
+        rollout = replace(begin(fired.phase, workload, now, witnessed=True), spent=fired.spent)
     if not rollout.active:
         return fire(rollout, Trigger.FINISH, now) if workload.observed else rollout
+    rollout = _follow_progress(rollout, before, workload, now)
     if workload.paused:
         rollout = fire(rollout, Trigger.PAUSE, now)
     else:
         rollout = fire(rollout, Trigger.ON_DELETE if workload.on_delete else Trigger.RESUME, now)
     # Whoever deletes the pods sets the pace, so it is over once the last old one is gone.
     replaced = rollout.phase is Phase.AWAITING_DELETION and workload.observed and workload.replaced
-    if replaced or workload.rolled_out:
+    if replaced or workload.is_rolled_out(policy):
         return fire(rollout, Trigger.FINISH, now)
-    return _follow_progress(rollout, workload, now)
+    return rollout
 
 
 def suggests_rollout(workload: Replicas) -> bool:
@@ -120,7 +175,7 @@ def suggests_rollout(workload: Replicas) -> bool:
     return not workload.rolled_out and (reported or (workload.observed and workload.emptied))
 
 
-def _has_new_template(rollout: Rollout, before: Replicas, workload: Replicas) -> bool:
+def has_new_template(rollout: Rollout, before: Replicas, workload: Replicas) -> bool:
     # If the generation is the same, the API server has only printed the template differently.
     if workload.template != before.template and workload.generation != before.generation:
         return True
@@ -141,19 +196,37 @@ def _leftover(workload: Replicas) -> tuple[Report, str] | None:
     return (workload.report, workload.reported_at) if busy else None
 
 
-def _follow_progress(rollout: Rollout, workload: Replicas, now: float) -> Rollout:
+def _follow_progress(rollout: Rollout, before: Replicas, workload: Replicas, now: float) -> Rollout:
+    # A new DaemonSet has no count until its first status.
+    change = workload.desired - before.desired if before.has_status else 0
+    if change:
+        joined = rollout.joined + max(0, change) * workload.follows_nodes
+        rollout = replace(rollout, resized=True, joined=joined)
     if not workload.observed:
         # The status is still about an earlier spec.
         return replace(rollout, leftover=_leftover(workload) or rollout.leftover)
     if workload.report is not Report.TIMED_OUT and rollout.leftover != _leftover(workload):
         rollout = replace(rollout, leftover=None)
-    old, readiness = workload.total - workload.updated, workload.ready + workload.available
-    stepped = workload.updated > rollout.updated or old < rollout.old
-    if rollout.clock and (stepped or readiness > rollout.readiness):
-        rollout = replace(rollout, clock=Clock(now))
-    return replace(
-        rollout,
-        updated=max(min(rollout.updated, workload.desired), workload.updated),
-        readiness=readiness if stepped else max(rollout.readiness, readiness),
-        old=old,
+    if workload.follows_nodes and workload.replaced and rollout.replaced_at is None:
+        rollout = replace(rollout, replaced_at=now)
+
+    best, seen = rollout.marks, Marks.of(workload)
+    # Scaling makes and removes pods of both templates, so after it only a working new pod counts.
+    if workload.follows_nodes:
+        # One node can replace another unnoticed, so an old pod fewer counts once new ones work.
+        stepped = best.proven > 0 and not change and seen.old < best.old
+    else:
+        stepped = not rollout.resized and (seen.updated > best.updated or seen.old < best.old)
+    if seen.proven > best.proven or (rollout.resized and seen.proven_share > best.proven_share):
+        rollout = fire(rollout, Trigger.NEW_POD_READY, now)
+        rollout = replace(rollout, spent=0.0, clock=rollout.clock and Clock(now))
+    elif stepped and rollout.clock:
+        spent = rollout.time_used(now) if rollout.spent else 0.0
+        rollout = replace(rollout, spent=spent, clock=Clock(now))
+    marks = Marks(
+        max(best.updated, seen.updated),
+        min(best.old, seen.old),
+        max(best.proven, seen.proven),
+        max(best.proven_share, seen.proven_share),
     )
+    return replace(rollout, marks=marks)

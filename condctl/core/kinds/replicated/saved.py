@@ -1,7 +1,7 @@
 """A workload's memory as a checkpoint holds it.
 
 These structs are a stored format. They are encoded as arrays, so a field may be added at the end,
-with a default, but never moved or removed.
+with a default, but never moved or removed. Times are milliseconds from when it was saved.
 """
 
 import zlib
@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from condctl.core.kinds.replicated.memory import Loss, Memory, Origin
 from condctl.core.kinds.replicated.replicas import Replicas, Report
-from condctl.core.kinds.replicated.rollout import SETTLED, Phase, Rollout
+from condctl.core.kinds.replicated.rollout import SETTLED, Marks, Phase, Rollout
 from condctl.core.model.clocks import Clock, SavedClock
+from condctl.core.model.text import shorten
 
 
 class _Saved(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -24,10 +25,12 @@ class SavedRollout(_Saved, frozen=True):
     phase: Phase
     clock: SavedClock | None
     witnessed: bool
-    updated: int
-    readiness: int
-    old: int
+    marks: Marks
     leftover: tuple[Report, str] | None
+    spent: int = 0
+    resized: bool = False
+    joined: int = 0
+    replaced_at: int | None = None
 
 
 class SavedLoss(_Saved, frozen=True):
@@ -36,8 +39,10 @@ class SavedLoss(_Saved, frozen=True):
     left: int
     recovery: SavedClock | None
     origin: Origin
-    # Milliseconds from when it was saved.
-    excused_for: int | None
+    excused_until: int | None = None
+    looping_until: int | None = None
+    allowance: int | None = None
+    evicted: bool = False
 
 
 class SavedMemory(_Saved, frozen=True):
@@ -54,6 +59,10 @@ class SavedMemory(_Saved, frozen=True):
     growth: SavedClock | None = None
     failure: SavedClock | None = None
     causes: str = ""
+    failing: str = ""
+    refusal: str = ""
+    misscheduled: int = 0
+    stranded: int = 0
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -67,6 +76,9 @@ def checksum(text: str) -> int:
 def to_saved(memory: Memory, now: float) -> SavedMemory:
     def clock(running: Clock | None) -> SavedClock | None:
         return SavedClock.of(running, now) if running else None
+
+    def offset(moment: float | None) -> int | None:
+        return None if moment is None else round((moment - now) * 1000)
 
     workload, rollout, loss = memory.workload, memory.rollout, memory.loss
     # Until the controller has seen a new template, the revision is that of the one before.
@@ -85,10 +97,12 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
             rollout.phase,
             clock(rollout.clock),
             rollout.witnessed,
-            rollout.updated,
-            rollout.readiness,
-            rollout.old,
+            rollout.marks,
             rollout.leftover,
+            round(rollout.spent * 1000),
+            rollout.resized,
+            rollout.joined,
+            offset(rollout.replaced_at),
         ),
         loss=None
         if loss is None
@@ -98,11 +112,18 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
             loss.left,
             clock(loss.recovery),
             loss.origin,
-            None if loss.excused_until is None else round((loss.excused_until - now) * 1000),
+            offset(loss.excused_until),
+            offset(loss.looping_until),
+            loss.allowance,
+            loss.evicted,
         ),
         growth=clock(memory.growth),
         failure=clock(memory.failure),
         causes=memory.causes,
+        failing=memory.failing,
+        refusal=shorten(memory.refusal, 500),
+        misscheduled=workload.misscheduled,
+        stranded=memory.stranded,
     )
 
 
@@ -112,9 +133,17 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
     def clock(stopped: SavedClock | None) -> Clock | None:
         return stopped.resumed(now) if stopped else None
 
+    def time(offset: int | None) -> float | None:
+        return None if offset is None else now + offset / 1000
+
     rollout, loss = saved.rollout, saved.loss
     return Memory(
-        replace(workload, desired=saved.desired, partition=saved.partition),
+        replace(
+            workload,
+            desired=saved.desired,
+            partition=saved.partition,
+            misscheduled=saved.misscheduled,
+        ),
         reached=saved.reached,
         shrinking=saved.shrinking,
         rollout=SETTLED
@@ -123,9 +152,11 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
             rollout.phase,
             clock(rollout.clock),
             witnessed=rollout.witnessed,
-            updated=rollout.updated,
-            readiness=rollout.readiness,
-            old=rollout.old,
+            marks=rollout.marks,
+            spent=rollout.spent / 1000,
+            resized=rollout.resized,
+            joined=rollout.joined,
+            replaced_at=time(rollout.replaced_at),
             leftover=rollout.leftover,
         ),
         loss=None
@@ -136,9 +167,15 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
             loss.left,
             clock(loss.recovery),
             loss.origin,
-            None if loss.excused_for is None else now + loss.excused_for / 1000,
+            time(loss.excused_until),
+            time(loss.looping_until),
+            loss.allowance,
+            loss.evicted,
         ),
         growth=clock(saved.growth),
         failure=clock(saved.failure),
         causes=saved.causes,
+        failing=saved.failing,
+        refusal=saved.refusal,
+        stranded=saved.stranded,
     )

@@ -1,0 +1,49 @@
+"""What one assessment of a target comes to."""
+
+import math
+
+from msgspec import Struct
+
+from condctl.core.model.clocks import Deadline, Moment
+from condctl.core.model.conditions import Condition
+from condctl.core.model.verdicts import Judgement
+from condctl.core.select.queries import Query
+
+# What a judgement or a clock is about: a workload's uid, a query that has none, or the target.
+Subject = str | Query
+THE_TARGET = ""
+
+
+class Overdue(Struct, frozen=True):
+    """A clock that is due, but whose data has not been known to be current for that long."""
+
+    subject: Subject
+    # The query whose watch the clock depends on. None: the target's own watch.
+    source: Query | None
+    seconds: float
+
+
+class Assessment(Struct):
+    conditions: tuple[Condition, ...] = ()
+    judgements: dict[Subject, Judgement] = {}
+    deadlines: dict[Subject, list[Deadline]] = {}
+    # Seconds until it must be made again. Infinity: only an event can change the conditions.
+    wait: float = math.inf
+    overdue: list[Overdue] = []
+    # The uids of the workloads whose pods should be followed.
+    pods_wanted: list[str] = []
+    pods_pending: bool = False
+
+    @property
+    def has_running_clock(self) -> bool:
+        return bool(self.deadlines)
+
+    def add_deadline(
+        self, subject: Subject, deadline: Deadline, at: Moment | None, source: Query | None
+    ) -> None:
+        """Note a running clock and, given the time, look again when it is due."""
+        self.deadlines.setdefault(subject, []).append(deadline)
+        if at and deadline.at <= at.now:
+            self.overdue.append(Overdue(subject, source, at.now - deadline.at))
+        elif at:
+            self.wait = min(self.wait, deadline.at - at.now)

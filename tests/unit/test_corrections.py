@@ -1,0 +1,270 @@
+"""False greens, false alarms and the optional policy, at the default times."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.pods import as_of, read_pod
+from condctl.core.model.policy import Policy
+from tests.support.judging import EPOCH, TARGET
+from tests.support.scene import DEPLOY, DS, STS, Scene, crash, roll
+from tests.support.simulation import stamp
+
+
+def degraded(scene):
+    return scene.judge.state[2] == "T"
+
+
+def test_with_every_node_dead_a_daemon_set_is_down_and_not_at_zero():
+    scene = Scene(DS, policy=Policy(zero_is_available=True))
+    for pod in scene.first.pods:
+        scene.first.kill_node(pod)
+    assert (scene.judge.state, scene.judge.reasons[0]) == ("FFF", "NoPodsAvailable")
+    assert scene.seconds_until("FFT") == 120
+    scene.first.change(left={0, 1, 2}, tainted=set())
+    assert (scene.judge.state, scene.judge.reasons[0]) == ("TFF", "ScaledToZero")
+
+
+def test_without_the_pods_a_node_that_was_dropped_counts_as_dead():
+    scene = Scene(DS, pods=False)
+    scene.first.change(tainted={0})
+    assert scene.seconds_until("TFT") == 120
+
+
+@pytest.mark.parametrize(("run", "back_after"), [(45, 90), (400, 600), (5, 30)])
+def test_a_container_that_kept_restarting_is_back_once_it_has_outlived_its_last_run(
+    run, back_after
+):
+    scene = Scene(DEPLOY)
+    web, pod = scene.first, scene.first.pods[0]
+    for _ in range(4):
+        web.set_pod(pod, "ready")
+        scene.wait(run)
+        web.set_pod(pod, "crash")
+        scene.wait(40)
+    assert degraded(scene)
+    web.set_pod(pod, "ready")
+    assert back_after <= scene.seconds_until("TFF") <= back_after + 1
+
+
+def test_a_crashing_pod_that_is_ready_for_a_moment_does_not_clear_a_missed_deadline():
+    scene = Scene(STS, desired=1)
+    roll(scene.first)
+    crash(scene.first)
+    scene.wait(600)
+    assert scene.judge.reasons[2] == "ProgressDeadlineExceeded"
+    for state in ("ready", "crash"):
+        scene.first.set_pod(scene.first.pods[0], state)
+        scene.wait(20)
+        assert scene.judge.reasons[2] == "ReplicasUnavailable"
+
+
+def test_one_fix_after_a_missed_deadline_gets_a_whole_deadline():
+    scene = Scene(DEPLOY, strategy="Surge")
+    for template in (2, 3):
+        roll(scene.first, template)
+        assert (scene.judge.state, scene.seconds_until("TFT")) == ("TTF", 600)
+        scene.wait(5000)
+
+
+def test_pausing_and_resuming_again_and_again_does_not_put_off_the_deadline():
+    scene = Scene(DEPLOY, strategy="Surge")
+    roll(scene.first)
+    for _ in range(4):
+        assert not degraded(scene)
+        scene.wait(300)
+        for paused in (True, False):
+            scene.first.change(paused=paused)
+            scene.first.sync()
+    assert degraded(scene)
+
+
+@pytest.mark.parametrize("fault", ["ScalingStalled", "ReplicaFailure"])
+def test_a_new_template_does_not_forgive_a_scale_up_that_failed(fault):
+    scene = Scene(DEPLOY)
+    web = scene.first
+    web.change(desired=5)
+    web.refuse("exceeded quota" * (fault == "ReplicaFailure"))
+    scene.wait(600)
+    web.change(template=2)
+    web.refused_at = None
+    web.sync()
+    assert (scene.judge.state, scene.judge.reasons[2]) == ("TTT", fault)
+    web.refuse("")
+    web.converge()
+    assert scene.judge.state == "TFF"
+
+
+def test_a_daemon_set_rollout_waits_for_the_last_old_node_but_not_for_new_ones():
+    scene = Scene(DS, desired=2)
+    agent = scene.first
+    roll(agent)
+    agent.change(desired=3)
+    agent.step()
+    agent.start_pods()
+    scene.wait(10)
+    roll(agent)
+    scene.wait(10)
+    last = agent.pods[-1]
+    assert (scene.judge.state, last.ready, {pod.template for pod in agent.pods}) == (
+        "TTF",
+        False,
+        {2},
+    )
+    agent.change(desired=4)
+    agent.step()
+    agent.set_pod(last, "ready")
+    assert (scene.judge.state, scene.judge.reasons[1]) == ("TFF", "Scaling")
+
+
+def test_a_new_nodes_pod_that_never_starts_is_not_hidden_by_others_that_do():
+    scene = Scene(DS)
+    agent = scene.first
+    for joined in range(7):
+        agent.change(desired=4 + joined)
+        agent.step()
+        assert not degraded(scene)
+        if joined:
+            agent.set_pod(agent.pods[-1], "ready")
+        scene.wait(90)
+    assert scene.judge.reasons[2] == "ScalingStalled"
+
+
+@pytest.mark.parametrize("kind", [DEPLOY, STS, DS])
+def test_a_ready_pod_that_is_serving_out_min_ready_seconds_is_not_lost(kind):
+    scene = Scene(kind)
+    scene.first.change(min_ready=300)
+    scene.first.evict(scene.first.pods[0])
+    scene.first.converge()
+    scene.wait(299)
+    assert (scene.first.read().available, scene.judge.state) == (2, "TFF")
+
+
+def test_the_null_that_older_servers_print_is_no_part_of_the_template():
+    def checksum(null):
+        volume = {"ephemeral": {"volumeClaimTemplate": {"metadata": null, "spec": {}}}}
+        template = {"metadata": null | {"labels": {}}, "spec": {"volumes": [volume]}}
+        thing = {"metadata": {"name": "web"}, "spec": {"template": template}}
+        return KINDS[DEPLOY].read(json.dumps(thing, separators=(",", ":"))).template
+
+    assert checksum({"creationTimestamp": None}) == checksum({}) != checksum({"name": "other"})
+
+
+@pytest.mark.parametrize(("min_ready", "available"), [(0, 2), (10, 0)])
+def test_a_stateful_set_without_available_replicas(min_ready, available):
+    thing = {"spec": {"minReadySeconds": min_ready}, "status": {"readyReplicas": 2}}
+    assert KINDS[STS].read(json.dumps({"metadata": {"name": "db"}} | thing)).available == available
+
+
+def ended(reason, ran=5):
+    times = {"startedAt": stamp(-ran), "finishedAt": stamp(0)}
+    return {"terminated": {"reason": reason, **times}}
+
+
+RUNNING = {"running": {"startedAt": stamp(0)}}
+NEVER_STARTED = {"terminated": ended("StartError")["terminated"] | {"startedAt": stamp(-EPOCH)}}
+
+
+@pytest.mark.parametrize(
+    ("restarts", "state", "last", "causes"),
+    [
+        (0, ended("Error"), {}, ""),
+        (1, RUNNING, ended("Error"), ""),
+        (1, ended("Completed"), ended("Completed"), "CrashLoopBackOff"),
+        (2, RUNNING, ended("Completed"), "CrashLoopBackOff"),
+        (2, RUNNING, ended("OOMKilled"), "CrashLoopBackOff OOMKilled"),
+        (9, RUNNING, ended("Error", ran=86400), ""),
+        (9, RUNNING, ended("Unknown"), ""),
+        (
+            1,
+            {"waiting": {"reason": "RunContainerError"}},
+            NEVER_STARTED,
+            "CrashLoopBackOff RunContainerError",
+        ),
+        (
+            1,
+            {"waiting": {"reason": "CrashLoopBackOff"}},
+            NEVER_STARTED,
+            "CrashLoopBackOff RunContainerError",
+        ),
+    ],
+)
+def test_what_is_a_crash_loop(restarts, state, last, causes):
+    container = {"restartCount": restarts, "state": state, "lastState": last}
+    pod = {"metadata": {"name": "p"}, "status": {"containerStatuses": [container]}}
+    assert as_of([read_pod(json.dumps(pod))], EPOCH + 1)[0].causes == tuple(causes.split())
+
+
+@pytest.mark.parametrize(("policy", "loops"), [("", False), ("Always", True)])
+def test_an_init_container_that_completes_again_is_a_loop_only_if_it_is_a_sidecar(policy, loops):
+    container = {"name": "i", "restartCount": 2, "state": RUNNING, "lastState": ended("Completed")}
+    pod = {
+        "metadata": {"name": "p"},
+        "spec": {"initContainers": [{"name": "i", "restartPolicy": policy}]},
+        "status": {"initContainerStatuses": [container]},
+    }
+    assert bool(read_pod(json.dumps(pod)).looping_until) == loops
+
+
+@pytest.mark.parametrize(("amount", "lost"), [(0, 1), (2, 3), ("25%", 3), ("100%", 10), (99, 10)])
+@pytest.mark.parametrize("kind", [DEPLOY, DS])
+def test_max_unavailable(kind, amount, lost):
+    scene = Scene(kind, desired=10, policy=Policy(max_unavailable=amount))
+    for pod in scene.first.pods[:lost]:
+        assert not degraded(scene)
+        scene.first.kill_node(pod) if kind == DS else scene.first.set_pod(pod, "crash")
+        scene.wait(1000)
+    assert degraded(scene)
+
+
+@pytest.mark.parametrize(("zero_is_available", "state"), [(True, "TFF"), (False, "FFF")])
+def test_unavailable_after_keeps_true_only_what_was_true(zero_is_available, state):
+    policy = Policy(unavailable_after=30, zero_is_available=zero_is_available)
+    scene = Scene(DEPLOY, policy=policy)
+    scene.first.change(desired=0)
+    scene.first.converge()
+    assert scene.judge.state == state
+    scene.first.change(desired=1)
+    scene.wait(20)
+    assert (scene.restart_writes(), scene.judge.state) == (0, state)
+    assert scene.seconds_until("FFF") == 10 * zero_is_available
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit", "seconds"), [(DEPLOY, 180, 180), (DEPLOY, 900, 600), (STS, 180, 600)]
+)
+def test_rollout_deadline(kind, limit, seconds):
+    scene = Scene(kind, policy=Policy(rollout_deadline=limit))
+    roll(scene.first)
+    assert scene.seconds_until("TFT") == seconds
+
+
+def test_reconcile_deadline_times_a_standstill_and_survives_a_restart():
+    scene = Scene(DEPLOY, policy=Policy(reconcile_deadline=300))
+
+    def operator(generation, acted_on):
+        scene.judge.target = replace(scene.judge.target, generation=generation, acted_on=acted_on)
+        scene.judge.tracker.update_target(scene.judge.target)
+        scene.judge.look()
+
+    for generation in range(2, 6):
+        operator(generation, generation - 1)
+        scene.wait(200)
+    operator(9, 4)
+    assert (scene.restart_writes(), scene.seconds_until("TFT")) == (0, 100)
+    scene.judge.stored = None
+    assert (scene.restart_writes(), scene.judge.reasons[2]) == (0, "SpecNotObserved")
+    operator(9, 9)
+    assert scene.judge.state == "TFF"
+
+
+def test_reconcile_deadline_times_a_workloads_controller_and_is_off_by_default():
+    lagging = replace(TARGET, generation=2, acted_on=1)
+    for scene, seconds in (
+        (Scene(DEPLOY, policy=Policy(reconcile_deadline=300)), 300),
+        (Scene(DEPLOY, target=lagging), 2000),
+    ):
+        scene.first.change(min_ready=0)
+        assert scene.seconds_until("TFT") == seconds
