@@ -104,7 +104,7 @@ class Registry:
             enqueue &= tracked.target.version != target.version
             queries = tracked.queries
             if tracked.update_target(target):
-                served.release(tracked, queries)
+                served.unroute(tracked, queries)
                 self._attach(served, tracked)
         if enqueue:
             self._queue.add(tracked.key, backlog=backlog)
@@ -138,6 +138,6 @@ class Registry:
 
     def _drop(self, served: ServedRule, tracked: Tracked) -> None:
         del served.targets[tracked.key.uid]
-        served.release(tracked, tracked.queries)
+        served.unroute(tracked, tracked.queries)
         self._pods.keep_only(tracked.key, ())
         self._queue.discard(tracked.key)

@@ -69,7 +69,7 @@ class ServedRule:
         freshness = (self.source(query) if query else self.target_watch).freshness
         return Moment(freshness.now(), time.time(), freshness.lag())
 
-    def release(self, tracked: Tracked, queries: tuple[Query, ...]) -> None:
+    def unroute(self, tracked: Tracked, queries: tuple[Query, ...]) -> None:
         """Stop routing what these queries find to this target."""
         for query in queries:
             index = self.source(query).index

@@ -43,6 +43,7 @@ def does_its_whole_job(world, condctl, name="main"):
     )
     history.until("TFT", message="ImagePullBackOff")
     eventually(lambda: world.events("ProgressDeadlineExceeded"))
+    eventually(world.checkpoints)
     assert condctl.metric("rest_client_requests_total", code="403") == 0
 
 

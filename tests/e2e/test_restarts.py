@@ -9,7 +9,7 @@ import pytest
 
 from condctl.core.publish.ledger import DATA_KEY, FORMAT_KEY
 from tests.support.history import MAIN
-from tests.support.plane import ROOT, eventually
+from tests.support.plane import ROOT, attempt, eventually
 from tests.support.proxy import Proxy
 from tests.support.rivals import condition
 from tests.support.world import DEGRADED_AFTER, PAST_DEGRADED_AFTER
@@ -154,6 +154,16 @@ def test_a_checkpoint_that_is_deleted_under_it_comes_back(world):
     history.until("FFF")
     eventually(world.checkpoints)
     assert problems(world.condctl) == ["missing"]
+
+
+def test_without_an_election_it_needs_no_right_to_any_other_lease(world):
+    flags = ("--config", world.config())
+    world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", *flags).stdout)
+    condctl = world.start(*flags, env=world.pod_environment(world.token()))
+    eventually(world.checkpoints)
+    assert condctl.metric("rest_client_requests_total", code="403") == 0
+    leases = world.collection("coordination.k8s.io/v1", "leases")
+    assert attempt(world.account_api().create, leases, {"metadata": {"name": "other"}}) is None
 
 
 def test_check_and_release_know_of_the_checkpoint(world):

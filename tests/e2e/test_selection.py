@@ -5,8 +5,9 @@ import pty
 import subprocess
 
 import pytest
+from aiohttp import web
 
-from condctl.controller.pod_watches import MOST_PER_NAMESPACE
+from condctl.controller.pod_watches import MOST_NAMESPACES, MOST_PER_NAMESPACE
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.history import conditions_of
@@ -315,3 +316,26 @@ def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
     history.until("FFT", message="ImagePullBackOff")
     world.kubectl("delete", "deployment", "w0")
     eventually(lambda: open_watches() == [], open_watches)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_faults_in_many_namespaces_share_one_pod_watch_where_that_is_allowed(world, allowed):
+    proxy, others = Proxy(world), [world.neighbour() for _ in range(MOST_NAMESPACES + 2)]
+
+    async def only_by_namespace(request):
+        return web.Response(status=403) if request.path == "/api/v1/pods" else None
+
+    proxy.intercept = None if allowed else only_by_namespace
+    for other in others:
+        other.deploy(image="app:unpullable", progressDeadlineSeconds=1)
+    history = world.watch()
+    condctl = world.run(
+        env=proxy.env, workloads=[{"name": "web", "namespace": other.name} for other in others]
+    )
+    history.until("FFT", message=f"ImagePullBackOff; and {len(others) - 5} more")
+
+    def spans():
+        return [r.startswith("/api/v1/pods") for r in proxy.watching if "/pods?" in r]
+
+    eventually(lambda: spans() == ([True] if allowed else [False] * len(others)), spans)
+    assert condctl.lines("cannot read pods") == []

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.pods import as_of, read_pod
 from condctl.core.model.policy import Policy
-from tests.support.judging import EPOCH, TARGET
+from tests.support.judging import EPOCH, TARGET, Judge
 from tests.support.scene import DEPLOY, DS, STS, Scene, crash, roll
 from tests.support.simulation import stamp
 
@@ -59,6 +59,16 @@ def test_a_crashing_pod_that_is_ready_for_a_moment_does_not_clear_a_missed_deadl
         scene.first.set_pod(scene.first.pods[0], state)
         scene.wait(20)
         assert scene.judge.reasons[2] == "ReplicasUnavailable"
+
+
+def test_pods_that_were_lost_in_a_paused_rollout_before_the_first_start_are_lost():
+    scene = Scene(DEPLOY, strategy="Surge")
+    scene.stop()
+    roll(scene.first)
+    scene.first.change(paused=True)
+    crash(scene.first)
+    scene.wait(200)
+    assert Judge(scene.judge.rule, scene.cluster).reasons[1:] == ["Paused", "ReplicasUnavailable"]
 
 
 def test_one_fix_after_a_missed_deadline_gets_a_whole_deadline():

@@ -8,7 +8,7 @@ from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.history import History
 from condctl.core.judge.record import TargetRecord, decode_record, query_key, workload_key
 from condctl.core.judge.target_clocks import lagging
-from condctl.core.judge.tracker import Hold, Lag, Tracker
+from condctl.core.judge.tracker import Hold, SpecLag, Tracker
 from condctl.core.model.clocks import ROUNDING, Clock
 from condctl.core.model.conditions import Reason
 from condctl.core.select.queries import Query
@@ -107,25 +107,27 @@ def _resume_target_clocks(
     lags = {}
     for subject, (generation, _, source) in lagging(tracker).items():
         now = evidence.moment(source).now
-        stuck_at, stopped = record.lags.get(workload_key(subject), (None, None))
+        stuck_at, stopped = record.spec_lags.get(workload_key(subject), (None, None))
         if stopped:
             clock = stopped.resumed(now) if stuck_at == generation else Clock(now)
         else:
             clock = Clock(now).with_gap(_LONG_AGO)
-        lags[subject] = Lag(generation, clock)
-    tracker.lags = lags or None
+        lags[subject] = SpecLag(generation, clock)
+    tracker.spec_lags = lags or None
     _take_over_lags(tracker, history, unless_moved=record)
 
 
 def _take_over_lags(tracker: Tracker, history: History, unless_moved: TargetRecord) -> None:
-    for subject, lag in (tracker.lags or {}).items():
+    for subject, lag in (tracker.spec_lags or {}).items():
         link = tracker.links.get(subject)
-        stuck_at, _ = unless_moved.lags.get(workload_key(subject), (lag.generation, None))
+        stuck_at, _ = unless_moved.spec_lags.get(workload_key(subject), (lag.generation, None))
         if stuck_at == lag.generation and history.says_lagging(
             tracker.label(link.workload) if link else None
         ):
             tracker.changed |= not lag.clock.expired
-            tracker.lags = (tracker.lags or {}) | {subject: Lag(stuck_at, lag.clock.run_out())}
+            tracker.spec_lags = (tracker.spec_lags or {}) | {
+                subject: SpecLag(stuck_at, lag.clock.run_out())
+            }
 
 
 def _was_missing(tracker: Tracker, query: Query, history: History) -> bool:

@@ -20,7 +20,7 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     missing: dict[int, SavedClock] = {}
     gap: SavedClock | None = None
     # By `workload_key`, which is 0 for the target itself: a generation, and its clock.
-    lags: dict[int, tuple[int, SavedClock]] = {}
+    spec_lags: dict[int, tuple[int, SavedClock]] = {}
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -58,7 +58,7 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
             lag.generation,
             SavedClock.of(lag.clock, moment(link.query if link else None).now),
         )
-        for subject, lag in (tracker.lags or {}).items()
+        for subject, lag in (tracker.spec_lags or {}).items()
         if (link := tracker.links.get(subject)) or subject == THE_TARGET
     }
     gap = SavedClock.of(tracker.gap, moment(None).now) if tracker.gap else None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.result import THE_TARGET, Assessment, Subject
-from condctl.core.judge.tracker import Lag, Tracker
+from condctl.core.judge.tracker import SpecLag, Tracker
 from condctl.core.model import messages
 from condctl.core.model.clocks import Clock
 from condctl.core.model.conditions import Reason
@@ -61,7 +61,7 @@ def lagging(tracker: Tracker) -> dict[str, tuple[int, float, Query | None]]:
 
 def follow_lags(tracker: Tracker, evidence: Evidence, result: Assessment) -> bool:
     """Degrade each workload whose controller lags, and say whether the operator itself does."""
-    before, lags = tracker.lags or {}, {}
+    before, lags = tracker.spec_lags or {}, {}
     for subject, (generation, limit, source) in lagging(tracker).items():
         if subject != THE_TARGET and subject not in result.judgements:
             continue
@@ -76,9 +76,9 @@ def follow_lags(tracker: Tracker, evidence: Evidence, result: Assessment) -> boo
                 result.judgements[subject] = replace(judgement, degraded=fault)
         else:
             result.add_deadline(subject, deadline, at, source)
-        lags[subject] = Lag(generation, clock)
+        lags[subject] = SpecLag(generation, clock)
     tracker.changed |= lags != before
-    tracker.lags = lags or None
+    tracker.spec_lags = lags or None
     return THE_TARGET in lags and lags[THE_TARGET].clock.expired
 
 

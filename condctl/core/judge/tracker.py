@@ -58,7 +58,7 @@ class Hold(Struct, frozen=True):
     replaces: tuple[bool | None, Reason] | None = None
 
 
-class Lag(Struct, frozen=True):
+class SpecLag(Struct, frozen=True):
     """How long an observedGeneration has been behind, and at which generation."""
 
     generation: int
@@ -72,12 +72,12 @@ class Tracker:
         "gap",
         "has_subresource",
         "holds",
-        "lags",
         "links",
         "missing",
         "problem",
         "queries",
         "rule",
+        "spec_lags",
         "target",
         "was_available",
     )
@@ -86,7 +86,7 @@ class Tracker:
         self.rule, self.target = rule, target
         self.links: dict[str, Link] = {}
         self.missing: dict[Query, Clock] = {}
-        self.lags: dict[str, Lag] | None = None
+        self.spec_lags: dict[str, SpecLag] | None = None
         # The time for which Available has been kept True without enough pods.
         self.gap: Clock | None = None
         self.was_available = False

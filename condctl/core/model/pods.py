@@ -119,7 +119,8 @@ def read_pod(data: bytes | Raw) -> Pod:
             loop_causes.update(_loop_causes(container))
     ready, since = _is_true(readiness.status), parse_time(readiness.last_transition_time) or created
     ran = any(
-        c.restart_count or c.state.running or c.state.terminated for c in status.container_statuses
+        c.restart_count or c.state.running or c.state.terminated or c.last_state.terminated
+        for c in status.container_statuses
     )
     # The kubelet first reports a pod unready when it takes it on, however long it waited for that.
     taken_on = parse_time(status.start_time) or created

@@ -28,12 +28,26 @@ def review(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> M
         memory = review_nodes(memory, pods, policy, at)
     if pods and is_staged(memory) and not workload.outdated and workload.stage_is_done(pods):
         memory = count_pods(end_rollout(memory), policy, at.now)
+    if memory.rollout.replaces_pods and not (workload.follows_nodes or memory.shrinking):
+        memory = _find_lost_pods(memory, pods, policy, at)
     memory = _review_loss(memory, pods, looping, policy, at)
     if pods and workload.observed:
         new = workload.new_pods(pods) if memory.rollout.replaces_pods else ()
         memory = replace(memory, failing=", ".join(pod_evidence.commonest_causes(new)))
         memory = _credit_new_pods(memory, new, at)
     return _prove_unwatched_time(memory, pods, policy, at)
+
+
+def _find_lost_pods(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> Memory:
+    """In a rollout that was under way at first sight, only the pods say how many it had."""
+    had = sum(pod.was_ready or pod.ready for pod in pods if not pod.gone)
+    if had <= memory.reached or not any(pod.was_ready for pod in unready(pods)):
+        return memory
+    found = count_pods(replace(memory, reached=had), policy, at.now)
+    if found.loss and not memory.loss:
+        # It began at some time before now, which the pods will vouch for.
+        found = replace(found, loss=replace(found.loss, clock=found.loss.clock.with_gap(at.wall)))
+    return found
 
 
 def _credit_new_pods(memory: Memory, new: Sequence[Pod], at: Moment) -> Memory:
