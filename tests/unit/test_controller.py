@@ -205,7 +205,10 @@ async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs
     sent = bench.runtime.metrics.checkpoint_bytes._value.get()
     assert 0 < sent <= sum(pauses) * 100 + 1e-6
     await bench.stop()
+    assert problems(logs) == ["missing"]
 
+    # Records of rollouts are larger, and only the reading is tested from here on.
+    monkeypatch.setattr(checkpoint, "LARGEST_PART", ledger.LARGEST_PART)
     for name, template in zip(names, templates, strict=True):
         bench.deploy(name, template=template + 1, available=2)
     bench.start(rule("{name}"))
