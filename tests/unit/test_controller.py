@@ -153,6 +153,17 @@ async def test_a_rollout_that_leaves_no_trace_is_found_after_a_restart(bench, lo
     assert problems(logs) == ["missing"]
 
 
+async def test_a_transition_that_changes_no_memory_still_renews_an_old_record(bench, monkeypatch):
+    bench.start()
+    await until(lambda: bench.api.objects["leases"])
+    # With no tolerance left, any record counts as dating from long before the next transition.
+    monkeypatch.setattr(ledger, "_TOLERANCE", -3600)
+    bench.api.requests.clear()
+    bench.api.put("widgets", {"metadata": {"name": "main"}, "status": {"conditions": []}})
+    await until(lambda: bench.api.count("PUT", "leases"))
+    assert bench.api.state() == "TFF"
+
+
 async def test_a_checkpoint_that_never_answers_holds_up_no_condition(bench, logs, monkeypatch):
     async def hang(method, plural, query):
         if plural == "leases":

@@ -142,7 +142,8 @@ class StatusSink:
             )
         stored = self._offer(served, tracked, reply)
         self._metrics.writes.labels("written").inc()
-        tracked.failures = 0
+        # A record from long before a transition is taken for another instance's, so it is renewed.
+        tracked.failures, tracked.changed = 0, True
         tracked.written = publication.after_write(
             plan, rule, stored, shape, tracked.written, time.monotonic()
         )

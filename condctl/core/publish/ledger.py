@@ -68,9 +68,6 @@ class Ledger:
         # The records that no target is using, and since when.
         self._unclaimed: dict[bytes, float] = {}
 
-    def __len__(self) -> int:
-        return len(self._records)
-
     def take_in(self, part: Part, now: float) -> None:
         self.count = max(self.count, part.count)
         for key, record in part.records.items():
