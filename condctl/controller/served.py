@@ -39,15 +39,16 @@ class ServedRule:
         self._workloads = workloads
 
     def source(self, query: Query) -> WorkloadWatch:
-        kind, sources = query.entry.kind, self.sources
-        scope = sources.get((kind, ALL_NAMESPACES)) or sources[kind, query.namespace]
-        return self._workloads.get(kind, scope)
+        kind = query.entry.kind
+        return self._workloads.get(kind, self.sources[self._source_key(kind, query.namespace)])
 
     def reads(self, workload: Workload, scope: Scope) -> bool:
         """Two watches can overlap after a reload, and a rule takes each workload from just one."""
-        kind, sources = workload.kind, self.sources
-        own = sources.get((kind, ALL_NAMESPACES)) or sources.get((kind, workload.namespace))
-        return own == scope
+        return self.sources.get(self._source_key(workload.kind, workload.namespace)) == scope
+
+    def _source_key(self, kind: str, namespace: str) -> tuple[str, str]:
+        everywhere = (kind, ALL_NAMESPACES)
+        return everywhere if everywhere in self.sources else (kind, namespace)
 
     def seconds_until_judgeable(self, tracked: Tracked) -> float:
         """A target waits for each watch that is down, unless it has been forbidden for too long.

@@ -15,7 +15,8 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.text import parse_time, quoted
 from condctl.kube.kubeconfig import Access, find_again
 
-_HELPER_TIMEOUT = 120.0
+# Long enough for a person to finish a login in the browser.
+PLUGIN_TIMEOUT = 120.0
 _OTHER_LOGINS = {"token", "tokenFile", "client-certificate", "client-certificate-data"}
 
 
@@ -69,7 +70,7 @@ async def _gcp_token(settings: dict[str, Any]) -> str:
     from kubernetes_asyncio.config.kube_config import ConfigNode
 
     try:
-        async with asyncio.timeout(_HELPER_TIMEOUT):
+        async with asyncio.timeout(PLUGIN_TIMEOUT):
             return str((await google_auth_credentials(ConfigNode("gcp", settings))).token)
     except Exception as error:  # Its message may quote what the helper printed, token and all.
         raise InputError(

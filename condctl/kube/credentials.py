@@ -11,14 +11,12 @@ from typing import Any
 
 from condctl.core.model.errors import InputError
 from condctl.core.model.text import parse_time
-from condctl.kube.auth_providers import provider_token
+from condctl.kube.auth_providers import PLUGIN_TIMEOUT, provider_token
 from condctl.kube.errors import ApiError
 from condctl.kube.kubeconfig import Access, read_file
 
 # The kubelet replaces a token well before it expires, so a minute's delay is safe.
 _REREAD_AFTER = 60.0
-# Long enough for a person to finish a login in the browser.
-PLUGIN_TIMEOUT = 120.0
 _EXPIRY_MARGIN = 10.0
 
 

@@ -118,16 +118,14 @@ def _resume_target_clocks(
 
 
 def _take_over_lags(tracker: Tracker, history: History, unless_moved: TargetRecord) -> None:
-    for subject, lag in (tracker.spec_lags or {}).items():
+    lags = tracker.spec_lags or {}
+    for subject, lag in lags.items():
         link = tracker.links.get(subject)
+        label = tracker.label(link.workload) if link else None
         stuck_at, _ = unless_moved.spec_lags.get(workload_key(subject), (lag.generation, None))
-        if stuck_at == lag.generation and history.says_lagging(
-            tracker.label(link.workload) if link else None
-        ):
+        if stuck_at == lag.generation and history.says_lagging(label):
             tracker.changed |= not lag.clock.expired
-            tracker.spec_lags = (tracker.spec_lags or {}) | {
-                subject: SpecLag(stuck_at, lag.clock.run_out())
-            }
+            lags[subject] = SpecLag(stuck_at, lag.clock.run_out())
 
 
 def _was_missing(tracker: Tracker, query: Query, history: History) -> bool:
