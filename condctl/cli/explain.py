@@ -23,10 +23,12 @@ from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.resources import KindRef, guess_resource
 from condctl.core.model.targets import Target
 from condctl.core.model.text import format_time
+from condctl.core.publish.liveness import liveness
 from condctl.core.select.scopes import Scope
 from condctl.inspect import explanation
 from condctl.inspect.explanation import Explanation
 from condctl.inspect.manifests import read_manifests
+from condctl.inspect.roll_call import call_roll
 from condctl.inspect.snapshot import Snapshot, infer_rule
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
@@ -52,7 +54,7 @@ def explain(
 ) -> None:
     """Show why a target or a workload has its conditions.
 
-    Exits 1 if it is unavailable or degraded.
+    Exits 1 if it is unavailable, degraded, or stale because no live condctl keeps it.
 
     \b
     Examples:
@@ -131,12 +133,17 @@ async def _from_cluster(
                     )
         if not trackers:
             raise CondctlError(f"{kind} {name} not found in {namespace}")
+        homes = {access.namespace, *(tracker.target.namespace for tracker in trackers)}
+        roll = None if alone else await call_roll(client, homes)
         reports = []
         for tracker in trackers:
             for uid, link in tracker.links.items():
                 if link.kind.pods_needed_at(link.memory, link.policy) < math.inf:
                     look.pods_by_workload[uid] = await survey.pods(link.workload)
             report = explanation.explain(kind, tracker, look, published=not alone)
+            if roll:
+                live = liveness(roll, resource, tracker.target, tracker.rule.prefix)
+                report = replace(report, stale=live.stale, reporter=live.detail)
             reports.append(replace(report, notes=notes))
         return reports
 

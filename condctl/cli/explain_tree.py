@@ -44,6 +44,11 @@ def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
             for c in report.conditions
             if c.published
         ]
+    if report.stale:
+        lines.append(plain(f"! What is published is stale: {report.reporter}", "bold yellow"))
+    elif report.reporter:
+        doubt = "Kept by" if report.stale is False else "Cannot tell whether it is stale:"
+        lines.append(plain(f"{doubt} {report.reporter}", "dim"))
     lines += map(_clock, report.clocks)
     if report.other_writers:
         lines.append(plain(f"! Also written by: {', '.join(report.other_writers)}", "yellow"))

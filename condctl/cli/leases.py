@@ -1,4 +1,4 @@
-"""The flags for condctl's own Leases: the election's and the checkpoint's."""
+"""The flags for condctl's own Leases: the election's, the checkpoint's and the heartbeat's."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from condctl.kube.lease import Timing
 class LeaseFlags:
     leader_elect: bool = False
     no_checkpoint: bool = False
+    no_heartbeat: bool = False
     leader_elect_resource_name: str = ""
     leader_elect_resource_namespace: str = ""
     leader_elect_lease_duration: float = 15.0
@@ -26,7 +27,9 @@ class LeaseFlags:
             name = names.check_name(self.leader_elect_resource_name or lease_name(rules))
         with flag("--leader-elect-resource-namespace"):
             namespace = names.check_name(self.leader_elect_resource_namespace or home)
-        return Leases(namespace, name, self.leader_elect, not self.no_checkpoint)
+        return Leases(
+            namespace, name, self.leader_elect, not self.no_checkpoint, not self.no_heartbeat
+        )
 
     def timing(self) -> Timing:
         lease, renew = self.leader_elect_lease_duration, self.leader_elect_renew_deadline
@@ -41,6 +44,7 @@ class LeaseFlags:
 _lease_flags = (
     option("--leader-elect", is_flag=True, help="Write only while holding a Lease."),
     option("--no-checkpoint", is_flag=True, help="Keep no checkpoint, and need no right to one."),
+    option("--no-heartbeat", is_flag=True, help="Keep no heartbeat, and need no right to one."),
     option(
         "--leader-elect-resource-name",
         default="",

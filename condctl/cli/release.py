@@ -15,12 +15,14 @@ from condctl.core.judge.authorship import releasable
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.targets import Target, read_target
 from condctl.core.model.text import printable
-from condctl.core.select.rights import CHECKPOINT_PARTS, Leases
+from condctl.core.publish.heartbeat import Coverage, without_coverage
+from condctl.core.select.rights import CHECKPOINT_PARTS, HEARTBEAT_LEASE, Leases
 from condctl.inspect.survey import Survey
 from condctl.kube.checkpoint_store import CheckpointStore
 from condctl.kube.client import Client, readable_reply
 from condctl.kube.discovery import resolve
 from condctl.kube.errors import Conflict, Forbidden, NotFound
+from condctl.kube.heartbeat_store import HeartbeatStore
 from condctl.kube.kubeconfig import Access
 from condctl.kube.status import StatusWriter, conflict_pause
 
@@ -35,7 +37,7 @@ _ATTEMPTS = 100
 def release(
     selection: Selection, connection: Connection, lease_flags: LeaseFlags, dry_run: bool
 ) -> None:
-    """Remove condctl's conditions and its checkpoint, and nothing else.
+    """Remove condctl's conditions, checkpoint and heartbeat, and nothing else.
 
     For uninstalling, or before changing the prefix. Stop `condctl run` first, or it will put them
     back, and give the config or flags that it ran with.
@@ -55,11 +57,13 @@ def release(
 async def _release_all(access: Access, rules: list[Rule], leases: Leases, dry_run: bool) -> int:
     """Returns how many objects failed."""
     failed = released = 0
+    covered = []
     async with Client(access) as client:
         for rule in rules:
             resource = await resolve(client, rule.kind)
             check_target_group(resource.group)
             writer = StatusWriter(client, resource)
+            covered.append(Coverage.of(rule, resource))
             for target in await Survey(client).targets(resource, rule):
                 name = printable(f"{resource.kind} {target.path}")
                 try:
@@ -81,7 +85,23 @@ async def _release_all(access: Access, rules: list[Rule], leases: Leases, dry_ru
             click.echo("Found no conditions of condctl's.")
         if leases.checkpoint:
             await _remove_checkpoint(CheckpointStore(client, leases), dry_run)
+        if leases.heartbeat and not (failed or dry_run):
+            await _remove_heartbeat(HeartbeatStore(client, leases.namespace), covered)
     return failed
+
+
+async def _remove_heartbeat(store: HeartbeatStore, covered: list[Coverage]) -> None:
+    """Left in place, it would have these targets shown as stale. Other instances' beats stay."""
+    try:
+        before = await store.read()
+        if without_coverage(before, covered) != before and not await store.change(
+            lambda annotations: without_coverage(annotations, covered)
+        ):
+            await store.remove()
+    except (NotFound, Conflict):
+        return
+    except Forbidden as error:
+        click.echo(f"warning: Lease {HEARTBEAT_LEASE} is left, if there is one: {error}", err=True)
 
 
 async def _remove_checkpoint(store: CheckpointStore, dry_run: bool) -> None:

@@ -1,9 +1,9 @@
 import asyncio
 import contextlib
 import gc
+import os
 import re
 import signal
-from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -13,19 +13,23 @@ from condctl.cli.options import (
     Connection,
     Selection,
     connection_options,
+    flag,
     option,
     selection_options,
 )
-from condctl.controller import manager
+from condctl.controller import startup
+from condctl.controller.manager import Settings
 from condctl.controller.reload import ConfigFile
 from condctl.core.config.rules import placed
-from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.errors import InputError
 from condctl.core.model.text import quoted
 from condctl.kube.kubeconfig import Access
 from condctl.telemetry import logs
+from condctl.telemetry.target_series import label_names
 
 PORT = 9753
-_RETRY_AFTER = 10.0
+# With the time to stop, this keeps SIGTERM within 2 s even if nobody reads the log.
+_LAST_LINES = 0.2
 
 
 @click.command()
@@ -55,6 +59,12 @@ _RETRY_AFTER = 10.0
     metavar="HOST:PORT",
     help=f"Default: port {PORT}. 0 turns it off.",
 )
+@option(
+    "--metric-labels",
+    multiple=True,
+    metavar="KEY,KEY",
+    help="Labels of the targets to show in condctl_target_labels.",
+)
 @option("--max-concurrent-requests", type=click.IntRange(1, 256), default=16, show_default=True)
 @option(
     "--kube-api-qps",
@@ -73,6 +83,7 @@ def run(
     log_level: str,
     log_format: str,
     metrics_bind_address: str,
+    metric_labels: tuple[str, ...],
     max_concurrent_requests: int,
     kube_api_qps: float,
     kube_api_burst: int,
@@ -89,51 +100,49 @@ def run(
       condctl run                                   # every OperatorStatus
     """
 
-    def prepare() -> tuple[Access, manager.Settings]:
+    def load() -> tuple[Access, Settings]:
         path = Path(selection.config)
         file = ConfigFile(path, lambda: placed(selection.rules(), namespace))
         rules = selection.rules()
-        address = _address(metrics_bind_address) if metrics_bind_address else None
+        with flag("--metric-labels"):
+            keys = [key.strip() for text in metric_labels for key in text.split(",")]
+            labels = label_names(filter(None, keys))
         access = connection.access()
         namespace = connection.scope(access.namespace)
         rules = placed(rules, namespace)
-        if not metrics_bind_address:
-            address = ("" if access.in_pod else "127.0.0.1", PORT)
-        return access, manager.Settings(
+        return access, Settings(
             rules,
             lease_flags.leases(rules, connection.home(access)),
             lease_flags.timing(),
-            address,
             # Standard input and pipes can be read only once, so only a real file is followed.
             file if selection.config != "-" and path.is_file() else None,
             dry_run,
             max_concurrent_requests,
             kube_api_qps,
             kube_api_burst,
+            labels,
         )
+
+    def address(access: Access | None) -> startup.Address:
+        if metrics_bind_address:
+            return _address(metrics_bind_address)
+        in_pod = access.in_pod if access else "KUBERNETES_SERVICE_HOST" in os.environ
+        return "" if in_pod else "127.0.0.1", PORT
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with contextlib.suppress(NotImplementedError):  # Windows
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await startup.run(load, address, stop, retry=sidecar)
 
     logs.configure(log_level, log_format)
     # The imports live as long as the process, and the collector need not look at them again.
     gc.freeze()
-    asyncio.run(_run_until_signalled(prepare, sidecar))
-
-
-async def _run_until_signalled(
-    prepare: Callable[[], tuple[Access, manager.Settings]], retry: bool
-) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        with contextlib.suppress(NotImplementedError):  # Windows
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    while not stop.is_set():
-        try:
-            await manager.run(*prepare(), stop)
-        except CondctlError as error:
-            if not retry:
-                raise
-            logs.log.error("cannot start; trying again", error=str(error))
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _RETRY_AFTER)
+    try:
+        asyncio.run(until_signalled())
+    finally:
+        logs.standard_error.drain(_LAST_LINES)
 
 
 def _address(text: str) -> tuple[str, int] | None:

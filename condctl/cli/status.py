@@ -1,5 +1,6 @@
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -19,14 +20,16 @@ from condctl.cli.options import (
 from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config
 from condctl.core.config.rules import Rule
 from condctl.core.kinds.table import workload_kind
-from condctl.core.model.conditions import MAIN_TYPES
+from condctl.core.model.conditions import MAIN_TYPES, Reason
 from condctl.core.model.durations import format_age
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.resources import Resource
 from condctl.core.model.selectors import Selector, parse_selector
 from condctl.core.model.targets import Target, read_target
-from condctl.core.model.text import parse_time
+from condctl.core.model.text import parse_time, printable
+from condctl.core.publish.liveness import Roll
 from condctl.core.select.scopes import Scope
+from condctl.inspect.roll_call import call_roll
 from condctl.inspect.summary import NONE, Summary, summarise
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
@@ -36,6 +39,9 @@ from condctl.kube.informer import Informer
 from condctl.telemetry import logs
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.metrics import Metrics
+
+# A heartbeat holds for 45 s, so with this a watcher learns of a death within a minute.
+_ROLL_CALL_EVERY = 10.0
 
 
 @click.command()
@@ -57,7 +63,7 @@ def status(
 ) -> None:
     """Show the published conditions, worst first.
 
-    Exits 1 if any object is unavailable or degraded.
+    Exits 1 if any object is unavailable, degraded, or stale because no live condctl keeps it.
 
     \b
     Examples:
@@ -97,13 +103,16 @@ def status(
 
 async def _show(client: Client, rules: Sequence[Rule], output: str | None, watch: bool) -> bool:
     sources = [(await resolve(client, rule.kind), rule) for rule in rules]
-    rows: set[Summary] = set()
+    found: list[tuple[Resource, Target]] = []
     for resource, rule in sources:
         targets = await Survey(client).targets(resource, rule)
         if rule.name and not targets and not watch and len(rules) == 1:
             where = f" in {rule.namespace}" if resource.namespaced else ""
             raise CondctlError(f"{resource}/{rule.name} not found{where}")
-        rows.update(row for target in targets for row in summarise(resource.kind, target))
+        found += [(resource, target) for target in targets]
+    homes = {client.access.namespace, *(rule.namespace.strip("*") for rule in rules)}
+    roll = await call_roll(client, homes | {target.namespace for _, target in found})
+    rows = {row for resource, target in found for row in summarise(resource, target, roll)}
     namespaces = {rule.namespace for resource, rule in sources if resource.namespaced}
     printer = _Printer(
         output,
@@ -113,21 +122,38 @@ async def _show(client: Client, rules: Sequence[Rule], output: str | None, watch
     )
     printer.print(sorted(rows, key=Summary.urgency))
     if watch:
-        logs.configure("warning", "console")
-        metrics = Metrics()
-        informers: list[Informer[Target]] = [
-            Informer(
-                client,
-                metrics,
-                res,
-                Scope(r.namespace, r.name, r.selector),
-                read_target,
-                _Follower(res, printer),
-            )
-            for res, r in sources
-        ]
-        await asyncio.gather(*(informer.run(Pulse()) for informer in informers))
+        await _follow(client, sources, printer, roll, homes)
     return any(row.unhealthy for row in rows)
+
+
+async def _follow(
+    client: Client,
+    sources: Sequence[tuple[Resource, Rule]],
+    printer: "_Printer",
+    roll: Roll,
+    homes: set[str],
+) -> None:
+    logs.configure("warning", "console")
+    metrics = Metrics()
+    followers = [_Follower(resource, printer, roll) for resource, _ in sources]
+    informers: list[Informer[Target]] = [
+        Informer(
+            client, metrics, res, Scope(r.namespace, r.name, r.selector), read_target, follower
+        )
+        for (res, r), follower in zip(sources, followers, strict=True)
+    ]
+
+    async def call_roll_again() -> None:
+        while True:
+            await asyncio.sleep(_ROLL_CALL_EVERY)
+            in_use = {t.namespace for informer in informers for t in informer.items.values()}
+            fresh = await call_roll(client, homes | in_use)
+            for follower, informer in zip(followers, informers, strict=True):
+                follower.roll = fresh
+                for target in informer.items.values() if informer.freshness.current else ():
+                    follower.changed(None, target)
+
+    await asyncio.gather(call_roll_again(), *(informer.run(Pulse()) for informer in informers))
 
 
 class _Printer:
@@ -138,7 +164,8 @@ class _Printer:
         self._show_namespace, self._show_kind = show_namespace, show_kind
         self._table = display.Table(display.console())
         self._has_header = False
-        self._shown: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._shown: dict[tuple[str, ...], tuple[object, ...]] = {}
+        self._notes: set[str] = set()
 
     def print(self, rows: Sequence[Summary]) -> None:
         rows = [row for row in rows if self._is_news(row)]
@@ -153,10 +180,19 @@ class _Printer:
             self._has_header = True
         elif not self._stream:
             click.echo("No resources found.", err=True)
+        self._print_notes(rows)
+
+    def _print_notes(self, rows: Sequence[Summary]) -> None:
+        doubts = Counter((r.stale, r.reporter) for r in rows if r.reporter and r.stale is not False)
+        for (stale, detail), count in doubts.items():
+            note = f"{'Stale' if stale else 'Cannot tell whether it is stale'}: {detail}"
+            if stale or note not in self._notes:
+                self._notes.add(note)
+                click.echo(printable(note) + f" ({count} rows)" * (count > 1), err=True)
 
     def _is_news(self, row: Summary) -> bool:
         key = (row.kind, row.namespace, row.name, row.prefix)
-        state = (row.available, row.progressing, row.degraded, row.reason)
+        state = (row.available, row.progressing, row.degraded, row.reason, bool(row.stale))
         before, self._shown[key] = self._shown.get(key), state
         return before != state
 
@@ -164,25 +200,27 @@ class _Printer:
         name = f"{row.kind.lower()}/{row.name}" if self._show_kind else row.name
         statuses = zip(MAIN_TYPES, (row.available, row.progressing, row.degraded), strict=True)
         since = parse_time(row.since)
+        # Unreadable already says that nothing is known, and says why.
+        stale = row.stale and row.reason != Reason.UNREADABLE
         return [
             *[plain(row.namespace or NONE)] * self._show_namespace,
             plain(f"{name}:{row.prefix}" if row.prefix else name),
-            *(plain(value, display.colour(kind, value)) for kind, value in statuses),
-            plain(row.reason or NONE),
+            *(plain(v, "dim" if row.stale else display.colour(kind, v)) for kind, v in statuses),
+            plain("Stale", "bold yellow") if stale else plain(row.reason or NONE),
             plain(NONE if since is None else format_age(time.time() - since)),
             *[plain(row.message)] * (self._output == "wide"),
         ]
 
 
 class _Follower:
-    def __init__(self, resource: Resource, printer: _Printer) -> None:
-        self._resource, self._printer = resource, printer
+    def __init__(self, resource: Resource, printer: _Printer, roll: Roll) -> None:
+        self._resource, self._printer, self.roll = resource, printer, roll
 
     def changed(self, old: Target | None, new: Target | None) -> None:
         if new:
-            self._printer.print(summarise(self._resource.kind, new))
+            self._printer.print(summarise(self._resource, new, self.roll))
         elif old:
-            empty = summarise(self._resource.kind, replace(old, conditions_json=None))[0]
+            empty = summarise(self._resource, replace(old, conditions_json=None), Roll(0.0))[0]
             self._printer.print([replace(empty, reason="<deleted>")])
 
     def synced(self) -> None:

@@ -72,9 +72,10 @@ class PodWatch:
     def changed(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             owner = (old.namespace, old.controller)
-            del self._by_owner[owner][old.uid]
-            if not self._by_owner[owner]:
-                del self._by_owner[owner]
+            pods = self._by_owner.get(owner, {})
+            pods.pop(old.uid, None)
+            if not pods:
+                self._by_owner.pop(owner, None)
             self._on_change(owner)
         if new:
             owner = (new.namespace, new.controller)

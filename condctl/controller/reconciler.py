@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from condctl.controller.evidence import LiveEvidence
+from condctl.controller.heartbeat import Heartbeat
 from condctl.controller.pod_watches import PodWatches
 from condctl.controller.registry import Registry
 from condctl.controller.runtime import Runtime, TargetKey
@@ -23,6 +24,8 @@ from condctl.telemetry.logs import log
 # A write and a read take up to 15 s each, and longer behind a rate limit.
 _LONGEST_RECONCILE = 600.0
 _FIRST_WORD = 2.0
+# A key goes back into the queue this long after its worker has died.
+_AFTER_DEATH = 1.0
 
 
 class Reconciler:
@@ -34,11 +37,13 @@ class Reconciler:
         publisher: Publisher,
         announcer: Announcer,
         checkpoint: CheckpointSink,
+        heartbeat: Heartbeat,
         is_leading: Callable[[], bool],
     ) -> None:
         self._queue, self._metrics = runtime.queue, runtime.metrics
         self._registry, self._pods, self._is_leading = registry, pods, is_leading
         self._publisher, self._announcer, self._checkpoint = publisher, announcer, checkpoint
+        self._heartbeat = heartbeat
 
     async def work(self, pulse: Pulse) -> None:
         while True:
@@ -46,38 +51,45 @@ class Reconciler:
             key = await self._queue.get()
             pulse.expect_within(_LONGEST_RECONCILE)
             started = time.monotonic()
-            # This waits only for the first keys of a process, and for a few seconds at most.
-            await self._checkpoint.load()
-            wait = await self._guarded(key)
+            wait = _AFTER_DEATH
+            try:
+                wait = await self._guarded(key)
+            finally:
+                again = wait < math.inf and self._registry.find(key)
+                self._queue.done(key, wait if again else None)
             self._metrics.reconcile_duration.observe(time.monotonic() - started)
-            self._queue.done(key, wait if wait < math.inf and self._registry.find(key) else None)
             # Without this, a backlog that needs no writes would keep the watches from being read.
             await asyncio.sleep(0)
 
     async def _guarded(self, key: TargetKey) -> float:
+        # These wait only for the first keys of a process, and for a few seconds at most.
+        await self._checkpoint.load()
+        await self._heartbeat.first_beat()
         if (found := self._registry.find(key)) is None:
             return math.inf
         served, tracked = found
         try:
             return await self._reconcile(served, tracked)
         except Exception:  # A fault with one object must not stop the others.
+            self._metrics.internal_errors.inc()
             log.exception("unexpected error", **served.identity(tracked))
             tracked.failures += 1
             return backoff(tracked.failures)
 
     async def _reconcile(self, served: ServedRule, tracked: Tracked) -> float:
         """Returns in how many seconds to look again."""
-        if served.obstacle or self._clashes(served, tracked):
+        if self._clashes(served, tracked):
             return math.inf
         if (wait := served.seconds_until_judgeable(tracked)) > 0:
             self._pods.renew_patience(tracked.key)
             return wait
         tracked.has_subresource = served.resource.has_status
-        evidence, leading = LiveEvidence(served, tracked.key, self._pods), self._is_leading()
+        evidence = LiveEvidence(served, tracked.key, self._pods)
+        leading = self._is_leading() and not self._yields(served, tracked)
         if not tracked.begun:
             self._checkpoint.begin(tracked, evidence)
         elif tracked.follows or not leading:
-            tracked.written = None
+            tracked.stand_back()
             recall.follow_leader(tracked, tracked.history())
         tracked.follows = not leading
 
@@ -99,9 +111,14 @@ class Reconciler:
         return min(wait, renew_in)
 
     def _clashes(self, served: ServedRule, tracked: Tracked) -> bool:
-        for other in served.neighbours:
-            if other.selects(tracked.target):
-                self._announcer.tell(served, tracked, Clashed(served.rule.shared_types(other)[0]))
-                tracked.written = None
-                return True
-        return False
+        if other := served.clashing_rule(tracked):
+            self._announcer.tell(served, tracked, Clashed(served.rule.shared_types(other)[0]))
+            tracked.written, tracked.undelivered = None, ()
+        return other is not None
+
+    def _yields(self, served: ServedRule, tracked: Tracked) -> bool:
+        superior = self._heartbeat.peers.superior(served, tracked.target)
+        if superior and not tracked.yields:
+            self._announcer.tell(served, tracked, superior)
+        tracked.yields = superior is not None
+        return tracked.yields

@@ -1,5 +1,6 @@
 """The rules in force and their targets, by key. It routes each event to the targets that care."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 
@@ -13,6 +14,8 @@ from condctl.core.model.clocks import Moment
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
 from condctl.kube.client import readable_reply
+from condctl.kube.pacing import backoff
+from condctl.telemetry.logs import log
 
 
 class Registry:
@@ -71,6 +74,10 @@ class Registry:
 
     def targets_synced(self, watch: TargetWatch) -> None:
         for served in self._users_of(watch):
+            for uid, target in watch.informer.items.items():
+                # A write's reply can be ahead of a version that a restore of etcd has brought back.
+                if (known := served.targets.get(uid)) and target.is_older_than(known.target):
+                    self._update(served, target, backlog=True)
             self.look_again(served)
 
     def workload_changed(
@@ -79,10 +86,14 @@ class Registry:
         for key in watch.index.update(old, new):
             served = self.rules[key.rule]
             tracked = served.targets[key.uid]
-            if new:
-                news = served.reads(new, watch.scope) and self._show(tracked, new, watch)
-            else:
-                news = bool(old and served.reads(old, watch.scope) and tracked.forget(old.uid))
+            try:
+                if new:
+                    news = served.reads(new, watch.scope) and self._show(tracked, new, watch)
+                else:
+                    news = bool(old and served.reads(old, watch.scope) and tracked.forget(old.uid))
+            except Exception:
+                self._set_aside(served, tracked.target)
+                continue
             if news:
                 self._queue.add(key, backlog=not watch.ever_synced)
 
@@ -92,6 +103,37 @@ class Registry:
     def _update(
         self, served: ServedRule, target: Target, *, backlog: bool = False, enqueue: bool = True
     ) -> None:
+        try:
+            self._track(served, target, backlog, enqueue)
+        except Exception:
+            self._set_aside(served, target)
+        else:
+            served.set_aside.pop(target.uid, None)
+
+    def _set_aside(self, served: ServedRule, target: Target) -> None:
+        """One bad object must not stop its watch. Its target starts afresh after a pause."""
+        log.exception("unexpected error", kind=served.resource.kind, name=target.path)
+        self._metrics.internal_errors.inc()
+        if tracked := served.targets.get(target.uid):
+            self._drop(served, tracked)
+        if target.uid not in served.set_aside:
+            self._retry_later(served, target.uid)
+
+    def _retry_later(self, served: ServedRule, uid: str) -> None:
+        served.set_aside[uid] = served.set_aside.get(uid, 0) + 1
+        pause = backoff(served.set_aside[uid])
+        asyncio.get_running_loop().call_later(pause, self._retry, served, uid)
+
+    def _retry(self, served: ServedRule, uid: str) -> None:
+        target = served.target_watch.informer.items.get(uid)
+        if target is None or self.rules.get(served.name) is not served:
+            served.set_aside.pop(uid, None)
+        elif uid in served.set_aside:
+            self._update(served, target)
+            if uid in served.set_aside:
+                self._retry_later(served, uid)
+
+    def _track(self, served: ServedRule, target: Target, backlog: bool, enqueue: bool) -> None:
         tracked = served.targets.get(target.uid)
         if not served.rule.selects(target):
             self._deselect(served, tracked)

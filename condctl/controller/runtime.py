@@ -1,6 +1,5 @@
 """The services that every part of the controller uses."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from condctl.controller.queue import WorkQueue
@@ -16,9 +15,8 @@ class TargetKey(NamedTuple):
     uid: str
 
 
-@dataclass(frozen=True)
 class Runtime:
-    client: Client
-    metrics: Metrics
-    supervisor: Supervisor = field(default_factory=Supervisor)
-    queue: WorkQueue[TargetKey] = field(default_factory=WorkQueue)
+    def __init__(self, client: Client, metrics: Metrics) -> None:
+        self.client, self.metrics = client, metrics
+        self.supervisor = Supervisor(metrics.internal_errors.inc)
+        self.queue: WorkQueue[TargetKey] = WorkQueue()

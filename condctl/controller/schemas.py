@@ -1,7 +1,10 @@
 """Waits for a target kind to exist, and keeps up with its schema."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
 
 from condctl.controller.runtime import Runtime
 from condctl.controller.watches import ABSENCES_TO_BELIEVE
@@ -16,8 +19,11 @@ from condctl.kube.pacing import backoff
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 
-# The published schema follows a CRD change within a second, so ask once more after this long.
-_SCHEMA_LAG = 2.0
+# The published schema follows a CRD change within a second as a rule, but a server under strain
+# takes longer. So after a doubt it is read again, after each of these pauses.
+_SECOND_LOOKS = (2.0, 8.0, 30.0)
+# An aggregated API may never publish one, and is asked again only this often.
+_LONGEST_WAIT_FOR_SCHEMA = 30.0
 
 
 class TargetSchema:
@@ -44,22 +50,38 @@ class TargetSchema:
 
     async def _run(self, pulse: Pulse) -> None:
         failures = 0
+        pauses: Iterator[float] = iter(())
         while True:
             pulse.expect_within(LONGEST_STEP)
-            doubted = self._stale.is_set()
-            self._stale.clear()
+            if self._stale.is_set():
+                self._stale.clear()
+                pauses = iter(_SECOND_LOOKS)
             try:
                 await self._learn()
             except CondctlError as error:
                 failures += 1
-                self.freshness.lose(str(error))
-                log.warning("waiting for the target kind", kind=str(self.ref), error=str(error))
-                wait = backoff(self._misses or failures)
+                self._report(error)
+                cap = _LONGEST_WAIT_FOR_SCHEMA if self.resource else 10.0
+                wait = backoff(self._misses or failures, cap=cap)
                 await asyncio.sleep(max(wait, getattr(error, "retry_after", 0)))
                 continue
             failures = 0
             pulse.rest()
-            await (asyncio.sleep(_SCHEMA_LAG) if doubted else self._stale.wait())
+            if pause := next(pauses, None):
+                # The first pause also keeps a run of doubts from becoming a run of requests.
+                await asyncio.sleep(_SECOND_LOOKS[0])
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stale.wait(), pause - _SECOND_LOOKS[0])
+            else:
+                await self._stale.wait()
+
+    def _report(self, error: CondctlError) -> None:
+        self.freshness.lose(str(error))
+        if not (self.resource and self._misses):
+            log.warning("waiting for the target kind", kind=str(self.ref), error=str(error))
+        elif self._misses == ABSENCES_TO_BELIEVE:
+            meanwhile = "assuming standard conditions" if self.shape.guessed else "keeping the last"
+            log.warning(f"no schema; {meanwhile}", kind=str(self.ref), error=str(error))
 
     async def _learn(self) -> None:
         client = self._runtime.client
@@ -67,17 +89,19 @@ class TargetSchema:
         check_target_group(resource.group)
         try:
             shape = await discovery.learn_shape(client, resource)
-        except (NotFound, Forbidden) as error:
-            # A new CRD's schema is a moment behind it. An aggregated API may never have one.
+        except (NotFound, Forbidden):
+            # The schema can be seconds behind its CRD. A guess never replaces one that is known.
             self._misses += 1
-            if self._misses < ABSENCES_TO_BELIEVE:
-                raise
-            log.warning(
-                "no schema; assuming standard conditions", kind=str(self.ref), error=str(error)
-            )
-            shape = Shape(subresource=resource.has_status)
+            if self.resource:
+                self._accept(resource, replace(self.shape, subresource=resource.has_status))
+            elif self._misses >= ABSENCES_TO_BELIEVE:
+                self._accept(resource, Shape(subresource=resource.has_status, guessed=True))
+            raise
         self._misses = 0
         self.freshness.heard()
+        self._accept(resource, shape)
+
+    def _accept(self, resource: Resource, shape: Shape) -> None:
         if (resource, shape) != (self.resource, self.shape):
             self.resource, self.shape = resource, shape
             self._on_change()

@@ -36,6 +36,8 @@ class ServedRule:
         # The other rules that would own one of this rule's conditions on the same object.
         self.neighbours: list[Rule] = []
         self.targets: dict[str, Tracked] = {}
+        # How often in a row each target that is set aside has caused an unexpected error.
+        self.set_aside: dict[str, int] = {}
         self._workloads = workloads
 
     def source(self, query: Query) -> WorkloadWatch:
@@ -65,6 +67,14 @@ class ServedRule:
                 due = source.forbidden_since + query.entry.policy.degraded_after
                 wait = max(wait, due - time.monotonic())
         return wait
+
+    def clashing_rule(self, tracked: Tracked) -> Rule | None:
+        """Another rule that selects this target for the same conditions."""
+        return next((rule for rule in self.neighbours if rule.selects(tracked.target)), None)
+
+    def running_sources(self) -> list[WorkloadWatch]:
+        wanted = {(kind, scope) for (kind, _), scope in self.sources.items()}
+        return [w for w in self._workloads if (w.informer.resource.kind, w.scope) in wanted]
 
     def moment(self, query: Query | None) -> Moment:
         freshness = (self.source(query) if query else self.target_watch).freshness

@@ -19,16 +19,25 @@ class Tracked(Tracker):
         "first_word_by",
         "follows",
         "key",
+        "overruled",
         "quiet_until",
         "renew_at",
         "told",
+        "undelivered",
         "written",
+        "yields",
     )
 
     def __init__(self, key: TargetKey, rule: Rule, target: Target) -> None:
         super().__init__(rule, target)
         self.key = key
         self.written: Written | None = None
+        # The decided conditions that the object does not show, because a write failed.
+        self.undelivered: tuple[Condition, ...] = ()
+        # What this instance had written when another condctl wrote something else.
+        self.overruled: Written | None = None
+        # Another instance, which outranks this one, keeps the same conditions.
+        self.yields = False
         # The ownership of its conditions has been moved, or cannot be.
         self.adopted = False
         # Another replica has been writing, so the faults that it published are taken over.
@@ -47,6 +56,10 @@ class Tracked(Tracker):
         if self.written:
             return {condition.type: condition for condition in self.written.conditions}
         return self.target.published()
+
+    def stand_back(self) -> None:
+        """Another instance has the word on this target, or has had it."""
+        self.written, self.undelivered, self.follows = None, (), True
 
     def history(self) -> History:
         if self.written:

@@ -14,8 +14,9 @@ from condctl.core.model.targets import Target, TargetReader
 from condctl.core.model.workloads import Workload
 from condctl.core.select.index import Index
 from condctl.core.select.scopes import Scope
+from condctl.kube.cache import Identified
 from condctl.kube.errors import ApiError, Expired, Forbidden, NotFound
-from condctl.kube.informer import Identified, Informer
+from condctl.kube.informer import Informer
 from condctl.telemetry.logs import log
 
 T = TypeVar("T", bound=Identified)
@@ -41,7 +42,7 @@ class Watch(Generic[T]):
         runtime: Runtime,
         resource: Resource,
         scope: Scope,
-        read: Callable[[Raw], T],
+        read: Callable[[bytes | Raw], T],
         on_forbidden: Callable[[], None],
     ) -> None:
         self.scope = scope

@@ -89,10 +89,14 @@ class Explanation(_Output):
     notes: list[str] = []
     # The target's own, from unavailableAfter and reconcileDeadline.
     clocks: list[RunningClock] = []
+    # No live instance keeps the published conditions. None: it cannot be told.
+    stale: bool | None = None
+    # Who keeps them, or why nobody does, or why it cannot be told.
+    reporter: str = ""
 
     @property
     def unhealthy(self) -> bool:
-        return any(Condition(c.type, c.status).is_bad for c in self.conditions)
+        return bool(self.stale) or any(Condition(c.type, c.status).is_bad for c in self.conditions)
 
 
 def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = True) -> Explanation:

@@ -1,6 +1,7 @@
 """What would stand in the way of `run`, found without writing anything."""
 
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import Literal
 
@@ -15,7 +16,9 @@ from condctl.core.model.errors import CondctlError
 from condctl.core.model.ownership import MANAGER
 from condctl.core.model.resources import LEASES, KindRef, Resource, guess_resource
 from condctl.core.model.targets import Target
+from condctl.core.publish.liveness import Liveness, liveness
 from condctl.core.select.rights import Leases, Right, needed_rights
+from condctl.inspect.roll_call import call_roll
 from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
 from condctl.kube import discovery
@@ -46,7 +49,7 @@ class Preflight:
             return
         yield Finding("ok", "connection", f"Kubernetes {version} at {self._client.access.address}")
         for rule in self._rules:
-            async for finding in self._check_rule(rule):
+            async for finding in self._check_rule(rule, leases.namespace):
                 yield finding
         rights = needed_rights(self._rules, self._resources, self._spec_kinds, leases)
         try:
@@ -55,7 +58,7 @@ class Preflight:
         except ApiError as error:
             yield Finding("failed", "rights", str(error), "--as needs the right to impersonate")
 
-    async def _check_rule(self, rule: Rule) -> AsyncIterator[Finding]:
+    async def _check_rule(self, rule: Rule, home: str) -> AsyncIterator[Finding]:
         try:
             resource = await discovery.resolve(self._client, rule.kind)
             check_target_group(resource.group)
@@ -81,6 +84,14 @@ class Preflight:
             targets = await self._survey.targets(resource, rule)
             for finding in await self._check_targets(resource, rule, targets):
                 yield finding
+            roll = await call_roll(self._client, {home, *(t.namespace for t in targets)})
+            states = defaultdict(list)
+            for target in targets:
+                states[liveness(roll, resource, target, rule.prefix)].append(target.path)
+            for live, paths in states.items():
+                more = f" and {len(paths) - 1} more" * (len(paths) > 1)
+                if live.detail:
+                    yield _reporting(f"{resource.kind} {paths[0]}{more}", live)
         except ApiError as error:
             yield Finding(
                 "warning", "targets", str(error), "run check as someone who may list them"
@@ -159,6 +170,19 @@ class Preflight:
                     yield _denial(right, denied, as_user or "you")
         if complete:
             yield Finding("ok", "rights", f"{as_user or 'you'} may do all that is needed")
+
+
+def _reporting(name: str, live: Liveness) -> Finding:
+    if live.stale:
+        fix = "start or mend `condctl run`, or remove the conditions with `condctl release`"
+        return Finding("failed", "reporter", f"{name}: stale: {live.detail}", fix)
+    if live.stale is None:
+        message = f"{name}: cannot tell whether it is stale: {live.detail}"
+        return Finding("warning", "reporter", message, "see that condctl's pod is running")
+    if live.outranked:
+        message = f"{name}: kept by {live.detail}; {', '.join(live.outranked)} has another config"
+        return Finding("warning", "reporter", message, "finish the upgrade, or stop one of them")
+    return Finding("ok", "reporter", f"{name}: kept by {live.detail}")
 
 
 def _denial(right: Right, verbs: list[str], who: str) -> Finding:

@@ -12,7 +12,9 @@ from condctl.core.model.conditions import (
     Condition,
     Reason,
 )
+from condctl.core.model.resources import Resource
 from condctl.core.model.targets import Target
+from condctl.core.publish.liveness import Liveness, Roll, liveness
 
 NONE = "<none>"
 
@@ -29,23 +31,29 @@ class Summary(Struct, frozen=True):
     reason: str
     message: str
     since: str
+    # No live instance keeps these conditions. None: it cannot be told.
+    stale: bool | None = None
+    # Who keeps them, or why nobody does, or why it cannot be told.
+    reporter: str = ""
 
     @property
     def unhealthy(self) -> bool:
-        return self.available == FALSE or self.degraded == TRUE or self.reason == Reason.UNREADABLE
+        bad = self.available == FALSE or self.degraded == TRUE
+        return bad or bool(self.stale) or self.reason == Reason.UNREADABLE
 
     def urgency(self) -> tuple[object, ...]:
         """Sorts worst first."""
         well = (
             self.available != FALSE,
             self.degraded != TRUE,
+            not self.stale,
             self.available == TRUE,
             self.progressing != TRUE,
         )
         return (*well, self.reason == Reason.AS_EXPECTED, self.kind, self.namespace, self.name)
 
 
-def summarise(kind: str, target: Target) -> list[Summary]:
+def summarise(resource: Resource, target: Target, roll: Roll) -> list[Summary]:
     published = target.published()
     # A lone type such as BackupAvailable is the operator's own, not a prefix.
     prefixes = [
@@ -53,10 +61,15 @@ def summarise(kind: str, target: Target) -> list[Summary]:
         for prefix in sorted({name.removesuffix(MAIN_TYPES[0]) for name in published} | {""})
         if sum(prefix + name in published for name in MAIN_TYPES) >= (2 if prefix else 1)
     ]
-    return [_summary(kind, target, prefix, published) for prefix in prefixes or [""]]
+    return [
+        _summary(resource.kind, target, prefix, published, liveness(roll, resource, target, prefix))
+        for prefix in prefixes or [""]
+    ]
 
 
-def _summary(kind: str, target: Target, prefix: str, published: Mapping[str, Condition]) -> Summary:
+def _summary(
+    kind: str, target: Target, prefix: str, published: Mapping[str, Condition], live: Liveness
+) -> Summary:
     available, progressing, degraded = (
         published.get(prefix + name) or Condition(name, NONE) for name in MAIN_TYPES
     )
@@ -80,4 +93,6 @@ def _summary(kind: str, target: Target, prefix: str, published: Mapping[str, Con
         telling.reason,
         telling.message,
         telling.since,
+        live.stale,
+        live.detail,
     )

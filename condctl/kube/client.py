@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any, Protocol, Self
 from urllib.parse import urlencode
 
@@ -13,7 +15,7 @@ from yarl import URL
 
 from condctl.core.model.errors import InputError
 from condctl.kube.credentials import Credentials
-from condctl.kube.errors import ApiError, Unreachable, error_for
+from condctl.kube.errors import Unreachable, UnreadableReply, error_for
 from condctl.kube.kubeconfig import Access
 from condctl.kube.pacing import TokenBucket
 from condctl.kube.proxies import proxy_for
@@ -57,6 +59,7 @@ class Client:
         self._credentials = Credentials(access)
         self._slots, self._rate = asyncio.Semaphore(concurrency), rate
         self._on_response = on_response
+        self._date, self._dated_at = "", 0.0
         self._proxy = access.cluster.get("proxy-url") or proxy_for(access.server, os.environ)
         if self._proxy and not str(self._proxy).startswith(("http://", "https://")):
             raise InputError("only an http:// or https:// proxy can be used")
@@ -122,6 +125,14 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable("GET", error) from None
 
+    def server_time(self) -> float:
+        """The time of day by the server's last reply, so that no two other clocks need agree."""
+        try:
+            stated = parsedate_to_datetime(self._date).timestamp()
+        except ValueError:
+            return time.time()
+        return stated + time.monotonic() - self._dated_at
+
     def drop_connections(self) -> None:
         """One silent connection means that its idle neighbours are probably dead too."""
         retired, self._pool = self._pool, _session()
@@ -156,6 +167,7 @@ class Client:
             allow_redirects=False,
         )
         self._on_response(str(reply.status), method)
+        self._date, self._dated_at = reply.headers.get("Date", ""), time.monotonic()
         if 200 <= reply.status < 300:
             return reply
         async with reply:
@@ -197,7 +209,7 @@ def readable_reply() -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError) as error:
-        raise ApiError(f"the API server's reply cannot be read: {error}") from None
+        raise UnreadableReply(f"the API server's reply cannot be read: {error}") from None
 
 
 def _session(*, force_close: bool = False) -> aiohttp.ClientSession:

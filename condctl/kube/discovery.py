@@ -7,10 +7,11 @@ from msgspec import Raw, Struct
 
 from condctl.core.model.errors import InputError
 from condctl.core.model.metadata import Wire
+from condctl.core.model.nesting import shallow
 from condctl.core.model.resources import KindRef, Resource
 from condctl.core.publish.shape import Shape, read_shape
 from condctl.kube.client import Client, decode_reply
-from condctl.kube.errors import ApiError, NotFound
+from condctl.kube.errors import ApiError, NotFound, UnreadableReply
 
 
 class _Version(Wire):
@@ -96,7 +97,12 @@ async def learn_shape(client: Client, resource: Resource) -> Shape:
     reply = await client.request("GET", f"/openapi/v3/apis/{resource.api_version}")
     wanted = {"group": resource.group, "version": resource.version, "kind": resource.kind}
     # A group's document can run to megabytes, so only the one schema is parsed.
-    for schema in decode_reply(reply, _OpenApi).components.schemas.values():
+    try:
+        document = decode_reply(reply, _OpenApi)
+    except UnreadableReply:
+        # Another CRD of the group may be nested too deeply to read.
+        document = decode_reply(shallow(reply), _OpenApi)
+    for schema in document.components.schemas.values():
         if wanted in (decode_reply(schema, _Kinds).kinds or ()):
             return read_shape(decode_reply(schema, dict[str, Any]), subresource=resource.has_status)
     raise NotFound(f"the cluster publishes no schema for {resource} yet", 404)

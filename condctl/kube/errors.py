@@ -10,6 +10,7 @@ from condctl.core.model.text import printable, shorten
 
 # A server that asks for longer is asked again by then: a status must not go stale on its word.
 _LONGEST_RETRY_AFTER = 60.0
+_WEBHOOK_DENIAL = re.compile(r'admission webhook "[^"]*" denied the request')
 
 
 class ApiError(CondctlError):
@@ -22,6 +23,10 @@ class ApiError(CondctlError):
 
 class Unreachable(ApiError):
     """No answer, or half of one."""
+
+
+class UnreadableReply(ApiError):
+    """An answer that is not the JSON that was expected."""
 
 
 class Forbidden(ApiError):
@@ -50,14 +55,17 @@ _BY_STATUS = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: I
 def error_for(status: int, body: bytes, retry_after: str = "") -> ApiError:
     try:
         reply: dict[str, Any] = msgspec.json.decode(body, type=dict[str, Any])
-    except ValueError:
+    except (ValueError, RecursionError):
         reply = {}
     details = reply["details"] if isinstance(reply.get("details"), dict) else {}
     status = status or (reply["code"] if isinstance(reply.get("code"), int) else 500)
     message = str(reply.get("message") or f"HTTP {status}")
     kind = _BY_STATUS.get(status, ApiError)
+    # A webhook chooses its own code, and its 409 or 404 does not mean what the server's does.
+    if status in (404, 409, 410) and _WEBHOOK_DENIAL.match(message):
+        kind = Invalid
     # A failed JSON Patch test is a 422 too, but one with no details.
-    if status == 422 and not details and "denied" not in message:
+    elif status == 422 and not details and "denied" not in message:
         kind = Conflict
     elif status == 504 and "Too large resource version" in message:
         kind = Expired

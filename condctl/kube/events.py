@@ -1,4 +1,4 @@
-"""Kubernetes Events on a target. Best effort: one that cannot be sent is dropped."""
+"""Kubernetes Events on a target. Best effort: one that cannot be sent is counted and dropped."""
 
 import asyncio
 import time
@@ -14,13 +14,14 @@ from condctl.kube.errors import ApiError
 from condctl.kube.pacing import TokenBucket
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
+from condctl.telemetry.metrics import Metrics
 
 BURST, PER_SECOND = 100, 1.0
 
 
 class EventRecorder:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, metrics: Metrics) -> None:
+        self._client, self._dropped = client, metrics.dropped_events
         self._budget = TokenBucket(PER_SECOND, BURST)
         self._waiting: asyncio.Queue[dict[str, Any]] = asyncio.Queue(BURST)
 
@@ -29,6 +30,7 @@ class EventRecorder:
     ) -> None:
         # Half of the budget is kept for warnings, so that a mass start cannot crowd them out.
         if self._waiting.full() or not self._budget.try_take(reserve=0 if warning else BURST / 2):
+            self._dropped.labels("rate_limit").inc()
             return
         now = format_time(time.time())
         self._waiting.put_nowait(
@@ -65,6 +67,7 @@ class EventRecorder:
                 )
                 refusal = ""
             except ApiError as error:
+                self._dropped.labels("error").inc()
                 if refusal != type(error).__name__:
                     log.warning("cannot record Events", error=str(error))
                 refusal = type(error).__name__

@@ -24,6 +24,9 @@ class Freshness:
         """How long ago the cache was last known to match the cluster."""
         return time.monotonic() - self._heard_at
 
+    def down_for(self) -> float:
+        return time.monotonic() - self._stopped_at if self.problem else 0.0
+
     def heard(self) -> None:
         self._heard_at = time.monotonic()
         if self.problem:

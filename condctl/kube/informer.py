@@ -1,8 +1,8 @@
 """A cache of one resource in one scope, kept current by list and watch.
 
-list --> watch --+-- ended or timed out --> watch from the same version
-  ^              +-- failed --> back off --> watch
-  +--------------+-- version expired, or failed again and again
+list --> watch --+-- ended --> is storage still at this version? --> watch from it
+  ^              +-- failed --> back off --> the same
+  +--------------+-- version expired or went back, the server was away, or failed again and again
 """
 
 import asyncio
@@ -13,17 +13,17 @@ from collections.abc import AsyncIterator, Callable
 from typing import Generic, Protocol, TypeVar
 
 import aiohttp
-import msgspec
 from msgspec import Raw
 
-from condctl.core.model.metadata import Wire
+from condctl.core.model.metadata import is_earlier
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.client import Client, readable_reply
-from condctl.kube.errors import ApiError, Expired, Unreachable, error_for
+from condctl.kube.cache import Cache, Identified
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError, Expired, Unreachable
 from condctl.kube.freshness import Freshness
-from condctl.kube.listing import pages, scope_query
+from condctl.kube.listing import cached_version, pages, scope_query, stored_version
 from condctl.kube.pacing import backoff
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
@@ -37,11 +37,6 @@ _SHORTEST_WATCH = 0.5
 _RELIST_AFTER_FAILURES = 4
 # etcd stores 1.5 MiB an object by default, and JSON escapes can make that six times as long.
 _LONGEST_LINE = 64 * 2**20
-
-
-class Identified(Protocol):
-    @property
-    def uid(self) -> str: ...
 
 
 T = TypeVar("T", bound=Identified)
@@ -58,25 +53,6 @@ class Handler(Protocol[T_contra]):
         """The watch failed or, with no error, the server ended it early."""
 
 
-class _Meta(Wire):
-    uid: str = ""
-    name: str = ""
-    resource_version: str = ""
-
-
-class _Head(Wire):
-    metadata: _Meta
-
-
-class _Event(Wire):
-    type: str
-    object: Raw
-
-
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_head = msgspec.json.Decoder(_Head).decode
-
-
 class Informer(Generic[T]):
     def __init__(
         self,
@@ -84,23 +60,29 @@ class Informer(Generic[T]):
         metrics: Metrics,
         resource: Resource,
         scope: Scope,
-        read: Callable[[Raw], T],
+        read: Callable[[bytes | Raw], T],
         handler: Handler[T],
         *,
         exempt: bool = False,
     ) -> None:
-        """The lists of an `exempt` informer do not count against the request limits."""
+        """An `exempt` informer is outside the request limits, and so makes no routine list."""
         self._exempt = exempt
         self.resource, self.scope = resource, scope
-        self.items: dict[str, T] = {}
+        self._cache = Cache(read, handler.changed, self._skipped)
         self.freshness = Freshness()
         self.failures = 0
-        self._client, self._metrics, self._read, self._handler = client, metrics, read, handler
+        self._client, self._metrics, self._handler = client, metrics, handler
         self._version = ""
         self._opened_at = self._last_data_at = 0.0
         self._limit: asyncio.Timeout | None = None
         self._settling: asyncio.TimerHandle | None = None
         self._confirming = False
+        # etcd was found to be behind the watch, and the server's own cache may be ahead of it too.
+        self._went_back = False
+
+    @property
+    def items(self) -> dict[str, T]:
+        return self._cache.items
 
     def __str__(self) -> str:
         everywhere = self.scope.namespace == ALL_NAMESPACES
@@ -126,20 +108,48 @@ class Informer(Generic[T]):
                     # watch would look healthy by turns.
                     if not self.failures:
                         self._heard()
+                elif not self._confirming:
+                    await self._check_version()
                 pulse.expect_within(LONGEST_STEP)
                 self._count_restart(await self._watch())
             except ApiError as error:
                 await self._back_off(error)
+            except Exception as error:
+                # The supervisor starts this again, and until then the cache is not current.
+                self._version = ""
+                self._fail(ApiError(f"unexpected {type(error).__name__} in the watch of {self}"))
+                raise
 
     async def _back_off(self, error: ApiError) -> None:
-        self.failures += 1
-        expired = isinstance(error, Expired)
-        self._count_restart("expired" if expired else "error")
-        if expired or self.failures % _RELIST_AFTER_FAILURES == 0:
+        self._fail(error)
+        # While the server was away, etcd may have been restored and have passed this version again.
+        was_away = self.failures > 1 and (isinstance(error, Unreachable) or error.status >= 500)
+        if was_away or isinstance(error, Expired) or self.failures % _RELIST_AFTER_FAILURES == 0:
             self._version = ""
+        await asyncio.sleep(max(backoff(self.failures), error.retry_after))
+
+    def _fail(self, error: ApiError) -> None:
+        self.failures, self._confirming = self.failures + 1, False
+        self._count_restart("expired" if isinstance(error, Expired) else "error")
         self.freshness.lose(str(error))
         self._handler.interrupted(error)
-        await asyncio.sleep(max(backoff(self.failures), error.retry_after))
+
+    async def _check_version(self) -> None:
+        """A watch from a version that a restore of etcd has undone would stay silent for ever."""
+        if self._exempt and not self.failures:
+            return
+        stored = await stored_version(self._client, self.resource, self.scope)
+        if is_earlier(stored, self._version):
+            self._went_back = True
+            log.warning("the cluster has gone back in time; listing again", watch=str(self))
+            raise Expired(f"the watch of {self} is ahead of etcd, as after a restore", 410)
+
+    async def _check_servers_cache(self) -> None:
+        """An API server that was not restarted with etcd serves every watch from the lost past."""
+        cached = await cached_version(self._client, self.resource, self.scope)
+        if is_earlier(await stored_version(self._client, self.resource, self.scope), cached):
+            raise ApiError("the API server's cache is ahead of etcd; restart it after a restore")
+        self._went_back = False
 
     def _count_restart(self, reason: str) -> None:
         self._metrics.watch_restarts.labels(str(self.resource), reason).inc()
@@ -147,25 +157,17 @@ class Informer(Generic[T]):
     async def _list(self, pulse: Pulse) -> None:
         listed: dict[str, T] = {}
         pulse.expect_within(LONGEST_STEP)
+        if self._went_back:
+            await self._check_servers_cache()
         async for page in pages(self._client, self.resource, self.scope, exempt=self._exempt):
             pulse.expect_within(LONGEST_STEP)
-            for raw in page.items or ():
-                if record := self._record(raw):
-                    known = self.items.get(record.uid)
-                    # Sharing what has not changed keeps a relist from doubling the memory.
-                    listed[record.uid] = known if known and known == record else record
-        before, self.items = self.items, listed
+            listed |= self._cache.records(page.items or ())
         self._version = page.metadata.resource_version
-        for uid in before.keys() - listed.keys():
-            self._handler.changed(before[uid], None)
-        for uid, record in listed.items():
-            if before.get(uid) is not record:
-                self._handler.changed(before.get(uid), record)
+        self._cache.replace(listed)
 
     def forget_all(self) -> None:
-        before, self.items, self._version = self.items, {}, ""
-        for record in before.values():
-            self._handler.changed(record, None)
+        self._version = ""
+        self._cache.replace({})
 
     async def _watch(self) -> str:
         """Returns why it ended."""
@@ -217,7 +219,7 @@ class Informer(Generic[T]):
             if len(partial) > _LONGEST_LINE:
                 raise ApiError(f"the watch of {self} sent a line without end")
             for line in filter(bytes.strip, lines):
-                self._apply(line)
+                self._version = self._cache.apply(line) or self._version
             if self._settling:
                 self._last_data_at = time.monotonic()
             elif not partial:
@@ -241,28 +243,6 @@ class Informer(Generic[T]):
         if not was_current:
             self._handler.synced()
 
-    def _apply(self, line: bytes) -> None:
-        with readable_reply():
-            event = _decode_event(line)
-            if event.type == "ERROR":
-                raise error_for(0, bytes(event.object))
-            meta = _decode_head(event.object).metadata
-        if event.type == "DELETED":
-            if old := self.items.pop(meta.uid, None):
-                self._handler.changed(old, None)
-        elif event.type != "BOOKMARK" and (new := self._record(event.object)):
-            old = self.items.get(new.uid)
-            if new != old:
-                self.items[new.uid] = new
-                self._handler.changed(old, new)
-        self._version = meta.resource_version or self._version
-
-    def _record(self, raw: Raw) -> T | None:
-        try:
-            return self._read(raw)
-        except (ValueError, RecursionError) as error:
-            with readable_reply():
-                meta = _decode_head(raw).metadata
-            log.warning("cannot read an object", watch=str(self), name=meta.name, error=str(error))
-            # Unreadable is not the same as missing.
-            return self.items.get(meta.uid)
+    def _skipped(self, path: str, what: str) -> None:
+        self._metrics.skipped_objects.labels(str(self.resource)).inc()
+        log.warning("cannot read an object", watch=str(self), name=path, skipped=what)

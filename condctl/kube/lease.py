@@ -1,19 +1,22 @@
-"""Leader election on a Lease, with client-go's semantics."""
+"""Leader election on a Lease, with client-go's semantics, and a handover to a fitter standby.
+
+The holder notes its standing on the Lease at each renewal. A standby that outranks it notes its
+own, and the holder then names that standby as the next holder. This takes no further right.
+"""
 
 import asyncio
 import contextlib
 import math
 import random
-import socket
 import time
-import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from condctl.core.model.resources import LEASES
+from condctl.core.publish.heartbeat import Standing, decode, encode
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from condctl.telemetry.health import LONGEST_STEP, Pulse
@@ -21,12 +24,25 @@ from condctl.telemetry.logs import log
 
 # SIGTERM must end the process within 2 s, even with the API server away.
 _RELEASE_TIMEOUT = 1.0
+_HOLDER, _CHALLENGER = "condctl.io/holder", "condctl.io/challenger"
+# A standby that has died since it asked for the Lease holds it for this long at most.
+_TIME_TO_ACCEPT = 10
 
 
 class Timing(Struct, frozen=True):
     lease_duration: float = 15.0
     renew_deadline: float = 10.0
     retry_period: float = 2.0
+
+
+class Candidate(Protocol):
+    identity: str
+
+    def standing(self, *, as_holder: bool) -> Standing: ...
+
+
+def micro_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Elector:
@@ -36,11 +52,12 @@ class Elector:
         namespace: str,
         name: str,
         timing: Timing,
+        candidate: Candidate,
         on_change: Callable[[bool], None],
     ) -> None:
         self._client, self._timing, self._on_change = client, timing, on_change
         self._namespace, self.name, self._fallback = namespace, name, name
-        self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._candidate, self._identity = candidate, candidate.identity
         self._leads_until = -math.inf
         self._announced = False
         self._lease: dict[str, Any] = {}
@@ -108,15 +125,17 @@ class Elector:
             self._on_change(leads)
 
     async def _acquire_or_renew(self) -> bool:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        now = micro_time(time.time())
         term = {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
             "renewTime": now,
         }
+        standing = self._candidate.standing(as_holder=True)
+        notes = {_HOLDER: encode(standing)}
         if self._announced:
             with contextlib.suppress(Conflict, NotFound):
-                await self._update(term)
+                await self._update(term, notes)
                 return True
         try:
             await self._request("GET", self._path)
@@ -125,16 +144,49 @@ class Elector:
             if self._held_by_another():
                 return False
             spec = term | {"acquireTime": now, "leaseTransitions": 0}
-            body = {"metadata": {"name": self.name}, "spec": spec}
+            body = {"metadata": {"name": self.name, "annotations": notes}, "spec": spec}
             await self._request("POST", LEASES.path(self._namespace), body)
             return True
         if self._held_by_another():
+            await self._challenge()
             return False
-        spec = self._lease["spec"]
+        spec, challenger = self._lease["spec"], self._note(_CHALLENGER)
+        change = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
         if spec.get("holderIdentity") != self._identity:
-            term |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
-        await self._update(term)
+            term |= change
+        elif challenger and challenger.outranks(standing):
+            await self._hand_over(challenger, standing, term | change)
+            return False
+        await self._update(term, notes)
         return True
+
+    async def _challenge(self) -> None:
+        own, holder = self._candidate.standing(as_holder=False), self._note(_HOLDER)
+        # A holder of a release that leaves no note would take no notice of one.
+        if holder is None or holder.identity != self._lease["spec"].get("holderIdentity"):
+            return
+        challenger = self._note(_CHALLENGER)
+        if own.outranks(holder) and (challenger is None or own.outranks(challenger)):
+            await self._update({}, {_HOLDER: encode(holder), _CHALLENGER: encode(own)})
+
+    async def _hand_over(self, heir: Standing, own: Standing, term: dict[str, Any]) -> None:
+        self._leads_until = -math.inf
+        log.warning(
+            "handing the Lease to another replica",
+            lease=self.name,
+            to=heir.identity,
+            because="it can read more" if heir.blind < own.blind else "it has a newer config",
+        )
+        seconds = min(term["leaseDurationSeconds"], _TIME_TO_ACCEPT)
+        await self._update(
+            term | {"holderIdentity": heir.identity, "leaseDurationSeconds": seconds}
+        )
+
+    def _note(self, key: str) -> Standing | None:
+        return decode(self._annotations().get(key, ""), Standing)
+
+    def _annotations(self) -> dict[str, str]:
+        return self._lease.get("metadata", {}).get("annotations") or {}
 
     def _held_by_another(self) -> bool:
         spec = self._lease.get("spec", {})
@@ -142,10 +194,12 @@ class Elector:
         running = time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", 0)
         return running and spec.get("holderIdentity", "") not in ("", self._identity)
 
-    async def _update(self, changes: dict[str, Any]) -> None:
-        await self._request(
-            "PUT", self._path, self._lease | {"spec": self._lease["spec"] | changes}
-        )
+    async def _update(self, changes: dict[str, Any], notes: dict[str, str] | None = None) -> None:
+        """These notes replace all of condctl's."""
+        others = {k: v for k, v in self._annotations().items() if k not in (_HOLDER, _CHALLENGER)}
+        metadata = self._lease.get("metadata", {}) | {"annotations": others | (notes or {})}
+        body = self._lease | {"metadata": metadata, "spec": self._lease["spec"] | changes}
+        await self._request("PUT", self._path, body)
 
     async def _request(self, method: str, path: str, body: Any = None) -> None:
         # Half the deadline leaves time for a second try on a new connection.

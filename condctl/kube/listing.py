@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
+import msgspec
 from msgspec import Raw, field
 
 from condctl.core.model.metadata import Wire
+from condctl.core.model.nesting import at_any_depth
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.client import Client, decode_reply, readable_reply
+from condctl.kube.client import Client, readable_reply
 
 T = TypeVar("T")
 # A page is held whole while it is decoded: 100 Deployments come to nearly 1 MiB.
@@ -26,6 +28,9 @@ class Page(Wire):
     items: list[Raw] | None
 
 
+_decode_page = msgspec.json.Decoder(Page).decode
+
+
 def scope_query(scope: Scope) -> dict[str, str]:
     query = {"labelSelector": str(scope.selector)} if scope.selector else {}
     return query | ({"fieldSelector": f"metadata.name={scope.name}"} if scope.name else {})
@@ -36,21 +41,39 @@ async def pages(
 ) -> AsyncIterator[Page]:
     query = scope_query(scope) | {"limit": str(PAGE_SIZE)}
     while True:
-        path = resource.path(scope.namespace)
-        page = decode_reply(
-            await client.request("GET", path, query=query, timeout=LIST_TIMEOUT, exempt=exempt),
-            Page,
-        )
+        page = await _page(client, resource.path(scope.namespace), query, exempt)
         yield page
         if not page.metadata.next_page:
             return
         query["continue"] = page.metadata.next_page
 
 
+async def stored_version(client: Client, resource: Resource, scope: Scope) -> str:
+    """The version that storage is at. With no label selector, the server reads just one object."""
+    query = scope_query(Scope(scope.namespace, scope.name)) | {"limit": "1"}
+    page = await _page(client, resource.path(scope.namespace), query, exempt=True)
+    return page.metadata.resource_version
+
+
+async def cached_version(client: Client, resource: Resource, scope: Scope) -> str:
+    """The version of the server's watch cache. It ignores a limit, so this asks for one name."""
+    query = scope_query(Scope(scope.namespace, scope.name or "none")) | {"resourceVersion": "0"}
+    page = await _page(client, resource.path(scope.namespace), query, exempt=True)
+    return page.metadata.resource_version
+
+
 async def list_all(
-    client: Client, resource: Resource, scope: Scope, read: Callable[[Raw], T]
+    client: Client, resource: Resource, scope: Scope, read: Callable[[bytes | Raw], T]
 ) -> list[T]:
     with readable_reply():
         return [
-            read(item) async for page in pages(client, resource, scope) for item in page.items or ()
+            at_any_depth(read, item)
+            async for page in pages(client, resource, scope)
+            for item in page.items or ()
         ]
+
+
+async def _page(client: Client, path: str, query: dict[str, str], exempt: bool) -> Page:
+    reply = await client.request("GET", path, query=query, timeout=LIST_TIMEOUT, exempt=exempt)
+    with readable_reply():
+        return at_any_depth(_decode_page, reply)

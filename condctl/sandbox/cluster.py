@@ -62,6 +62,26 @@ class Cluster:
         with _uninterrupted():
             self._cleanup.close()
 
+    @property
+    def etcd_url(self) -> str:
+        return f"http://127.0.0.1:{self._etcd_port}"
+
+    def stop_etcd(self) -> None:
+        end(self._running.pop("etcd"))
+
+    def start_etcd(self, data: str = "etcd") -> None:
+        peer = f"http://127.0.0.1:{self._peer_port}"
+        self._spawn(
+            "etcd",
+            f"--data-dir={self.folder / data}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+        )
+
     def stop_apiserver(self) -> None:
         end(self._running.pop("kube-apiserver"))
 
@@ -69,7 +89,7 @@ class Cluster:
         key = self.folder / "service-account.key"
         self._spawn(
             "kube-apiserver",
-            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self._port}",
             "--endpoint-reconciler-type=none",
             f"--cert-dir={self.folder}",
@@ -101,18 +121,8 @@ class Cluster:
             self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
         (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         (self.folder / "service-account.key").write_text(_signing_key())
-        self._port, self._etcd_port, peer_port = self._ports()
-        client, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{peer_port}"
-        self._spawn(
-            "etcd",
-            f"--data-dir={self.folder / 'etcd'}",
-            f"--listen-client-urls={client}",
-            f"--advertise-client-urls={client}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
-            "--unsafe-no-fsync",
-        )
+        self._port, self._etcd_port, self._peer_port = self._ports()
+        self.start_etcd()
         self.start_apiserver()
         self.kubeconfig.write_text(json.dumps(kubeconfig_for(self.api)))
         if self._controllers:

@@ -1,4 +1,4 @@
-"""Runs condctl's long-lived tasks, and knows whether each is alive."""
+"""Runs condctl's long-lived tasks, starts each again if it dies, and knows which are unwell."""
 
 import asyncio
 import time
@@ -9,6 +9,11 @@ from condctl.telemetry.logs import log
 
 # Well above any one request with its retries, so that a slow server never looks like a hang.
 LONGEST_STEP = 300.0
+# A task that has died this often in a row may need a new process. A run this long ends the row.
+_DEATHS_TO_REPORT, _GOOD_RUN = 5, 60.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+
+Work = Callable[["Pulse"], Coroutine[Any, Any, None]]
 
 
 class Pulse:
@@ -28,25 +33,24 @@ class Pulse:
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, on_death: Callable[[], None] = lambda: None) -> None:
+        self._on_death = on_death
         self._running: dict[asyncio.Task[None], Pulse] = {}
-        self._dead: set[str] = set()
+        # How often each has died in a row, and when it last did.
+        self._deaths: dict[str, tuple[int, float]] = {}
 
-    def start(
-        self, name: str, work: Callable[[Pulse], Coroutine[Any, Any, None]]
-    ) -> asyncio.Task[None]:
+    def start(self, name: str, work: Work) -> asyncio.Task[None]:
         pulse = Pulse()
-        task = asyncio.create_task(work(pulse), name=name)
+        task = asyncio.create_task(self._keep_running(name, work, pulse), name=name)
         self._running[task] = pulse
-        task.add_done_callback(self._ended)
+        task.add_done_callback(self._running.pop)
         return task
 
     def faults(self) -> list[str]:
         now = time.monotonic()
         hung = [task.get_name() for task, pulse in self._running.items() if pulse.deadline < now]
-        return [f"{name} has died" for name in sorted(self._dead)] + [
-            f"{name} hangs" for name in hung
-        ]
+        dying = [name for name in self._deaths if self._deaths_of(name) >= _DEATHS_TO_REPORT]
+        return [f"{name} keeps dying" for name in dying] + [f"{name} hangs" for name in hung]
 
     async def stop(self) -> None:
         tasks = list(self._running)
@@ -54,9 +58,18 @@ class Supervisor:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        del self._running[task]
-        if not task.cancelled():
-            # The process stays up: as a sidecar, its exit would unready the operator's pod.
-            self._dead.add(task.get_name())
-            log.error("a task has died", task=task.get_name(), exc_info=task.exception())
+    async def _keep_running(self, name: str, work: Work, pulse: Pulse) -> None:
+        while True:
+            try:
+                return await work(pulse)
+            except Exception:  # As a sidecar, the process's exit would unready the operator's pod.
+                log.exception("a task has died; starting it again", task=name)
+            deaths = self._deaths_of(name)
+            self._deaths[name] = deaths + 1, time.monotonic()
+            self._on_death()
+            pulse.rest()
+            await asyncio.sleep(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(deaths, 10)))
+
+    def _deaths_of(self, name: str) -> int:
+        count, last = self._deaths.get(name, (0, 0.0))
+        return count if time.monotonic() - last < _GOOD_RUN else 0

@@ -9,8 +9,10 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from condctl.core.model.text import printable, shorten
+from condctl.telemetry.log_pipe import LogPipe
 
 log: FilteringBoundLogger = structlog.get_logger()
+standard_error = LogPipe(2)
 
 
 class Throttle:
@@ -50,10 +52,11 @@ def configure(level: str, style: str) -> None:
             _readable if readable else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: standard_error,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
 
 
 def _readable(_logger: Any, _level: str, line: EventDict) -> str:

@@ -1,8 +1,6 @@
-"""Every metric that condctl exposes."""
+"""The metrics of condctl itself."""
 
 import platform
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 
 from prometheus_client import (
     CollectorRegistry,
@@ -14,14 +12,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from condctl.core.model.conditions import Condition
-from condctl.core.model.text import parse_time
+from condctl.telemetry.logs import standard_error
 from condctl.version import __version__
-
-# kind, namespace, name, and the conditions published there.
-Published = tuple[str, str, str, Sequence[Condition]]
-# About a millisecond of work, after which a scrape lets the controller run.
-_TARGETS_PER_CHUNK = 100
 
 
 class Metrics:
@@ -83,6 +75,25 @@ class Metrics:
             "condctl_config_last_reload_successful", "0 while the config file cannot be used."
         )
         self.config_is_current.set(1)
+        self.start_failure = gauge(
+            "condctl_start_failure", "1 while a sidecar cannot start.", "error"
+        )
+        self.superseded = gauge(
+            "condctl_superseded_targets", "Targets that are left to another instance."
+        )
+        self.internal_errors = counter(
+            "condctl_internal_errors_total", "Unexpected errors in a task or with a target."
+        )
+        self.skipped_objects = counter(
+            "condctl_skipped_objects_total", "Objects that were not read whole.", "resource"
+        )
+        self.dropped_events = counter(
+            "condctl_events_dropped_total", "Events that were not recorded.", "reason"
+        )
+        self._dropped_lines = counter(
+            "condctl_log_lines_dropped_total", "Log lines that nobody read in time."
+        )
+        self._lines_counted = 0
         build = gauge("condctl_build_info", "The running version.", "version", "python")
         build.labels(__version__, platform.python_version()).set(1)
         # A counter that starts at 1 has no rate, so an alert would miss the first failure.
@@ -90,42 +101,11 @@ class Metrics:
             self.writes.labels(result)
         for result in ("success", "failure"):
             self.config_reloads.labels(result)
+        for reason in ("rate_limit", "error"):
+            self.dropped_events.labels(reason)
 
-    def expose(self, published: Callable[[], Iterable[Published]]) -> Iterator[bytes]:
-        """The text format, in chunks.
-
-        The series of each target are written straight from the live objects. They need no memory
-        of their own, and go when their target does.
-        """
-        yield generate_latest(self._registry)
-        for name, text, lines in (
-            ("condctl_condition", "A published condition.", _condition_lines),
-            (
-                "condctl_condition_last_transition_timestamp_seconds",
-                "When a condition's status last changed.",
-                _transition_lines,
-            ),
-        ):
-            yield f"# HELP {name} {text}\n# TYPE {name} gauge\n".encode()
-            targets = iter(published())
-            while chunk := list(islice(targets, _TARGETS_PER_CHUNK)):
-                yield "".join(line for target in chunk for line in lines(name, target)).encode()
-
-
-def _identity(metric: str, target: Published) -> str:
-    kind, namespace, name = (
-        text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for text in target[:3]
-    )
-    return f'{metric}{{kind="{kind}",namespace="{namespace}",name="{name}"'
-
-
-def _condition_lines(metric: str, target: Published) -> Iterator[str]:
-    start = _identity(metric, target)
-    for c in target[3]:
-        yield f'{start},condition="{c.type}",status="{c.status}",reason="{c.reason}"}} 1\n'
-
-
-def _transition_lines(metric: str, target: Published) -> Iterator[str]:
-    start = _identity(metric, target)
-    for c in target[3]:
-        yield f'{start},condition="{c.type}"}} {parse_time(c.since) or 0:.0f}\n'
+    def expose(self) -> bytes:
+        """The text format of all but the series of each target, which are in `target_series`."""
+        self._dropped_lines.inc(standard_error.dropped - self._lines_counted)
+        self._lines_counted = standard_error.dropped
+        return generate_latest(self._registry)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Protocol
 
 from aiohttp import web
@@ -22,25 +22,56 @@ class Observed(Protocol):
         """Why each cache is not synced. Empty text: it is."""
 
 
-@contextlib.asynccontextmanager
-async def serve(host: str, port: int, observed: Observed) -> AsyncIterator[int]:
-    """Yields the port, which the system picks when given 0."""
+class Server:
+    """It outlives what it shows, so that a failed start and the next one share a port."""
 
-    async def metrics(request: web.Request) -> web.StreamResponse:
+    def __init__(self, observed: Observed) -> None:
+        self.observed = observed
+        self.listening: str | None = None
+        self._runner: web.AppRunner | None = None
+        self._address: tuple[str, int] | None = None
+
+    async def listen(self, address: tuple[str, int] | None) -> None:
+        """With port 0 the system picks one. With no address it stops listening."""
+        if address == self._address:
+            return
+        if self._runner:
+            await self._runner.cleanup()
+        self._runner = self._address = self.listening = None
+        if address is None:
+            return
+        host, port = address
+        app = web.Application()
+        handlers = {"/metrics": self._metrics, "/healthz": self._healthz, "/readyz": self._readyz}
+        app.add_routes([web.get(path, handler) for path, handler in handlers.items()])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            await runner.cleanup()
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise CondctlError(
+                f"cannot listen on {host}:{port}: {cause}; choose another --metrics-bind-address"
+            ) from None
+        self._runner, self._address = runner, address
+        self.listening = f"{host}:{runner.addresses[0][1]}"
+
+    async def _metrics(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": _TEXT_FORMAT})
         await response.prepare(request)
         with contextlib.suppress(ConnectionError):
-            for chunk in observed.exposition() if request.method == "GET" else ():
+            for chunk in self.observed.exposition() if request.method == "GET" else ():
                 await response.write(chunk)
                 await asyncio.sleep(0)
         return response
 
-    async def healthz(_request: web.Request) -> web.Response:
-        faults = observed.faults()
+    async def _healthz(self, _request: web.Request) -> web.Response:
+        faults = self.observed.faults()
         return web.Response(status=500 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
 
-    async def readyz(request: web.Request) -> web.Response:
-        caches = observed.caches()
+    async def _readyz(self, request: web.Request) -> web.Response:
+        caches = self.observed.caches()
         ready = not any(caches.values())
         lines = [
             f"[-] {name}: {why}" if why else f"[+] {name} ok"
@@ -48,19 +79,3 @@ async def serve(host: str, port: int, observed: Observed) -> AsyncIterator[int]:
         ]
         text = "\n".join([*lines, "ok" if ready else "not ready"]) + "\n"
         return web.Response(status=200 if ready else 503, text=text)
-
-    app = web.Application()
-    app.add_routes([web.get(f"/{h.__name__}", h) for h in (metrics, healthz, readyz)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise CondctlError(
-                f"cannot listen on {host}:{port}: {cause}; choose another --metrics-bind-address"
-            ) from None
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()

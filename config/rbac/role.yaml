@@ -20,7 +20,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # For the election's Lease, and for those that hold the checkpoint.
+  # For the election's Lease, the heartbeat's, and those that hold the checkpoint.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, update]

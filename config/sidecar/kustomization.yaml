@@ -3,6 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - ../rbac
+  - lease-name.yaml
+configurations:
+  - name-reference.yaml
 patches:
   - path: sidecar.yaml
     target:

@@ -14,6 +14,9 @@ spec:
           # A ConfigMap named condctl may set CONDCTL_* variables, and hold a config file.
           envFrom:
             - configMapRef:
+                name: condctl-lease
+                optional: true
+            - configMapRef:
                 name: condctl
                 optional: true
           volumeMounts:

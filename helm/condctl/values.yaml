@@ -27,6 +27,11 @@ leaderElection:
 # What condctl knows, kept in Leases of its own so that a restart changes nothing.
 checkpoint:
   enabled: true
+# A Lease that lets `kubectl condctl status` tell current conditions from stale ones.
+heartbeat:
+  enabled: true
+# Labels of the targets, such as team. Each goes into a metric and the alerts, as label_team.
+metricLabels: []
 logLevel: info
 port: 9753
 extraArgs: []
@@ -82,10 +87,17 @@ prometheusRule:
   labels: {}
   # The job label of condctl's metrics. Default: NAMESPACE/NAME, which the ServiceMonitor sets.
   job: ""
-  # Where you serve docs/runbook.md. Each alert links to its entry.
-  runbookUrl: docs/runbook.md
+  # Where you serve docs/runbook.md, with http:// or https://. Each alert then links to its entry.
+  runbookUrl: ""
+  # Settings for single alerts, by name:
+  #   CondctlTargetFlapping: {enabled: false}
+  #   CondctlTargetDegraded: {severity: critical, labels: {page: office-hours}}
+  rules: {}
+  # For how long a target's alerts go by its last series while no replica reports on it.
+  handoverGrace: 5m
   unavailableFor: 10m
   degradedFor: 30m
+  unknownFor: 10m
   progressingFor: 1h
   flappingWindow: 30m
   flappingTransitions: 6
@@ -95,3 +107,4 @@ prometheusRule:
   staleAfterSeconds: 300
   absentFor: 5m
   leaderlessFor: 5m
+  misconfiguredFor: 5m

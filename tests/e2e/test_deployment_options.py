@@ -32,7 +32,9 @@ def run_as_deployed(world, deployment):
     command, *flags = (arg.replace("/etc/condctl", str(world.folder)) for arg in container["args"])
     assert command == "run"
     env = world.pod_environment(world.token(pod["serviceAccountName"]))
-    return world.start(*flags, env=env | (data if "envFrom" in container else {}))
+    for source in container.get("envFrom", ()):
+        env |= world.api.get(f"{world.path}/configmaps/{source['configMapRef']['name']}")["data"]
+    return world.start(*flags, env=env)
 
 
 def does_its_whole_job(world, condctl, name="main"):
@@ -44,6 +46,7 @@ def does_its_whole_job(world, condctl, name="main"):
     history.until("TFT", message="ImagePullBackOff")
     eventually(lambda: world.events("ProgressDeadlineExceeded"))
     eventually(world.checkpoints)
+    eventually(world.beats)
     assert condctl.metric("rest_client_requests_total", code="403") == 0
 
 
@@ -172,3 +175,15 @@ def test_the_kustomize_component_adds_the_sidecar(world, restricted):
     world.targets = world.collection("condctl.io/v1alpha1", "operatorstatuses")
     deploy_restricted(world, labels={"app.kubernetes.io/instance": "widget-operator"})
     does_its_whole_job(world, run_as_deployed(world, "widget-operator"), "widget-operator")
+
+
+def test_the_component_pins_a_lease_name_of_each_operators_own(world):
+    shutil.copytree(ROOT / "config", world.folder / "config")
+    overlay = {"namePrefix": "shop-", "resources": ["config/examples/sidecar"]}
+    (world.folder / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    documents = list(yaml.safe_load_all(world.kubectl("kustomize", world.folder).stdout))
+    pinned = one(documents, "ConfigMap", "condctl-lease")
+    assert pinned["data"] == {"CONDCTL_LEADER_ELECT_RESOURCE_NAME": "shop-condctl"}
+    [sidecar] = one(documents, "Deployment")["spec"]["template"]["spec"]["initContainers"]
+    # It comes first, so that the user's own ConfigMap can still set the name.
+    assert sidecar["envFrom"][0]["configMapRef"]["name"] == pinned["metadata"]["name"]

@@ -27,7 +27,7 @@ def test_only_the_leader_writes_and_a_clean_stop_hands_over(world):
     # A Lease that long would outlast the test, so only a release can explain the takeover.
     flags = ("--leader-elect", "--leader-elect-lease-duration=10m")
     history = world.healthy(*flags)
-    leader, standby = world.condctl, world.run(*flags, policy={"minAvailable": 2}).ready()
+    leader, standby = world.condctl, world.run(*flags).ready()
     world.set_pods("crash", world.pods()[0])
     history.until("TFT")
     assert (leads(leader), leads(standby), standby.written) == (True, False, 0)
@@ -60,8 +60,9 @@ def test_a_standby_remembers_a_rollout_that_no_snapshot_shows(world):
 
 
 def test_a_late_standby_does_not_clear_a_fault_that_its_own_clock_has_not_reached(world):
-    history = world.healthy(*QUICK)
     standby = world.run(*QUICK, policy={"degradedAfter": "1h"}).ready()
+    history = world.healthy(*QUICK)
+    world.condctl.has_judged()
     world.set_pods("crash", world.pods()[0])
     history.until("TFT")
     world.condctl.process.terminate()

@@ -1,90 +1,22 @@
 """A real Prometheus, with the chart's alerts and dashboard."""
 
-import json
 import re
-import urllib.parse
+import shlex
+import time
 
 import pytest
 from aiohttp import web
 
-from condctl.sandbox.processes import end, free_ports, spawn
-from condctl.sandbox.programs import install
-from tests.support.helm import one, render
+from tests.support.helm import CHART, helm, one, render
 from tests.support.plane import ROOT, eventually
-from tests.support.process import fetch
+from tests.support.prometheus import Prometheus
 from tests.support.proxy import Proxy
-
-QUICK = {
-    "enabled": True,
-    **dict.fromkeys(
-        ("unavailableFor", "degradedFor", "progressingFor", "absentFor", "leaderlessFor"), "1s"
-    ),
-    "writesFailingFor": "1s",
-    "flappingTransitions": 3,
-    "repairs": 2,
-}
-
-
-class Prometheus:
-    def __init__(self, world, condctl, **values):
-        enabled = {"enabled": True}
-        self.documents = render(
-            world,
-            {"prometheusRule": QUICK | values, "dashboard": enabled, "serviceMonitor": enabled},
-        )
-        [endpoint] = one(self.documents, "ServiceMonitor")["spec"]["endpoints"]
-        job = {
-            "job_name": endpoint["relabelings"][0]["replacement"],
-            "honor_labels": endpoint["honorLabels"],
-            "static_configs": [
-                {"targets": [condctl.address], "labels": {"namespace": "condctls-own"}}
-            ],
-        }
-        config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [str(world.file(one(self.documents, "PrometheusRule")["spec"]))],
-            "scrape_configs": [job],
-        }
-        self._address = f"127.0.0.1:{free_ports(1)[0]}"
-        flags = [
-            f"--config.file={world.file(config)}",
-            f"--web.listen-address={self._address}",
-            f"--storage.tsdb.path={world.folder}/tsdb",
-        ]
-        world.callback(
-            end,
-            spawn(
-                [install("prometheus=2.34.0") / "prometheus", *flags],
-                world.folder / "prometheus.log",
-            ),
-        )
-        eventually(self._scrapes)
-
-    def _scrapes(self):
-        try:
-            return fetch(f"http://{self._address}/-/ready")[0] == 200 and self.query(
-                "condctl_build_info"
-            )
-        except OSError:
-            return False
-
-    def query(self, expression):
-        status, text = fetch(
-            f"http://{self._address}/api/v1/query?query={urllib.parse.quote(expression)}"
-        )
-        assert status == 200, f"{expression}: {text}"
-        return [series["metric"] for series in json.loads(text)["data"]["result"]]
-
-    def fires(self, alert):
-        return eventually(
-            lambda: self.query(f'ALERTS{{alertname="{alert}",alertstate="firing"}}'), alert
-        )[0]
 
 
 @pytest.mark.slow
 def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world):
     history = world.healthy()
-    prometheus = Prometheus(world, world.condctl)
+    prometheus = Prometheus(world, world.condctl.address)
     for replicas, reason in ((0, "ScaledToZero"), (1, "AsExpected")):
         world.change(replicas=replicas)
         world.counts(availableReplicas=replicas)
@@ -109,23 +41,20 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world):
     prometheus.fires("CondctlTargetProgressingTooLong")
     world.change(progressDeadlineSeconds=1)
     alert = prometheus.fires("CondctlTargetDegraded")
-    assert (alert["kind"], alert["namespace"], alert["name"]) == ("Widget", world.name, "main")
-
-    dashboard = json.loads(
-        one(prometheus.documents, "ConfigMap", "dashboard")["data"]["condctl.json"]
+    labels, (reason, command) = (
+        alert["labels"],
+        alert["annotations"]["description"].split(". Run: "),
     )
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    assert len(queries) > 10
-    for query in queries:
-        assert prometheus.query(query.replace("$job", ".*").replace("$__rate_interval", "1m")), (
-            query
-        )
+    assert (labels["kind"], labels["namespace"], labels["name"]) == ("Widget", world.name, "main")
+    assert reason == "Reason: ProgressDeadlineExceeded"
+    assert "ImagePullBackOff" in world.kubectl(*shlex.split(command)[1:], code=1).stdout
+    panels = prometheus.panels()
+    assert len(panels) > 10
 
-    alerts = [
-        rule["alert"]
-        for rule in one(prometheus.documents, "PrometheusRule")["spec"]["groups"][0]["rules"]
-    ]
-    assert re.findall(r"^## (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M) == alerts
+    def empty():
+        return [title for title, query in panels.items() if not prometheus.query(query)]
+
+    eventually(lambda: not empty(), empty)
 
 
 @pytest.mark.slow
@@ -136,7 +65,7 @@ def test_each_other_alert_fires_on_its_fault(world):
         world.watch(checked=False),
         world.run("--leader-elect", *lease, env=proxy.env),
     )
-    prometheus = Prometheus(world, condctl, staleAfterSeconds=5)
+    prometheus = Prometheus(world, condctl.address, staleAfterSeconds=5)
     prometheus.fires("CondctlTargetUnavailable")
     world.deploy()
     for replicas in (1, 0, 1, 0):
@@ -158,4 +87,161 @@ def test_each_other_alert_fires_on_its_fault(world):
     prometheus.fires("CondctlWatchStale")
     prometheus.fires("CondctlLeaderless")
     condctl.kill()
-    assert prometheus.fires("CondctlAbsent")["severity"] == "critical"
+    assert prometheus.fires("CondctlAbsent")["labels"]["severity"] == "critical"
+
+
+@pytest.mark.slow
+def test_a_crash_loop_that_is_down_two_thirds_of_the_time_pages_and_one_gap_does_not(world):
+    def down_for(seconds):
+        world.set_pods("crash", *world.pods())
+        eventually(lambda: history.now["Available"]["status"] == "False")
+        time.sleep(seconds)
+        world.set_pods("ready", *world.pods())
+        eventually(lambda: history.now["Available"]["status"] == "True")
+
+    history = world.healthy(replicas=1)
+    prometheus = Prometheus(world, world.condctl.address, unavailableFor="24s")
+    down_for(6)
+    assert not prometheus.query('count_over_time(ALERTS{alertname=~".*Unavailable"}[5m])')
+    eventually(
+        lambda: time.sleep(3) or down_for(6) or prometheus.firing("CondctlTargetUnavail"),
+        patience=120,
+    )
+    alert = prometheus.fires("CondctlTargetUnavailable")
+    assert "Reason: NoPodsAvailable." in alert["annotations"]["description"]
+    time.sleep(3)
+    down_for(6)
+    assert prometheus.fires("CondctlTargetUnavailable")["activeAt"] == alert["activeAt"]
+    eventually(lambda: not prometheus.firing("CondctlTargetUnavailable"))
+
+
+@pytest.mark.slow
+def test_an_outage_beside_zero_replicas_pages_with_its_labels_unless_it_is_muted(world):
+    def set_metadata(**fields):
+        world.api.merge(f"{world.targets}/main", {"metadata": fields})
+
+    world.deploy("idle", replicas=0)
+    world.deploy(image="app:unpullable")
+    set_metadata(labels={"example.com/team": "shop"})
+    rule = {"workloads": [{"name": "idle"}, {"name": "web"}]}
+    condctl = world.run("--metric-labels=example.com/team,tier", **rule)
+    own = {"severity": "page", "labels": {"hours": "all"}}
+    prometheus = Prometheus(
+        world,
+        condctl.address,
+        chart={"metricLabels": ["example.com/team", "tier"]},
+        rules={"CondctlTargetUnavailable": own},
+    )
+    alert = prometheus.fires("CondctlTargetUnavailable")
+    wanted = {"severity": "page", "hours": "all", "label_example_com_team": "shop"}
+    assert wanted.items() <= alert["labels"].items()
+    assert "Reason: NoPodsAvailable." in alert["annotations"]["description"]
+    set_metadata(labels={"example.com/team": "till"})
+    eventually(lambda: "till" in str(prometheus.firing("CondctlTargetUnavailable")))
+
+    set_metadata(annotations={"condctl.io/mute": "true"})
+    eventually(lambda: not prometheus.firing("CondctlTarget"))
+    set_metadata(annotations={"condctl.io/mute": None})
+    prometheus.fires("CondctlTargetUnavailable")
+    world.api.delete(f"{world.targets}/main")
+    eventually(lambda: not prometheus.firing("CondctlTarget"))
+
+
+@pytest.mark.slow
+def test_no_handover_resets_an_alert_or_unmutes_a_target(world):
+    def alerts():
+        return {(str(a["labels"]), a["activeAt"]) for a in prometheus.firing("CondctlTarget")}
+
+    flags = ("--leader-elect", "--metric-labels=team", "--leader-elect-lease-duration=7s")
+    flags += ("--leader-elect-renew-deadline=5s",)
+    world.create_target("quiet")
+    world.kubectl("annotate", "widget/quiet", "condctl.io/mute=true")
+    world.kubectl("label", "widget/main", "team=shop")
+    world.deploy(image="app:unpullable")
+    rule = {"workloads": [{"name": "web"}, {"name": "absent"}]}
+    replicas = [world.run(*flags, **rule).ready() for _ in range(4)]
+    addresses = [replica.address for replica in replicas]
+    prometheus = Prometheus(world, *addresses, chart={"metricLabels": ["team"]})
+    eventually(lambda: len(alerts()) == 3)
+    before = alerts()
+    for end in ("kill", "stop", "kill"):
+        leader = eventually(lambda: [r for r in replicas if r.metric("condctl_targets_complete")])[
+            0
+        ]
+        getattr(leader, end)()
+        replicas.remove(leader)
+        successor = f'condctl_targets_complete{{instance!="{leader.address}"}} == 1'
+        eventually(lambda successor=successor: prometheus.query(successor))
+        time.sleep(2)
+        assert alerts() == before
+    assert not prometheus.query('count_over_time(ALERTS{name="quiet"}[10m])')
+
+
+@pytest.mark.slow
+def test_a_bad_config_a_bad_spec_and_a_clash_each_fire(world):
+    world.create_target("both", labels={"a": "1", "b": "1"})
+    clash = [world.rule(selector=key) for key in "ab"]
+    world.use_operator_status(spec={"workloads": [{"selector": "=="}]})
+    config = world.config(polcy={})
+    sidecar = world.start("--sidecar", "--config", config)
+    prometheus = Prometheus(world, sidecar.logged("cannot start")["listening"])
+    alert = prometheus.fires("CondctlCannotStart")
+    assert "polcy: unknown key" in alert["annotations"]["description"]
+    assert len(prometheus.firing()) == 1
+
+    own = {"apiVersion": world.api_version, "kind": world.kind}
+    config.write_text(world.config(own, *clash).read_text())
+    assert "InvalidSpec" in prometheus.fires("CondctlTargetUnknown")["annotations"]["description"]
+    assert prometheus.fires("CondctlTargetsStale")["labels"]["kind"] == "Widget"
+    config.write_text("{")
+    prometheus.fires("CondctlConfigNotReloaded")
+    assert not prometheus.firing("CondctlCannotStart")
+
+
+@pytest.mark.slow
+def test_the_dashboard_puts_the_worst_first_and_has_no_data_without_condctl(world):
+    def table(**variables):
+        rows = prometheus.values(prometheus.panels(**variables)["Targets, worst first"])
+        return [(labels["name"], labels.get("reason")) for labels, _ in rows]
+
+    for name in ("down", "rolling"):
+        world.create_target(name)
+    world.deploy("main")
+    world.deploy("rolling")
+    world.counts("rolling", availableReplicas=1)
+    world.change("rolling", image="app:pending")
+    condctl = world.run(workloads=[{"name": "{name}"}], policy={"degradedAfter": "1h"})
+    prometheus = Prometheus(world, condctl.address)
+    rows = [("down", "WorkloadMissing"), ("rolling", "RollingOut"), ("main", "AsExpected")]
+    eventually(lambda: table() == rows, table)
+    assert (table(name="main|down"), table(namespace="other")) == ([rows[0], rows[2]], [])
+    panels = prometheus.panels()
+    counts = {title: prometheus.values(panels[title])[0][1] for title in list(panels)[:5]}
+    assert list(counts.values()) == [1, 0, 0, 1, 3], counts
+    eventually(lambda: len(prometheus.query(panels["Timeline of the 30 worst"])) == 3)
+
+    condctl.kill()
+    eventually(lambda: not any(prometheus.query(query) for query in list(panels.values())[:7]))
+
+
+def test_values_shape_the_rules(world):
+    def rules(**values):
+        documents = render(world, {"prometheusRule": {"enabled": True} | values})
+        found = one(documents, "PrometheusRule")["spec"]["groups"][0]["rules"]
+        return {rule["alert"]: rule for rule in found}
+
+    default = rules()
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    assert re.findall(r"^## (Condctl\w+)$", runbook, re.M) == list(default)
+    assert "runbook_url" not in str(default) + str(rules(runbookUrl="docs/runbook.md"))
+    linked = rules(runbookUrl="https://example.com/r")["CondctlAbsent"]["annotations"]
+    assert linked["runbook_url"] == "https://example.com/r#condctlabsent"
+    off = {"CondctlAbsent": {"enabled": False}}
+    assert default.keys() - rules(rules=off).keys() == off.keys()
+    # Values that are reused from the release before lack the newer keys.
+    assert rules(handoverGrace=None, unknownFor=None, misconfiguredFor=None, rules=None) == default
+    assert (
+        "[10800s:180s]) > 30" in rules(unavailableFor="1h30m")["CondctlTargetUnavailable"]["expr"]
+    )
+    typo = {"prometheusRule": {"enabled": True, "rules": {"Absent": {"enabled": False}}}}
+    assert "there is no alert Absent" in helm(world, "template", CHART, values=typo, code=1).stderr

@@ -160,21 +160,25 @@ def test_it_asks_for_little_and_reads_pods_only_for_a_fault(world):
     assert changes == {
         f"PATCH {world.targets}/main/status",
         f"POST {world.path}/events",
+        f"PUT {world.collection('coordination.k8s.io/v1', 'leases')}/condctl-heartbeat",
         f"PUT {world.collection('coordination.k8s.io/v1', 'leases')}/"
         + checkpoint["metadata"]["name"],
     }
 
 
-def test_a_restart_writes_nothing_and_then_only_watches(world):
+def test_a_restart_writes_only_its_heartbeat_and_then_only_watches(world):
+    def others():
+        return [request for request in proxy.requests if "condctl-heartbeat" not in request]
+
     proxy = Proxy(world)
     history = world.healthy(env=proxy.env)
     world.condctl.stop()
     proxy.requests.clear()
     world.condctl.restart().has_judged()
-    assert proxy.requests == proxy.seen("GET")
+    assert {request.split()[0] for request in others()} == {"GET"}
     proxy.requests.clear()
     history.stays(6)
-    assert proxy.requests == proxy.seen("GET", "watch=true")
+    assert others() == proxy.seen("GET", "watch=true")
     assert history.writes == 0
 
 

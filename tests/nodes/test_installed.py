@@ -17,6 +17,28 @@ def pod_of(world, selector):
     return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
 
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def sidecar_example(world):
+    world.start_nodes("a", images=("app", "condctl"))
+    shutil.copytree(ROOT / "config", world.folder / "config")
+    example = world.folder / "config/examples/sidecar"
+    replace_in(example / "kustomization.yaml", "registry.example.com/condctl", CONDCTL)
+    operator = example / "operator.yaml"
+    replace_in(operator, "registry.example.com/widget-operator:1.0", f"{APP}:v1")
+    placed = f"      nodeSelector: {{test: {world.name}}}\n      containers:"
+    replace_in(operator, "      containers:", placed)
+    return example
+
+
+def log_of(world, pod):
+    words = ("logs", pod["metadata"]["name"], "-c", "condctl", "--insecure-skip-tls-verify-backend")
+    return world.kubectl(*words).stdout
+
+
 @pytest.mark.slow
 def test_the_chart_runs_reloads_its_config_map_and_keeps_its_checkpoint(world):
     world.start_nodes("a", images=("app", "condctl"))
@@ -38,27 +60,13 @@ def test_the_chart_runs_reloads_its_config_map_and_keeps_its_checkpoint(world):
     [pod] = pod_of(world, "app.kubernetes.io/name%3Dcondctl")
     assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
     assert [lease["metadata"]["name"] for lease in world.checkpoints()] == ["condctl-checkpoint"]
-    log = world.kubectl(
-        "logs", pod["metadata"]["name"], "--insecure-skip-tls-verify-backend"
-    ).stdout
+    log = log_of(world, pod)
     assert "config reloaded" in log and '"level": "warning"' not in log
 
 
 @pytest.mark.slow
 def test_as_a_native_sidecar_it_reports_on_its_own_pods_upgrade(world):
-    world.start_nodes("a", images=("app", "condctl"))
-    shutil.copytree(ROOT / "config", world.folder / "config")
-    example = world.folder / "config/examples/sidecar"
-    for name, old, new in (
-        ("kustomization.yaml", "registry.example.com/condctl", CONDCTL),
-        ("operator.yaml", "registry.example.com/widget-operator:1.0", f"{APP}:v1"),
-        (
-            "operator.yaml",
-            "      containers:",
-            f"      nodeSelector: {{test: {world.name}}}\n      containers:",
-        ),
-    ):
-        (example / name).write_text((example / name).read_text().replace(old, new))
+    example = sidecar_example(world)
     world.kubectl("apply", "-k", example)
     world.targets = world.collection("condctl.io/v1alpha1", "operatorstatuses")
     history = world.watch("widget-operator").until("TFF", "AsExpected", **SLOWLY).begin()
@@ -78,3 +86,40 @@ def test_as_a_native_sidecar_it_reports_on_its_own_pods_upgrade(world):
     world.api.merge(f"{world.targets}/widget-operator", {"spec": {"policy": {"minAvailable": 2}}})
     history.until("FFF", "BelowMinimumAvailable", **SLOWLY)
     assert history.states == ["TFF", "TTF", "TFT", "TTF", "TFF", "FFF"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("elected", [True, False])
+def test_a_stuck_new_pod_beside_the_old_one_settles_on_its_config(world, elected):
+    def apply(**policy):
+        rule = world.rule(workloads=[{"name": "widget-operator"}], policy=policy)
+        (example / "config.yaml").write_text(world.config(rule).read_text())
+        world.kubectl("apply", "-k", example)
+
+    example = sidecar_example(world)
+    replace_in(
+        example / "kustomization.yaml",
+        "CONDCTL_TARGET=operatorstatuses.condctl.io/widget-operator",
+        "CONDCTL_CONFIG=/etc/condctl/config.yaml\n    files: [config.yaml]",
+    )
+    if not elected:
+        replace_in(world.folder / "config/sidecar/sidecar.yaml", ", --leader-elect", "")
+    rights = ("example.com", "widgets widgets/status", "get list watch patch")
+    world.grant(rights, account="widget-operator")
+    apply()
+    history = world.watch().until("TFF", "AsExpected", **SLOWLY).begin()
+    [old] = pod_of(world, "app%3Dwidget-operator")
+
+    replace_in(example / "operator.yaml", f"{APP}:v1", "127.0.0.1:1/app:none")
+    apply(minAvailable=2)
+    history.until("FTF", "BelowMinimumAvailable", **SLOWLY).stays(10)
+    assert history.states == ["TFF", "TTF", "FTF"]
+    assert len(pod_of(world, "app%3Dwidget-operator")) == 2
+    assert ("has a newer config" if elected else "its config is newer") in log_of(world, old)
+
+    world.kubectl("rollout", "undo", "deployment/widget-operator")
+    history.until("TFF", "AsExpected", **SLOWLY)
+    assert [pod["metadata"]["uid"] for pod in pod_of(world, "app%3Dwidget-operator")] == [
+        old["metadata"]["uid"]
+    ]
+    assert "Stale" not in world.cli("status", "widgets").stdout

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import time
 from collections import defaultdict
 
 import jsonpatch
@@ -71,6 +72,9 @@ class FakeApi:
         found = conditions_of(self.objects["widgets"][name])
         kinds = [prefix + kind for kind in ("Available", "Progressing", "Degraded")]
         return "".join(found[kind]["status"][0] for kind in kinds if kind in found)
+
+    def server_time(self):
+        return time.time()
 
     def count(self, method, plural):
         return self.requests.count((method, plural))

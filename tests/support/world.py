@@ -7,6 +7,8 @@ import uuid
 
 import yaml
 
+from condctl.core.publish.heartbeat import read_beats
+from condctl.core.select.rights import HEARTBEAT_LEASE
 from condctl.sandbox import manifests
 from condctl.sandbox.api import Api
 from condctl.sandbox.cluster import kubeconfig_for
@@ -33,6 +35,7 @@ class World(contextlib.ExitStack):
             "Widget",
             self.collection("example.com/v1", "widgets"),
         )
+        self._heartbeat = f"{self.collection('coordination.k8s.io/v1', 'leases')}/{HEARTBEAT_LEASE}"
         self.histories, self.running, self.variables = [], [], {}
         api.create("/api/v1/namespaces", {"metadata": {"name": self.name}})
         self.kubeconfig = self.write_kubeconfig(api)
@@ -43,6 +46,9 @@ class World(contextlib.ExitStack):
             running.kill()
             if self._show_logs:
                 print(f"--- {running.log.name}\n{running.log.read_text()[-6000:]}")
+        # Left in place, it could show another test's targets as stale.
+        with contextlib.suppress(OSError):
+            attempt(self.api.delete, self._heartbeat)
         super().__exit__(*error)
         for running in self.running:
             assert "Traceback" not in running.log.read_text()
@@ -112,7 +118,13 @@ class World(contextlib.ExitStack):
         ]
 
     def leases(self):
-        return self.api.get(self.collection("coordination.k8s.io/v1", "leases"))["items"]
+        """Those of the election and the checkpoint."""
+        items = self.api.get(self.collection("coordination.k8s.io/v1", "leases"))["items"]
+        return [lease for lease in items if lease["metadata"]["name"] != HEARTBEAT_LEASE]
+
+    def beats(self):
+        lease = attempt(self.api.get, self._heartbeat) or {"metadata": {}}
+        return read_beats(lease["metadata"].get("annotations", {}))
 
     def checkpoints(self):
         return [lease for lease in self.leases() if "-checkpoint" in lease["metadata"]["name"]]

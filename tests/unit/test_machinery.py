@@ -1,6 +1,8 @@
 """The queue, the health checks, the log throttle and the sandbox's platform check."""
 
 import asyncio
+import contextlib
+import os
 import platform
 
 import aiohttp
@@ -10,12 +12,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from condctl.controller.queue import WorkQueue
 from condctl.core.model.conditions import Condition
+from condctl.core.model.errors import InputError
+from condctl.core.model.targets import Target
 from condctl.kube.pacing import backoff
 from condctl.sandbox import programs
-from condctl.telemetry import logs
+from condctl.telemetry import health, logs, target_series
 from condctl.telemetry.health import Supervisor
-from condctl.telemetry.metrics import Metrics
-from condctl.telemetry.server import serve
+from condctl.telemetry.log_pipe import LogPipe
+from condctl.telemetry.server import Server
+from tests.support.fake_api import until
 
 
 async def test_news_overtakes_the_backlog_and_a_key_has_one_worker():
@@ -39,7 +44,9 @@ async def test_endless_news_does_not_starve_the_backlog():
     assert "old" in [await queue.get() for _ in range(8)]
 
 
-async def test_healthz_fails_only_for_a_task_that_died_or_hangs():
+async def test_a_task_is_started_again_and_fails_healthz_only_if_it_keeps_dying(monkeypatch):
+    lives, deaths = [], []
+
     async def idle(pulse):
         await asyncio.Future()
 
@@ -47,23 +54,55 @@ async def test_healthz_fails_only_for_a_task_that_died_or_hangs():
         pulse.expect_within(-1)
         await asyncio.Future()
 
+    async def die_once(pulse):
+        lives.append(pulse)
+        await (idle(pulse) if len(lives) > 1 else die(pulse))
+
     async def die(pulse):
         raise RuntimeError
 
-    supervisor = Supervisor()
-    async with serve("127.0.0.1", 0, supervisor) as port, aiohttp.ClientSession() as session:
+    monkeypatch.setattr(health, "_FIRST_PAUSE", 0.001)
+    supervisor = Supervisor(lambda: deaths.append(1))
+    server = Server(supervisor)
+    await server.listen(("127.0.0.1", 0))
+    async with aiohttp.ClientSession() as session:
 
         async def healthz():
-            reply = await session.get(f"http://127.0.0.1:{port}/healthz")
+            reply = await session.get(f"http://{server.listening}/healthz")
             return reply.status, await reply.text()
 
-        supervisor.start("idle", idle)
         supervisor.start("stopped", idle).cancel()
-        assert await healthz() == (200, "ok\n")
+        supervisor.start("once", die_once)
+        await until(lambda: len(lives) == 2)
+        assert (await healthz(), deaths) == ((200, "ok\n"), [1])
         supervisor.start("a", die)
         supervisor.start("b", hang)
-        assert await healthz() == (500, "a has died\nb hangs\n")
+        await until(lambda: len(deaths) > 5)
+        assert await healthz() == (500, "a keeps dying\nb hangs\n")
+    await server.listen(None)
     await supervisor.stop()
+
+
+async def test_a_full_pipe_loses_whole_lines_only_and_counts_them():
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    pipe, received = LogPipe(writing), bytearray()
+    for number in range(300):
+        pipe.write(f"{number:09}" * 1000)
+
+    def read_all():
+        with contextlib.suppress(BlockingIOError):
+            received.extend(os.read(reading, 2**20))
+        return received.count(b"\n") == 300 - pipe.dropped
+
+    assert 0 < pipe.dropped < 300
+    await until(read_all)
+    assert received.decode().split() == [f"{n:09}" * 1000 for n in range(300 - pipe.dropped)]
+    os.close(reading)
+    before = pipe.dropped
+    pipe.write("nobody is left to read this")
+    assert pipe.dropped == before + 1
+    os.close(writing)
 
 
 def test_repeated_errors_are_throttled_and_counted(monkeypatch):
@@ -89,14 +128,30 @@ def test_backoff_is_jittered_and_capped():
 
 
 def test_a_name_stays_a_label_value():
-    name = 'a"} 1\nx{y="\\'
-    published = [("Widget", "", name, [Condition("Available", "True", "AsExpected")])]
+    text = 'a"} 1\nx{y="\\'
+    target = Target("", text, "uid", "1", 1, {"example.com/team": text})
+    shown = target_series.Shown("Widget", target, [Condition("Available", "True", "AsExpected")])
+    labels = target_series.label_names(["example.com/team", "tier"])
     families = text_string_to_metric_families(
-        b"".join(Metrics().expose(lambda: published)).decode()
+        b"".join(target_series.expose([shown], labels)).decode()
     )
-    assert [
-        s.labels["name"] for f in families if f.name == "condctl_condition" for s in f.samples
-    ] == [name]
+    samples = {sample.name: sample.labels for family in families for sample in family.samples}
+    assert samples["condctl_condition"]["name"] == text
+    assert samples["condctl_target_labels"] == {
+        "kind": "Widget",
+        "namespace": "",
+        "name": text,
+        "label_example_com_team": text,
+        "label_tier": "",
+    }
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"), [(["a.b", "a-b"], "would both be label_a_b"), (['a"b'], "label key")]
+)
+def test_metric_labels_that_cannot_be_told_apart_are_refused(keys, error):
+    with pytest.raises(InputError, match=error):
+        target_series.label_names(keys)
 
 
 def test_a_platform_without_a_build_is_told_what_to_do(monkeypatch):

@@ -102,5 +102,7 @@ def test_it_is_named_explained_and_given_its_rights(lamp):
         "Lamp hall",
         "dark",
     )
-    rights = needed_rights([RULE], {}, (), Leases("ns", "condctl", checkpoint=False))
+    rights = needed_rights(
+        [RULE], {}, (), Leases("ns", "condctl", checkpoint=False, heartbeat=False)
+    )
     assert [(right.resource, right.names) for right in rights] == [("lamps", ("hall",))]

@@ -30,6 +30,7 @@ WRITERS = {
     "kube/status.py": {"PATCH"},
     "kube/lease.py": {"POST", "PUT"},
     "kube/checkpoint_store.py": {"PUT", "DELETE"},
+    "kube/heartbeat_store.py": {"PUT", "DELETE"},
     "kube/events.py": {"POST"},
     "inspect/survey.py": {"POST"},
     # These three ask kube/status.py to write.

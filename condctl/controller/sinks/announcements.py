@@ -33,7 +33,7 @@ class Repaired(Struct, frozen=True):
     @property
     def remedy(self) -> str:
         if self.rival == MANAGER:
-            return "run the replicas with --leader-elect and one config"
+            return "another condctl has another config; stop one, or let both share a Lease"
         return (
             "have it keep the conditions that it does not own, or set conditions.prefix if it "
             "uses the same types"
@@ -51,7 +51,14 @@ class Clashed(Struct, frozen=True):
         )
 
 
-News = Changed | Repaired | Clashed
+class Superseded(Struct, frozen=True):
+    """Another instance keeps the same conditions, and this one leaves them to it."""
+
+    by: str
+    because: str
+
+
+News = Changed | Repaired | Clashed | Superseded
 
 
 class Sink(Protocol):
@@ -112,6 +119,10 @@ class LogSink:
                     **identity,
                     remedy=news.remedy,
                 )
+            case Superseded(by, because):
+                log.warning(
+                    "leaving a target to another condctl", **identity, to=by, because=because
+                )
 
 
 class MetricSink:
@@ -146,6 +157,12 @@ class EventSink:
                 )
             case Clashed():
                 reason, message = "ConflictingRules", news.remedy
+            case Superseded(by, because):
+                # This is how an upgrade goes, so it is no warning.
+                reason, warning = "ReporterChanged", False
+                message = (
+                    f"Two instances of condctl keep these conditions; {by} writes, as {because}"
+                )
             case _:
                 return
         self._recorder.record(served.resource, tracked.target, reason, message, warning=warning)

@@ -41,11 +41,20 @@ class CheckpointSink:
     def __init__(self, runtime: Runtime, leases: Leases, may_write: Callable[[], bool]) -> None:
         self._client, self._metrics, self._may_write = runtime.client, runtime.metrics, may_write
         self._store = CheckpointStore(runtime.client, leases)
+        self._former: tuple[CheckpointStore, Callable[[], bool]] | None = None
         self._ledger = Ledger()
         self._loading, self._loaded = asyncio.Lock(), not leases.checkpoint
         self._wanted = asyncio.Event()
         self._reported: set[Flaw] = set()
         self._born, self._last_size = time.monotonic(), 0
+
+    def fall_back_on(self, leases: Leases, judged_before: Callable[[], bool]) -> None:
+        """A Lease name that has just been pinned finds its checkpoint under the derived one.
+
+        A first install does not look there, because its rights may not reach that far.
+        """
+        if leases != self._store.leases:
+            self._former = CheckpointStore(self._client, leases), judged_before
 
     async def load(self) -> None:
         if self._loaded:
@@ -150,6 +159,8 @@ class CheckpointSink:
             try:
                 self._ledger.take_in(await self._store.read(index), time.monotonic())
             except UnusablePart as error:
+                if index == 0 and error.flaw is Flaw.MISSING and await self._read_former():
+                    return
                 self._report(error.flaw, str(error))
             except Forbidden as error:
                 self._report(Flaw.FORBIDDEN, str(error))
@@ -158,6 +169,18 @@ class CheckpointSink:
                 await asyncio.sleep(max(backoff(failures), error.retry_after))
                 continue
             index += 1
+
+    async def _read_former(self) -> bool:
+        if self._former is None:
+            return False
+        (store, judged_before), index = self._former, 0
+        with contextlib.suppress(ApiError, UnusablePart):
+            while index < self._ledger.count and judged_before():
+                self._ledger.take_in(await store.read(index), time.monotonic())
+                index += 1
+        if index:
+            self._ledger.touch()
+        return index > 0
 
     async def _write_next(self) -> None:
         index, self._last_size = self._ledger.next_dirty(), 0

@@ -21,13 +21,15 @@ from condctl.core.model.text import format_time
 from condctl.core.publish import publication
 from condctl.core.publish.publication import Plan, Written
 from condctl.core.publish.status_fields import changed_fields, wanted_fields
-from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
+from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnreadableReply
 from condctl.kube.pacing import backoff
 from condctl.kube.status import StatusWriter, conflict_pause, needs_adoption
 from condctl.telemetry.logs import log
 
 # This is time for this replica's watch to bring the event that another one has already acted on.
 _REPLICA_GRACE = 1.0
+# A write that is accepted and then stripped is tried again after 2, 4, 8 and at most this many s.
+_LONGEST_RESEND = 60.0
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -50,6 +52,8 @@ class DryRunSink:
     async def publish(
         self, served: ServedRule, tracked: Tracked, assessment: Assessment
     ) -> Outcome:
+        if served.obstacle:
+            return Outcome()
         conditions = _plan(served, tracked, assessment).conditions
         self._announcer.tell_changes(served, tracked, tracked.published(), conditions)
         tracked.written = Written(conditions, served.shape)
@@ -63,38 +67,59 @@ class StatusSink:
         announcer: Announcer,
         offer: Callable[[ServedRule, Tracked, bytes], Target],
         term_left: Callable[[], float],
+        look_for_peers: Callable[[], None],
     ) -> None:
         self._client, self._metrics = runtime.client, runtime.metrics
         self._announcer, self._offer, self._term_left = announcer, offer, term_left
+        self._look_for_peers = look_for_peers
 
     async def publish(
         self, served: ServedRule, tracked: Tracked, assessment: Assessment
     ) -> Outcome:
+        if served.obstacle:
+            return self._obstructed(served, tracked, assessment)
+        sent_against = tracked.target
         try:
             try:
                 outcome = await self._attempt(served, tracked, assessment)
-            except Conflict:
-                return await self._read_afresh(served, tracked)
+            except Conflict as conflict:
+                return await self._read_afresh(served, tracked, sent_against, conflict)
         except CondctlError as error:
+            decided = [c for c in assessment.conditions if served.shape.holds(c.type)]
+            tracked.undelivered = publication.undelivered(decided, tracked.target, served.shape)
             return Outcome(self._failed(served, tracked, error))
         tracked.conflicts = 0
         return outcome
 
+    def _obstructed(self, served: ServedRule, tracked: Tracked, assessment: Assessment) -> Outcome:
+        """The target is still judged, so that its outage reaches an alert."""
+        missing = publication.undelivered(assessment.conditions, tracked.target, served.shape)
+        if {(c.type, c.status) for c in missing} - {
+            (c.type, c.status) for c in tracked.undelivered
+        }:
+            self._metrics.writes.labels("error").inc()
+        tracked.written, tracked.undelivered = None, missing
+        return Outcome()
+
     async def _attempt(
         self, served: ServedRule, tracked: Tracked, assessment: Assessment
     ) -> Outcome:
-        rule, target, last, now = served.rule, tracked.target, tracked.written, time.monotonic()
-        plan = _plan(served, tracked, assessment)
-        if plan.repair and last and publication.changed_by_replica(rule, target, last):
-            tracked.written, tracked.follows = None, True
-            tracked.quiet_until = now + _REPLICA_GRACE
+        rule, target, now = served.rule, tracked.target, time.monotonic()
+        if (plan := self._plan_beside_replicas(served, tracked, assessment, now)) is None:
             return Outcome(0.0)
+        last = tracked.written
         wanted = wanted_fields(rule, target, list(assessment.judgements.values()))
         fields, at = changed_fields(target, wanted), plan.at
         if last and fields.keys() == {"workloads"}:
             at = min(at, last.written_at + publication.MESSAGE_INTERVAL)
         elif fields:
             at = -math.inf
+        if (
+            last
+            and last.altered is not None
+            and publication.undelivered(last.conditions, target, served.shape)
+        ):
+            at = min(at, last.written_at + _resend_after(tracked))
         if at == math.inf:
             self._agree(served, tracked, plan)
         adopting = not tracked.adopted and needs_adoption(target, rule)
@@ -111,10 +136,37 @@ class StatusSink:
                 await self._write(served, tracked, plan, wanted, fields)
         except TimeoutError:
             return Outcome(0.0)
-        return Outcome(stands=True)
+        return Outcome(_resend_after(tracked) if tracked.undelivered else math.inf, stands=True)
+
+    def _plan_beside_replicas(
+        self, served: ServedRule, tracked: Tracked, assessment: Assessment, now: float
+    ) -> Plan | None:
+        """Another condctl's write is first given time to prove right. None: that time begins."""
+        plan, last, overruled = (
+            _plan(served, tracked, assessment),
+            tracked.written,
+            tracked.overruled,
+        )
+        if (
+            plan.repair
+            and last
+            and publication.changed_by_replica(served.rule, tracked.target, last)
+        ):
+            self._look_for_peers()
+            if not last.is_in_a_fight(now):
+                tracked.stand_back()
+                tracked.overruled, tracked.quiet_until = last, now + _REPLICA_GRACE
+                return None
+        elif overruled and now >= tracked.quiet_until:
+            tracked.overruled = None
+            if last is None and plan.at < math.inf and overruled.says(assessment.conditions):
+                # The two disagree for good, so from here on it is a fight like any other.
+                tracked.written = overruled
+                return _plan(served, tracked, assessment)
+        return plan
 
     def _agree(self, served: ServedRule, tracked: Tracked, plan: Plan) -> None:
-        tracked.failures = 0
+        tracked.failures, tracked.undelivered, tracked.overruled = 0, (), None
         if tracked.written is None or tracked.written.shape != served.shape:
             tracked.written = Written(plan.conditions, served.shape)
         elif tracked.written.conditions != plan.conditions:
@@ -129,6 +181,7 @@ class StatusSink:
         changed: dict[str, Any],
     ) -> None:
         rule, shape, target, before = served.rule, served.shape, tracked.target, tracked.published()
+        last = tracked.written
         padding = shape.padding(format_time(time.time()))
         entries = [shape.render(condition) | padding for condition in plan.conditions]
         # An apply cannot be relied on to remove anything, because another manager may share it.
@@ -141,16 +194,24 @@ class StatusSink:
                 target, entries, plan.dropped, changed
             )
         stored = self._offer(served, tracked, reply)
-        self._metrics.writes.labels("written").inc()
         # A record from long before a transition is taken for another instance's, so it is renewed.
-        tracked.failures, tracked.changed = 0, True
-        tracked.written = publication.after_write(
-            plan, rule, stored, shape, tracked.written, time.monotonic()
-        )
+        tracked.changed = True
+        tracked.written = publication.after_write(plan, rule, stored, shape, last, time.monotonic())
+        tracked.undelivered = ()
         if tracked.written.altered is not None:
             served.doubt_schema()
+            tracked.undelivered = publication.undelivered(plan.conditions, stored, shape)
+        if tracked.undelivered:
+            lost = ", ".join(condition.type for condition in tracked.undelivered)
+            cause = f"the server did not store {lost} as sent; look for a webhook, or at the CRD"
+            self._failed(served, tracked, CondctlError(cause))
+        else:
+            tracked.failures = 0
+            self._metrics.writes.labels("written").inc()
         if plan.repair:
             rival = ownership.likely_rival(target.claims, rule.types)
+            if last and publication.changed_by_replica(rule, target, last):
+                rival = ownership.MANAGER
             again = not tracked.first_warning_of(f"rival {rival}")
             self._announcer.tell(served, tracked, Repaired(rival, again))
         self._announcer.tell_changes(served, tracked, before, plan.conditions)
@@ -160,20 +221,26 @@ class StatusSink:
             reply = await self._writer(served).adopt(tracked.target, served.rule)
             self._offer(served, tracked, reply)
             log.info("took over the ownership of its conditions", **served.identity(tracked))
-        except (Forbidden, Invalid) as error:
+        except (Forbidden, Invalid, UnreadableReply) as error:
             # The conditions matter more than who is on record as their owner.
             log.warning("cannot move the ownership of conditions", error=str(error))
         tracked.adopted = True
 
-    async def _read_afresh(self, served: ServedRule, tracked: Tracked) -> Outcome:
+    async def _read_afresh(
+        self, served: ServedRule, tracked: Tracked, sent_against: Target, conflict: Conflict
+    ) -> Outcome:
         """After a conflict the target is judged again, so that no old value is ever resent."""
         self._metrics.writes.labels("conflict").inc()
         tracked.conflicts += 1
         await asyncio.sleep(conflict_pause(tracked.conflicts))
-        target = tracked.target
-        reply = await self._writer(served).read(target.namespace, target.name)
-        replaced = self._offer(served, tracked, reply).uid != target.uid
-        return Outcome(math.inf if replaced else 0.0)
+        reply = await self._writer(served).read(sent_against.namespace, sent_against.name)
+        fresh = self._offer(served, tracked, reply)
+        if fresh.uid != sent_against.uid:
+            return Outcome()
+        if fresh.version == sent_against.version and tracked.conflicts > 1:
+            # Nobody else has written, so this is a refusal, and trying at once would be a loop.
+            raise Invalid(str(conflict), conflict.status)
+        return Outcome(0.0)
 
     def _failed(self, served: ServedRule, tracked: Tracked, error: CondctlError) -> float:
         tracked.failures += 1
@@ -191,6 +258,10 @@ class StatusSink:
 
     def _writer(self, served: ServedRule) -> StatusWriter:
         return StatusWriter(self._client, served.resource)
+
+
+def _resend_after(tracked: Tracked) -> float:
+    return min(_LONGEST_RESEND, 2.0 ** min(tracked.failures, 10))
 
 
 def _plan(served: ServedRule, tracked: Tracked, assessment: Assessment) -> Plan:

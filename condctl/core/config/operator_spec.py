@@ -12,8 +12,9 @@ from condctl.core.config.written import WorkloadsSection
 from condctl.core.model.durations import format_duration
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import fill
+from condctl.core.model.nesting import DEEPEST, LEFT_OUT
 from condctl.core.model.policy import Policy
-from condctl.core.model.targets import Target
+from condctl.core.model.targets import LARGEST_SPEC, Target
 
 _POLICY = Policy()
 BUILT_IN: dict[str, Any] = {
@@ -60,10 +61,17 @@ def entries(target: Target) -> tuple[Entry, ...]:
 
 
 def resolve_defaults(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
+    if len(target.spec_json) > LARGEST_SPEC:
+        raise InputError(f"spec: expected at most {LARGEST_SPEC // 1024} KiB of JSON")
+    if LEFT_OUT in target.spec_json:
+        raise InputError(f"spec: expected at most {DEEPEST} levels of nesting")
     spec = msgspec.json.decode(target.spec_json or b"{}") or {}
     if not isinstance(spec, dict):
         raise InputError("spec: expected a mapping")
-    return fill_defaults(spec, stored_extras(target).get("defaults"), BUILT_IN)
+    recorded = stored_extras(target).get("defaults")
+    # Whoever may write the status could otherwise pass a spec of any size by way of the defaults.
+    usable = len(text := msgspec.json.encode(recorded)) <= LARGEST_SPEC and LEFT_OUT not in text
+    return fill_defaults(spec, recorded if usable else None, BUILT_IN)
 
 
 @lru_cache(maxsize=64)  # Most objects have the same spec, and can share what is read from it.

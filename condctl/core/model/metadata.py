@@ -20,10 +20,12 @@ class Annotations(
     rename={
         "deployment_revision": "deployment.kubernetes.io/revision",
         "daemon_set_revision": "deprecated.daemonset.template.generation",
+        "mute": "condctl.io/mute",
     },
 ):
     deployment_revision: str | int = ""
     daemon_set_revision: str | int = ""
+    mute: str | bool = ""
 
 
 class Metadata(Wire):
@@ -46,3 +48,8 @@ class WireCondition(Wire):
     message: str = ""
     last_update_time: str | None = None
     last_transition_time: str | None = None
+
+
+def is_earlier(version: str, other: str) -> bool:
+    """Compares two resourceVersions. Only an aggregated API has ones that are not numbers."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)

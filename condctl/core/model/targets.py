@@ -8,9 +8,12 @@ import msgspec
 from msgspec import Raw, Struct
 
 from condctl.core.model.conditions import Condition, as_generation
-from condctl.core.model.metadata import Metadata, Wire
+from condctl.core.model.metadata import Metadata, Wire, is_earlier
+from condctl.core.model.nesting import at_any_depth, shallow
 from condctl.core.model.ownership import Claim, read_claims
 
+# This holds the 100 entries that the CRD allows, each with the longest name and a whole policy.
+LARGEST_SPEC = 64 * 1024
 _NO_LABELS: dict[str, str] = {}
 
 
@@ -29,6 +32,8 @@ class Target(Struct, frozen=True, gc=False):
     # Only under a rule that reads the spec: that spec, and the status without the conditions.
     spec_json: bytes = b""
     extras_json: bytes = b""
+    # An annotation asks that no alert fire for it.
+    muted: bool = False
 
     @property
     def path(self) -> str:
@@ -47,9 +52,7 @@ class Target(Struct, frozen=True, gc=False):
         }
 
     def is_older_than(self, other: "Target") -> bool:
-        if self.uid != other.uid or not (self.version.isdigit() and other.version.isdigit()):
-            return False
-        return int(self.version) < int(other.version)
+        return self.uid == other.uid and is_earlier(self.version, other.version)
 
 
 TargetReader = Callable[[bytes | Raw], Target]
@@ -70,26 +73,33 @@ class _Object(Wire):
     status: _Status | list[Any] | str | float | bool | None = None
 
 
+class _WholeStatus(Wire):
+    status: dict[str, Raw]
+
+
 _decode = msgspec.json.Decoder(_Object).decode
+_decode_status = msgspec.json.Decoder(_WholeStatus).decode
 
 
 def read_target(data: bytes | Raw) -> Target:
-    return _target(_decode(data))
+    return at_any_depth(lambda readable: _target(_decode(readable)), data)
 
 
 def read_target_with_spec(data: bytes | Raw) -> Target:
+    return at_any_depth(_with_spec, data)
+
+
+def _with_spec(data: bytes | Raw) -> Target:
     wire = _decode(data)
-    extras = (
-        dict(msgspec.json.decode(data).get("status") or {})
-        if isinstance(wire.status, _Status)
-        else {}
-    )
+    extras = _decode_status(data).status if isinstance(wire.status, _Status) else {}
     extras.pop("conditions", None)
+    # One byte past the limit is enough to refuse a spec, so the rest is not held.
+    spec = bytes(memoryview(wire.spec)[: LARGEST_SPEC + 1])
     return msgspec.structs.replace(
         _target(wire),
         acted_on=None,  # Here condctl is the operator.
-        spec_json=bytes(wire.spec),
-        extras_json=msgspec.json.encode(extras),
+        spec_json=spec if len(spec) > LARGEST_SPEC else shallow(spec),
+        extras_json=shallow(msgspec.json.encode(extras)),
     )
 
 
@@ -98,7 +108,8 @@ def _target(wire: _Object) -> Target:
     acted_on = None
     conditions: bytes | None
     if isinstance(status, _Status):
-        conditions, acted_on = bytes(status.conditions), as_generation(status.observed_generation)
+        conditions = shallow(bytes(status.conditions))
+        acted_on = as_generation(status.observed_generation)
     else:
         # A status that is not an object reads as conditions that are not a list.
         conditions = None if status is None else b"false"
@@ -112,4 +123,5 @@ def _target(wire: _Object) -> Target:
         acted_on=acted_on,
         conditions_json=conditions,
         claims=read_claims(meta.managed_fields),
+        muted=meta.annotations is not None and str(meta.annotations.mute).lower() == "true",
     )

@@ -32,6 +32,14 @@ class Written(Struct, frozen=True, gc=False):
     repairs: int = 0
     repaired_at: float = -math.inf
 
+    def is_in_a_fight(self, now: float) -> bool:
+        return now - self.repaired_at < FIGHT_IS_OVER_AFTER
+
+    def says(self, decided: Sequence[Condition]) -> bool:
+        """Whether it has these statuses and reasons, whatever the messages."""
+        verdicts = {(c.type, c.status, c.reason) for c in decided}
+        return all((c.type, c.status, c.reason) in verdicts for c in self.conditions)
+
     @property
     def latest_transition(self) -> float:
         return parse_time(max((c.since for c in self.conditions), default="")) or 0.0
@@ -107,6 +115,21 @@ def after_write(
     return Written(
         done.conditions, shape, now, None if as_sent else tuple(entries), repairs, repaired_at
     )
+
+
+def undelivered(
+    decided: Sequence[Condition], target: Target, shape: Shape
+) -> tuple[Condition, ...]:
+    """The conditions whose status or reason a reader of the object does not get."""
+    stored = target.published()
+
+    def is_shown(condition: Condition) -> bool:
+        found, reason = stored.get(condition.type), shape.render(condition).get("reason")
+        if found is None or found.status != condition.status:
+            return False
+        return reason is None or found.reason in (reason, "")
+
+    return tuple(condition for condition in decided if not is_shown(condition))
 
 
 def changed_by_replica(rule: Rule, target: Target, last: Written) -> bool:

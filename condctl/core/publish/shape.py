@@ -34,6 +34,8 @@ class Shape(Struct, frozen=True):
     time_fields: tuple[str, ...] = ()
     blank_fields: tuple[tuple[str, Any], ...] = ()
     problem: str = ""
+    # The cluster has published no schema so far.
+    guessed: bool = False
 
     def holds(self, condition_type: str) -> bool:
         if len(condition_type) > dict(self.limits).get("type", len(condition_type)):
@@ -64,6 +66,11 @@ class Shape(Struct, frozen=True):
         """Why this rule cannot be written at all, with the remedy."""
         if self.problem:
             return self.problem
+        if rule.strategy == "apply" and self.guessed:
+            return (
+                "write.strategy: apply waits for the cluster to publish the kind's OpenAPI schema; "
+                "if it has none, use write.strategy: patch"
+            )
         if rule.strategy == "apply" and not self.keyed:
             return (
                 "write.strategy: apply would erase other writers' conditions, because the list "

@@ -6,6 +6,7 @@ from typing import Any
 from condctl.core.config.operator_spec import resolve_defaults, stored_extras
 from condctl.core.config.rules import Rule
 from condctl.core.model.conditions import RANK
+from condctl.core.model.errors import InputError
 from condctl.core.model.targets import Target
 from condctl.core.model.verdicts import Judgement
 
@@ -15,7 +16,11 @@ MOST_ROWS = 50
 def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -> dict[str, Any]:
     if not rule.reads_spec:
         return {}
-    defaults, computed = resolve_defaults(target)
+    try:
+        defaults, computed = resolve_defaults(target)
+    except InputError:
+        # A copy of a spec that is too large could keep the conditions from being stored.
+        defaults, computed = stored_extras(target).get("defaults", {}), {}
     worst_first = sorted(
         judgements, key=lambda j: (not j.degraded.holds, bool(j.available.holds), j.label)
     )

@@ -13,6 +13,8 @@ from condctl.core.select.scopes import target_scopes, workload_scopes
 
 # A Lease's annotations hold 256 KiB, so a large checkpoint is spread over up to this many.
 CHECKPOINT_PARTS = 4
+# All instances in a namespace share this Lease, so each sees the others with no right to list.
+HEARTBEAT_LEASE = "condctl-heartbeat"
 # A cluster-scoped object's Events go here, which is where kubectl describe looks.
 CLUSTER_EVENTS_NAMESPACE = "default"
 
@@ -34,6 +36,7 @@ class Leases(Struct, frozen=True):
     name: str
     election: bool = False
     checkpoint: bool = True
+    heartbeat: bool = True
 
     @property
     def checkpoint_names(self) -> tuple[str, ...]:
@@ -85,6 +88,9 @@ def needed_rights(
     if leases.checkpoint:
         lost = "there will be no checkpoint, and a restart will be judged less exactly"
         need(leases.namespace, LEASES, "create get update", *leases.checkpoint_names, lost=lost)
+    if leases.heartbeat:
+        lost = "nobody can tell whether its conditions are stale"
+        need(leases.namespace, LEASES, "create get update", HEARTBEAT_LEASE, lost=lost)
     return sorted(r for r in rights if not any(_implies(other, r) for other in rights - {r}))
 
 

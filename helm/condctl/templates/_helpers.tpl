@@ -33,9 +33,13 @@ labels:
 {{- .Values.prometheusRule.job | default (printf "%s/%s" .Release.Namespace (include "condctl.fullname" .)) -}}
 {{- end -}}
 
-{{/* Values that are reused from an older release lack this key. */}}
+{{/* Values that are reused from an older release lack these two keys. */}}
 {{- define "condctl.keepsCheckpoint" -}}
 {{- if dig "enabled" true (.Values.checkpoint | default dict) }}true{{ end -}}
+{{- end -}}
+
+{{- define "condctl.keepsHeartbeat" -}}
+{{- if dig "enabled" true (.Values.heartbeat | default dict) }}true{{ end -}}
 {{- end -}}
 
 {{/* The rules, as a JSON array. */}}
@@ -66,6 +70,12 @@ args:
   - --leader-elect-resource-name={{ include "condctl.fullname" . }}
   {{- if not (include "condctl.keepsCheckpoint" .) }}
   - --no-checkpoint
+  {{- end }}
+  {{- if not (include "condctl.keepsHeartbeat" .) }}
+  - --no-heartbeat
+  {{- end }}
+  {{- with .Values.metricLabels }}
+  - {{ printf "--metric-labels=%s" (join "," .) | quote }}
   {{- end }}
   {{- if not .Values.standalone }}
   - --sidecar

@@ -44,6 +44,9 @@
   {{- $parts := replace "NAME" (printf "%s-checkpoint" (include "condctl.fullname" .)) "NAME NAME-2 NAME-3 NAME-4" }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" $parts) }}
 {{- end }}
+{{- if include "condctl.keepsHeartbeat" . }}
+  {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" "condctl-heartbeat") }}
+{{- end }}
 
 {{- $byNamespace := dict }}
 {{- range uniq $needs }}

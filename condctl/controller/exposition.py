@@ -1,0 +1,65 @@
+"""One scrape of a running controller."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from condctl.controller import upkeep
+from condctl.controller.registry import Registry
+from condctl.controller.runtime import Runtime
+from condctl.controller.wiring import Wiring
+from condctl.telemetry import target_series
+from condctl.telemetry.target_series import Shown
+
+_COMPLETE = "condctl_targets_complete"
+
+
+class Exposition:
+    def __init__(
+        self,
+        runtime: Runtime,
+        registry: Registry,
+        wiring: Wiring,
+        labels: Mapping[str, str],
+        is_leading: Callable[[], bool],
+    ) -> None:
+        self._runtime, self._registry, self._wiring = runtime, registry, wiring
+        self._labels, self._is_leading = labels, is_leading
+
+    def chunks(self, lease: str) -> Iterator[bytes]:
+        metrics, leading = self._runtime.metrics, self._is_leading()
+        metrics.queue_depth.labels("targets").set(len(self._runtime.queue))
+        metrics.leader.clear()
+        metrics.leader.labels(lease).set(leading)
+        metrics.superseded.set(sum(t.yields for _, t in self._registry) if leading else 0)
+        metrics.last_contact.clear()
+        caches = sorted(self._wiring.caches(), key=lambda cache: cache[2].lag())
+        # The stalest comes last, and so stands for its resource.
+        for _, resource, freshness in caches:
+            metrics.last_contact.labels(resource).set(time.time() - freshness.lag())
+        rules = self._registry.rules.values()
+        # Until its targets are listed, it cannot say that any of them is gone.
+        complete = leading and bool(rules) and all(r.target_watch.freshness.current for r in rules)
+
+        def targets() -> Iterator[Shown]:
+            nonlocal complete
+            for served in list(rules) if leading else ():
+                kind = served.resource.kind
+                stale = {target.uid: target for target, _ in upkeep.unkept_targets(served)}
+                for uid, tracked in list(served.targets.items()):
+                    written, missing = tracked.written, tracked.undelivered
+                    published = written.conditions if written else ()
+                    if missing:
+                        types = {condition.type for condition in missing}
+                        published = tuple(c for c in published if c.type not in types)
+                    is_stale = stale.pop(uid, None) is not None
+                    complete &= bool(written or missing)
+                    if written or missing or (is_stale and not tracked.yields):
+                        yield Shown(kind, tracked.target, published, missing, is_stale)
+                yield from (Shown(kind, target, stale=True) for target in stale.values())
+
+        yield metrics.expose()
+        yield from target_series.expose(targets(), self._labels)
+        yield (
+            f"# HELP {_COMPLETE} 1 if every selected target has its series in this scrape.\n"
+            f"# TYPE {_COMPLETE} gauge\n{_COMPLETE} {int(complete)}\n"
+        ).encode()

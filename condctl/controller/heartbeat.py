@@ -1,0 +1,170 @@
+"""Says in a Lease which targets this instance keeps, and learns there who else is running."""
+
+import asyncio
+import contextlib
+import socket
+import time
+import uuid
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from condctl.controller import upkeep
+from condctl.controller.peers import Peers
+from condctl.controller.registry import Registry
+from condctl.controller.runtime import Runtime
+from condctl.controller.wiring import Wiring
+from condctl.core.config.rules import Rule
+from condctl.core.publish import heartbeat
+from condctl.core.publish.heartbeat import Beat, Standing
+from condctl.core.select.rights import HEARTBEAT_LEASE, Leases, lease_name
+from condctl.kube.errors import ApiError, Forbidden, NotFound
+from condctl.kube.heartbeat_store import HeartbeatStore
+from condctl.kube.pacing import backoff
+from condctl.telemetry.health import LONGEST_STEP, Pulse
+from condctl.telemetry.logs import log
+from condctl.version import __version__
+
+# Seconds between two beats, and for how long each holds. Two in a row may be lost, and a reader
+# still learns of a death within a minute.
+CALM = (15.0, 45.0)
+# Beside an instance that selects the same targets, each must soon notice the other's end.
+CONTESTED = (3.0, 12.0)
+# This often it looks for something new to say, which costs no request.
+_LOOK_EVERY = 3.0
+_SHORTEST_PAUSE = 0.2
+_REFUSED_PAUSE = 60.0
+# The first conditions wait this long at most, to learn whether they are another instance's.
+_FIRST_BEAT_TIMEOUT = 2.0
+_LAST_BEAT_TIMEOUT = 0.7
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        runtime: Runtime,
+        leases: Leases,
+        registry: Registry,
+        wiring: Wiring,
+        is_leading: Callable[[], bool],
+    ) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.peers = Peers()
+        self._client, self._leases, self._is_leading = runtime.client, leases, is_leading
+        self._registry, self._wiring = registry, wiring
+        self._store = HeartbeatStore(runtime.client, leases.namespace, self.identity)
+        self._config, self._derived, self._since = "", "", 0.0
+        # The Lease has been asked when this config was first in force.
+        self._dated = False
+        self._awaited = False
+        self._said: Beat | None = None
+        self._heard: list[Beat] = []
+        self._wanted, self._tried = asyncio.Event(), asyncio.Event()
+        if not leases.heartbeat:
+            self._tried.set()
+
+    def follow(self, rules: Sequence[Rule]) -> None:
+        config = heartbeat.config_checksum(rules, __version__)
+        if config != self._config:
+            self._config, self._derived = config, lease_name(rules)
+            self._since, self._dated = time.time(), False
+            if self._said:
+                self.wake()
+
+    def standing(self, *, as_holder: bool) -> Standing:
+        """A holder is excused a short interruption, and a challenger none."""
+        excused = upkeep.BLIND_AFTER if as_holder else 0.0
+        caches = [freshness for _, _, freshness in self._wiring.caches()]
+        blind = sum(not cache.current and cache.down_for() >= excused for cache in caches)
+        undated = not (as_holder or self._tried.is_set())
+        return Standing(self.identity, self._config, self._since, blind + undated)
+
+    def wake(self) -> None:
+        self._wanted.set()
+
+    async def first_beat(self) -> None:
+        if not self._tried.is_set():
+            if not self._awaited:
+                self._awaited = True
+                self.wake()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._tried.wait(), _FIRST_BEAT_TIMEOUT)
+            self._tried.set()
+
+    async def run(self, pulse: Pulse) -> None:
+        failures, beaten_at = 0, 0.0
+        while True:
+            pulse.expect_within(LONGEST_STEP)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), _LOOK_EVERY)
+            every, seconds = CONTESTED if self.peers.contested else CALM
+            beat = self._describe(seconds)
+            news = self._said is None or replace(self._said, renewed=0.0) != beat
+            if not (news or self._wanted.is_set() or time.monotonic() - beaten_at >= every):
+                continue
+            self._wanted.clear()
+            pause = _SHORTEST_PAUSE
+            try:
+                await self._write(beat)
+                failures, beaten_at = 0, time.monotonic()
+            except ApiError as error:
+                failures += 1
+                refused = isinstance(error, Forbidden | NotFound)
+                pause = _REFUSED_PAUSE if refused else max(backoff(failures), error.retry_after)
+                if failures == 1:
+                    self._report(error)
+                if refused:
+                    self._heard = []
+            self._review_peers()
+            self._tried.set()
+            await asyncio.sleep(pause)
+
+    async def stop(self) -> None:
+        """Other instances take over at once. Readers allow for a restart until the beat expires."""
+        if self._said:
+            with contextlib.suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(_LAST_BEAT_TIMEOUT):
+                    await self._write(replace(self._said, stopped=True))
+
+    def _describe(self, seconds: float) -> Beat:
+        return Beat(
+            Standing(self.identity, self._config, self._since),
+            (self._leases.name, self._derived),
+            tuple(upkeep.coverage(served) for served in self._registry.rules.values()),
+            seconds=seconds,
+            election=self._leases.election,
+            standby=not self._is_leading(),
+        )
+
+    async def _write(self, beat: Beat) -> None:
+        stamped = beat
+
+        def edit(annotations: dict[str, str]) -> dict[str, str]:
+            nonlocal stamped
+            now, standing = self._client.server_time(), beat.standing
+            # What an earlier config covered stays on record, so that it shows as stale.
+            replaced = [self._said] if self._said and self._said.key != beat.key else []
+            ended = [replace(old, stopped=True) for old in replaced]
+            if not self._dated:
+                others = [b for b in heartbeat.read_beats(annotations) if b not in replaced]
+                since = heartbeat.first_seen(standing, [*others, *ended], now)
+                standing = replace(standing, since=since)
+            stamped = replace(beat, standing=standing, renewed=round(now, 1))
+            return heartbeat.with_beats(annotations, [*ended, stamped], now)
+
+        self._heard = heartbeat.read_beats(await self._store.change(edit))
+        self._said = stamped
+        if stamped.standing.config == self._config:
+            self._since, self._dated = stamped.standing.since, True
+
+    def _review_peers(self) -> None:
+        if self._said and self.peers.update(self._said, self._heard, self._client.server_time()):
+            for served in self._registry.rules.values():
+                self._registry.look_again(served)
+
+    def _report(self, error: ApiError) -> None:
+        log.warning(
+            "cannot keep the heartbeat; readers cannot tell whether the conditions are current",
+            lease=f"{self._leases.namespace}/{HEARTBEAT_LEASE}",
+            error=str(error),
+        )

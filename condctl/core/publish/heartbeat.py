@@ -1,0 +1,195 @@
+"""What each instance says of itself in the heartbeat Lease of its namespace.
+
+The Lease has one annotation for each instance. This is a stored format: a release may add fields.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.core.config.rules import Rule
+from condctl.core.model.errors import InputError
+from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.resources import Resource
+from condctl.core.model.selectors import Selector, parse_selector
+from condctl.core.model.targets import Target
+
+S = TypeVar("S", bound=Struct)
+PREFIX = "heartbeat.condctl.io/"
+# An instance that has ended is remembered for this long even if another covers its targets, so
+# that its config is not taken for a new one when it comes back from a crash loop.
+_REMEMBERED_FOR = 600.0
+_MOST_ENDED = 30
+# The API server allows 256 KiB for all of an object's annotations.
+_LARGEST = 200 * 1024
+
+
+class _Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Coverage(_Stored, frozen=True):
+    """Which conditions one rule keeps on which objects, and where it is failing to."""
+
+    resource: str
+    namespace: str
+    types: tuple[str, ...]
+    name: str = ""
+    selector: str = ""
+    # One of the rule's watches is down.
+    blind: bool = False
+    # Why none of its targets is kept.
+    problem: str = ""
+    # Why some are not, by their paths, and whether there are more than are listed.
+    unkept: dict[str, str] = {}
+    more: bool = False
+
+    @classmethod
+    def of(cls, rule: Rule, resource: Resource) -> "Coverage":
+        return cls(str(resource), rule.namespace, rule.types, rule.name, str(rule.selector))
+
+    @property
+    def selection(self) -> tuple[object, ...]:
+        return self.resource, self.namespace, self.name, self.selector, self.types[:1]
+
+    def reaches(self, resource: Resource, target: Target, types: Sequence[str]) -> bool:
+        """Whether it would keep one of these conditions, if the target's labels matched."""
+        return (
+            self.resource == str(resource)
+            and (not target.namespace or self.namespace in (ALL_NAMESPACES, target.namespace))
+            and self.name in ("", target.name)
+            and any(name in self.types for name in types)
+        )
+
+    def selects(self, resource: Resource, target: Target, types: Sequence[str]) -> bool:
+        if not self.reaches(resource, target, types):
+            return False
+        selector = _selector(self.selector)
+        return selector is not None and selector.matches(target.labels)
+
+
+class Standing(_Stored, frozen=True):
+    """What decides which of two instances should write."""
+
+    identity: str
+    # A checksum of its rules and its version, and when that config was first seen in force.
+    config: str
+    since: float
+    # How many of its watches are down.
+    blind: int = 0
+
+    def outranks(self, other: "Standing") -> bool:
+        """One that can see comes first, and then the newer config."""
+        if self.blind != other.blind:
+            return self.blind < other.blind
+        newer = (self.since, self.config) > (other.since, other.config)
+        return newer and self.config != other.config
+
+    @property
+    def host(self) -> str:
+        return self.identity.rpartition("_")[0]
+
+
+class Beat(_Stored, frozen=True):
+    standing: Standing
+    # The name that its other Leases go by, and the one that its rules would derive.
+    leases: tuple[str, str]
+    covers: tuple[Coverage, ...]
+    # When it was written, by the API server's clock, and for how many seconds it holds.
+    renewed: float = 0.0
+    seconds: float = 0.0
+    election: bool = False
+    standby: bool = False
+    stopped: bool = False
+    # The namespace of its Lease. A reader fills this in.
+    home: str = ""
+
+    @property
+    def key(self) -> str:
+        text = f"{self.standing.identity} {self.standing.config}"
+        return PREFIX + hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def expiry(self) -> float:
+        return self.renewed + self.seconds
+
+    def is_running(self, now: float) -> bool:
+        return now < self.expiry and not self.stopped
+
+
+def config_checksum(rules: Sequence[Rule], version: str) -> str:
+    text = "\n".join([version, *sorted(map(repr, rules))])
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def read_beats(annotations: Mapping[str, str]) -> list[Beat]:
+    """One that cannot be read is passed over, and its instance is then unknown."""
+    found = (decode(text, Beat) for key, text in annotations.items() if key.startswith(PREFIX))
+    return [beat for beat in found if beat]
+
+
+def encode(value: Beat | Standing) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def decode(text: str, expected: type[S]) -> S | None:
+    try:
+        return msgspec.json.decode(text, type=expected)
+    except (ValueError, RecursionError):
+        return None
+
+
+def first_seen(own: Standing, beats: Sequence[Beat], now: float) -> float:
+    """When a config came into force. A restart or a second replica makes it no newer."""
+    ended_here = [b for b in beats if b.standing.host == own.host and not b.is_running(now)]
+    last_here = sorted(ended_here, key=lambda beat: beat.renewed)[-1:]
+    witnesses = [*(beat for beat in beats if beat.is_running(now)), *last_here]
+    same = [b.standing.since for b in witnesses if b.standing.config == own.config]
+    # The server gives its time in whole seconds, so two configs could otherwise tie.
+    return max(same or [now, *(beat.standing.since + 1 for beat in beats)])
+
+
+def with_beats(annotations: Mapping[str, str], own: Sequence[Beat], now: float) -> dict[str, str]:
+    """The annotations with these beats in, and without the ended ones that say nothing new."""
+    beats = {beat.key: beat for beat in [*read_beats(annotations), *own]}
+    result = dict(annotations) | {beat.key: encode(beat) for beat in own}
+    size = sum(map(len, result.values()))
+    covered: set[tuple[object, ...]] = set()
+    useful: list[Beat] = []
+    redundant: list[Beat] = []
+    for beat in sorted(beats.values(), key=lambda beat: beat.expiry, reverse=True):
+        selections = {coverage.selection for coverage in beat.covers}
+        if beat.expiry <= now:
+            (redundant if selections <= covered else useful).append(beat)
+        covered |= selections
+    ended = [*useful, *redundant]
+    for index, beat in reversed(list(enumerate(ended))):
+        forgettable = index >= len(useful) and now - beat.expiry > _REMEMBERED_FOR
+        if forgettable or index >= _MOST_ENDED or size > _LARGEST:
+            size -= len(result.pop(beat.key, ""))
+    return result
+
+
+def without_coverage(annotations: Mapping[str, str], gone: Sequence[Coverage]) -> dict[str, str]:
+    """The annotations once the conditions of these rules have been removed."""
+    result, selections = dict(annotations), {coverage.selection for coverage in gone}
+    for beat in read_beats(annotations):
+        left = tuple(c for c in beat.covers if c.selection not in selections)
+        if not left:
+            result.pop(beat.key, None)
+        elif left != beat.covers:
+            result[beat.key] = encode(replace(beat, covers=left))
+    return result
+
+
+@lru_cache(maxsize=256)
+def _selector(text: str) -> Selector | None:
+    try:
+        return parse_selector(text)
+    except InputError:
+        return None

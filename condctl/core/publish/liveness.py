@@ -1,0 +1,85 @@
+"""Whether a live instance keeps a target's conditions, as far as the Leases show."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from condctl.core.judge.authorship import is_ours
+from condctl.core.model.conditions import MAIN_TYPES
+from condctl.core.model.resources import Resource
+from condctl.core.model.targets import Target
+from condctl.core.model.text import format_time, parse_time, printable, shorten
+from condctl.core.publish.heartbeat import Beat, Coverage
+
+# A transition is stamped by its instance's clock, and a beat by the server's.
+_CLOCK_SKEW = 60.0
+_UNHEARD = "an instance with no heartbeat may keep it"
+
+
+class Liveness(Struct, frozen=True):
+    # None: it cannot be told.
+    stale: bool | None = None
+    # Who keeps the conditions, or why nobody does. Empty: they are not condctl's.
+    detail: str = ""
+    # The instances that select the target too, under another config.
+    outranked: tuple[str, ...] = ()
+
+
+class Roll(Struct, frozen=True):
+    """What could be read of condctl's Leases."""
+
+    now: float
+    beats: Sequence[Beat] = ()
+    # The heartbeats of every namespace were read.
+    complete: bool = True
+    # The namespace and name of each election that is held by an instance with no heartbeat.
+    unheard_leaders: frozenset[tuple[str, str]] = frozenset()
+    # The namespaces that have a Lease of condctl's under a name that no beat gives.
+    strangers: frozenset[str] = frozenset()
+
+
+def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liveness:
+    types = [prefix + name for name in MAIN_TYPES]
+    covering = [(b, c) for b in roll.beats for c in b.covers if c.selects(resource, target, types)]
+    # A clean stop counts as live until its beat expires, so that a restart alarms nobody.
+    if writers := [(b, c) for b, c in covering if roll.now < b.expiry and not b.standby]:
+        return _by_writers(writers, target, roll.now)
+    published = target.published()
+    ours = [published[t] for t in types if t in published and is_ours(published[t], target)]
+    if covering:
+        last = max((beat for beat, _ in covering), key=lambda beat: beat.expiry)
+        changed = max((parse_time(condition.since) or 0.0 for condition in ours), default=0.0)
+        is_held = any((last.home, name) in roll.unheard_leaders for name in last.leases)
+        if is_held or changed > last.expiry + _CLOCK_SKEW:
+            return Liveness(None, _UNHEARD)
+        if roll.now < last.expiry:
+            return Liveness(True, f"{_name(last)} is standing by, and no instance leads")
+        when = format_time(min(max(last.renewed, 0.0), roll.now))
+        return Liveness(True, f"{_name(last)} last reported on it at {when}")
+    if not ours:
+        return Liveness()
+    if not roll.complete:
+        return Liveness(None, "you may not list Leases in every namespace")
+    nearly = {b.home for b in roll.beats for c in b.covers if c.reaches(resource, target, types)}
+    if nearly and roll.strangers.isdisjoint({*nearly, target.namespace}):
+        return Liveness(True, "its labels match the selector of no instance")
+    return Liveness(None, f"no heartbeat covers it; {_UNHEARD}")
+
+
+def _by_writers(writers: list[tuple[Beat, Coverage]], target: Target, now: float) -> Liveness:
+    def problem(coverage: Coverage) -> str:
+        return coverage.problem or coverage.unkept.get(target.path, "")
+
+    # One that has stopped cannot vouch for a successor that says it is failing.
+    running = [(beat, coverage) for beat, coverage in writers if beat.is_running(now)] or writers
+    beat, coverage = max(running, key=lambda pair: (not pair[1].blind, pair[0].standing.since))
+    if problem(coverage):
+        return Liveness(True, f"{_name(beat)} {shorten(printable(problem(coverage)), 200)}")
+    if coverage.more:
+        return Liveness(None, f"{_name(beat)} is failing on more targets than it lists")
+    others = (_name(b) for b, _ in running if b.standing.config != beat.standing.config)
+    return Liveness(False, _name(beat), tuple(sorted(set(others))))
+
+
+def _name(beat: Beat) -> str:
+    return f"condctl on {shorten(printable(beat.standing.host), 100)}"

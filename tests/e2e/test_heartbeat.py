@@ -1,0 +1,212 @@
+"""Who is reporting, and what two instances with different configs come to."""
+
+import json
+import time
+
+import pytest
+from aiohttp import web
+
+from tests.support import schemas
+from tests.support.plane import eventually
+from tests.support.process import BIN, Running
+from tests.support.proxy import Proxy
+
+READING = (("example.com", "widgets", "get list watch"), ("apps", "deployments", "list watch"))
+WRITING = (*READING, ("example.com", "widgets/status", "patch"), ("", "events", "create"))
+PINNED = ("--leader-elect", "--leader-elect-resource-name=pinned")
+STRICT = {"policy": {"minAvailable": 5}}
+
+
+@pytest.fixture(autouse=True)
+def own_kind(world):
+    """No other test's heartbeat can then cover these targets."""
+    world.use_own_kind(schemas.status())
+    world.plural = f"gadgets.{world.name}.example.com"
+
+
+def as_account(world, *rules, account="condctl"):
+    group = world.api_version.partition("/")[0]
+    own = [(g.replace("example.com", group), r.replace("widget", "gadget"), v) for g, r, v in rules]
+    world.grant(*own, account=account)
+    return {"KUBECONFIG": str(world.write_kubeconfig(world.account_api(account)))}
+
+
+def row(world, name="main", **options):
+    done = world.cli("status", f"{world.plural}/{name}", "-o", "json", code=None, **options)
+    [found] = json.loads(done.stdout)["items"]
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--leader-elect",)], ids=["alone", "elected"])
+def test_a_dead_instances_targets_are_stale_to_every_reader(world, flags):
+    config, main = world.config(), f"{world.plural}/main"
+    world.deploy()
+    condctl = world.start("--config", config, *flags)
+    world.watch().settled()
+    eventually(lambda: row(world)["stale"] is False)
+    assert world.cli("status", main).stderr == ""
+    assert "Kept by condctl on" in world.cli("explain", main).stdout
+    assert "kept by condctl on" in world.cli("check", "--config", config).stdout
+    words = [BIN / "condctl", "status", main, "--watch"]
+    watcher = Running(words, world.folder / "watch.log", world.environment())
+    world.callback(watcher.kill)
+
+    condctl.kill()
+    [beat] = world.beats()
+    assert beat.seconds + 10 < 60
+    eventually(lambda: " Stale " in watcher.text(), patience=120)
+    done = world.cli("status", main, code=1)
+    assert " Stale " in done.stdout and "last reported on it at" in done.stderr
+    assert "is stale: condctl on" in world.cli("explain", main, code=1).stdout
+    assert "main: stale: condctl on" in world.cli("check", "--config", config, code=1).stdout
+    one_namespace = as_account(world, *READING, ("coordination.k8s.io", "leases", "get"))
+    assert row(world, env=one_namespace)["stale"] is True
+
+    # An instance with no heartbeat, as after a downgrade, shows by the election that it holds.
+    unheard = world.start("--config", config, "--leader-elect", "--no-heartbeat").has_judged()
+    assert row(world)["stale"] is None
+    unheard.stop()
+    condctl.start()
+    eventually(lambda: row(world)["stale"] is False)
+    condctl.stop()
+    assert row(world)["stale"] is False
+    world.cli("release", "--config", config)
+    assert (world.beats(), row(world)["reporter"]) == ([], "")
+
+
+@pytest.mark.parametrize("lacking", ["reader", "instance"])
+def test_without_the_right_the_work_goes_on_and_readers_cannot_tell(world, lacking):
+    narrow, main = as_account(world, *WRITING), f"{world.plural}/main"
+    world.healthy(env=narrow if lacking == "instance" else None)
+    env = narrow if lacking == "reader" else None
+    assert row(world, env=env)["stale"] is None
+    assert "Cannot tell whether it is stale" in world.cli("status", main, env=env).stderr
+    assert "Cannot tell whether it is stale" in world.cli("explain", main, env=env).stdout
+    assert "cannot tell" in world.cli("check", "--config", world.config(), env=env).stdout
+    assert len(world.condctl.lines("cannot keep the heartbeat")) == (lacking == "instance")
+
+
+def test_a_beat_costs_one_request_however_many_targets_there_are(world):
+    proxy = Proxy(world)
+    for number in range(20):
+        world.create_target(f"w{number}")
+    world.healthy(env=proxy.env)
+    [before], seen = eventually(world.beats), len(proxy.seen(containing="heartbeat"))
+    eventually(lambda: world.beats()[0].renewed > before.renewed + 5)
+    assert [line.split()[0] for line in proxy.seen(containing="heartbeat")[seen:]] == ["PUT"]
+
+
+def test_a_target_that_leaves_the_selector_is_stale(world):
+    world.kubectl("label", f"{world.plural}/main", "kept=yes")
+    world.create_target("never")
+    world.healthy(rule={"selector": "kept"})
+    world.kubectl("label", f"{world.plural}/main", "kept-")
+    assert "selector of no instance" in row(world)["reporter"]
+    assert (row(world)["stale"], row(world, "never")["stale"]) == (True, None)
+
+
+@pytest.mark.slow
+def test_the_targets_of_a_removed_rule_turn_stale(world):
+    world.deploy()
+    world.create_target("other")
+    config = world.config(world.rule(name="main"), world.rule(name="other"))
+    condctl = world.start("--config", config).has_judged(2)
+    config.write_text(world.config(name="other").read_text())
+    condctl.has_judged(1)
+    eventually(lambda: not time.sleep(2) and row(world)["stale"], patience=120)
+    assert row(world, "other")["stale"] is False
+
+
+def blind(proxy):
+    async def refuse(request):
+        return web.Response(status=503) if request.path.endswith("/deployments") else None
+
+    proxy.intercept = refuse
+    proxy.cut(down=False)
+
+
+@pytest.mark.slow
+def test_a_blind_instances_targets_are_stale(world):
+    proxy = Proxy(world)
+    world.healthy(env=proxy.env)
+    blind(proxy)
+    eventually(lambda: world.condctl.metric("condctl_target_stale"))
+    eventually(lambda: "cannot read deployments.apps" in row(world)["reporter"])
+    proxy.intercept = None
+    eventually(lambda: row(world)["stale"] is False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(*PINNED, "--no-heartbeat"), ()], ids=["elected", "not elected"])
+def test_a_blind_writer_gives_way_to_one_that_can_read(world, flags):
+    proxy = Proxy(world)
+    history = world.healthy(*flags, env=proxy.env)
+    other = world.run(*flags).ready()
+    blind(proxy)
+    eventually(lambda: world.condctl.get("/readyz")[0] == 503)
+    world.change(replicas=0)
+    history.until("FFF", "ScaledToZero")
+    if flags:
+        assert world.condctl.logged("handing the Lease")["because"] == "it can read more"
+    proxy.intercept = None
+    world.condctl.ready()
+    history.stays(5)
+    assert (history.states, other.metric("leader_election_master_status")) == (["TFF", "FFF"], 1)
+
+
+@pytest.mark.slow
+def test_a_leader_keeps_the_lease_from_a_standby_that_is_just_as_blind(world):
+    world.deploy()
+    leases = ("coordination.k8s.io", "leases", "create get update")
+    env = as_account(world, WRITING[0], WRITING[2], leases)
+    for _ in range(2):
+        world.run(*PINNED, env=env, policy={"degradedAfter": "20s"})
+    world.watch().until("UUU", "Unreadable")
+    [lease] = [lease for lease in world.leases() if lease["metadata"]["name"] == "pinned"]
+    assert lease["spec"]["leaseTransitions"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "newer"),
+    [((), STRICT), (("--leader-elect",), STRICT | {"name": "main"}), (PINNED, STRICT)],
+    ids=["no election", "two elections", "one election"],
+)
+def test_two_configs_settle_on_the_newer_and_say_so(world, flags, newer):
+    history = world.healthy(*flags)
+    old, new = world.condctl, world.run(*flags, **newer)
+    old.logged("handing the Lease" if flags == PINNED else "leaving a target to another condctl")
+    history.until("FFF", "BelowMinimumAvailable").stays(4)
+    assert history.states == ["TFF", "FFF"]
+    assert (old.samples("condctl_condition"), len(new.samples("condctl_condition"))) == ([], 3)
+    if flags != PINNED:
+        assert old.metric("condctl_superseded_targets") == 1
+        assert (
+            "its config is newer"
+            in eventually(lambda: world.events("ReporterChanged"))[0]["message"]
+        )
+        assert "has another config" in world.cli("check", "--config", world.config()).stdout
+
+    # A restart makes the old config no newer.
+    old.restart()
+    history.stays(8)
+    assert old.written == 0
+    new.kill()
+    assert history.settled().states == ["TFF", "FFF", "TFF"]
+
+
+@pytest.mark.slow
+def test_with_no_lease_to_see_each_other_by_it_is_a_fight_like_any_other(world):
+    env, history = as_account(world, *WRITING), world.watch(checked=False)
+    world.deploy(replicas=3)
+    old = world.run(env=env)
+    history.settled()
+    both = [old, world.run(env=env, **STRICT)]
+    eventually(lambda: all(c.metric("condctl_status_repairs_total") >= 7 for c in both))
+    written, started = sum(c.written for c in both), time.monotonic()
+    time.sleep(10)
+    assert sum(c.written for c in both) - written <= 2 * (1 + (time.monotonic() - started) / 5)
+    for condctl in both:
+        assert condctl.logged("restored conditions")["manager"] == "condctl"
+    assert "another condctl" in world.events("ConditionsOverwritten")[0]["message"]

@@ -1,0 +1,101 @@
+"""A real Prometheus, with the chart's alerts and dashboard."""
+
+import json
+import re
+import urllib.parse
+
+from condctl.sandbox.processes import end, free_ports, spawn
+from condctl.sandbox.programs import install
+from tests.support.helm import one, render
+from tests.support.plane import eventually
+from tests.support.process import fetch
+
+_AT_ONCE = "unavailable degraded unknown progressing absent leaderless writesFailing misconfigured"
+QUICK = {f"{name}For": "1s" for name in _AT_ONCE.split()} | {
+    "enabled": True,
+    "flappingTransitions": 3,
+    "repairs": 2,
+}
+
+
+class Prometheus:
+    def __init__(self, world, *addresses, chart=None, **values):
+        enabled = {"enabled": True}
+        self.documents = render(
+            world,
+            {"prometheusRule": QUICK | values, "dashboard": enabled, "serviceMonitor": enabled}
+            | (chart or {}),
+        )
+        [endpoint] = one(self.documents, "ServiceMonitor")["spec"]["endpoints"]
+        job = {
+            "job_name": endpoint["relabelings"][0]["replacement"],
+            "honor_labels": endpoint["honorLabels"],
+            "static_configs": [
+                {"targets": [address], "labels": {"namespace": "condctls-own", "pod": address}}
+                for address in addresses
+            ],
+        }
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [str(world.file(one(self.documents, "PrometheusRule")["spec"]))],
+            "scrape_configs": [job],
+        }
+        self._address = f"127.0.0.1:{free_ports(1)[0]}"
+        command = [
+            install("prometheus=2.34.0") / "prometheus",
+            f"--config.file={world.file(config)}",
+            f"--web.listen-address={self._address}",
+            f"--storage.tsdb.path={world.folder}/tsdb",
+        ]
+        world.callback(end, spawn(command, world.folder / "prometheus.log"))
+        eventually(self._scrapes)
+        world.callback(self._check_rules)
+
+    def _scrapes(self):
+        try:
+            ready = fetch(f"http://{self._address}/-/ready")[0] == 200
+            return ready and self.query("condctl_build_info")
+        except OSError:
+            return False
+
+    def _check_rules(self):
+        [group] = self._get("rules")["groups"]
+        assert [rule["lastError"] for rule in group["rules"] if rule.get("lastError")] == []
+
+    def _get(self, path, **query):
+        status, text = fetch(
+            f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        )
+        assert status == 200, f"{query}: {text}"
+        return json.loads(text)["data"]
+
+    def values(self, expression):
+        found = self._get("query", query=expression)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in found]
+
+    def query(self, expression):
+        return [labels for labels, _ in self.values(expression)]
+
+    def firing(self, name=""):
+        return [
+            alert
+            for alert in self._get("alerts")["alerts"]
+            if alert["state"] == "firing" and alert["labels"]["alertname"].startswith(name)
+        ]
+
+    def fires(self, name, **patience):
+        alert = eventually(lambda: self.firing(name), name, **patience)[0]
+        text = alert["annotations"]["description"]
+        assert re.fullmatch(r"Reason: [^.].+\. Run: kubectl .+", text), text
+        assert "error expanding" not in str(alert) and "<no value>" not in str(alert)
+        return alert
+
+    def panels(self, **variables):
+        """The queries of each of the dashboard's panels, with the variables filled in."""
+        text = one(self.documents, "ConfigMap", "dashboard")["data"]["condctl.json"]
+        filled = dict.fromkeys(("job", "kind", "namespace", "name"), ".*") | variables
+        for name, value in (
+            filled | {"__rate_interval": "1m", "__range": "5m", "__interval": "1s"}
+        ).items():
+            text = re.sub(rf"\${name}\b", value, text)
+        return {p["title"]: t["expr"] for p in json.loads(text)["panels"] for t in p["targets"]}

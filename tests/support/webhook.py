@@ -1,0 +1,79 @@
+"""An admission webhook on loopback, which the real API server calls for one test's targets."""
+
+import base64
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
+
+from tests.support.plane import attempt, eventually
+
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+class Webhook:
+    def __init__(self, world):
+        # A function of the object, which gives the fields of the answer. None allows everything.
+        self.answer, self.calls = None, 0
+        authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        world.callback(server.shutdown)
+        hook = {
+            "name": "test.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{server.server_port}",
+                "caBundle": base64.b64encode(authority.cert_pem.bytes()).decode(),
+            },
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.name}},
+            "rules": [
+                {
+                    "apiGroups": ["example.com"],
+                    "apiVersions": ["*"],
+                    "operations": ["UPDATE"],
+                    "resources": ["widgets/status"],
+                }
+            ],
+        }
+        world.api.create(CONFIGURATIONS, {"metadata": {"name": world.name}, "webhooks": [hook]})
+        world.callback(attempt, world.api.delete, f"{CONFIGURATIONS}/{world.name}")
+        eventually(lambda: world.set_status({}) and self.calls)
+
+    def _handler(webhook):
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                request = review.pop("request")
+                webhook.calls += 1
+                answer = webhook.answer(request["object"]) if webhook.answer else {}
+                review["response"] = {"uid": request["uid"], "allowed": True} | answer
+                body = json.dumps(review).encode()
+                self.send_response(200)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_):
+                pass
+
+        return Handler
+
+
+def deny(code):
+    return lambda _: {"allowed": False, "status": {"code": code, "message": "not today"}}
+
+
+def remove(kind):
+    def answer(thing):
+        kept = [entry for entry in thing["status"]["conditions"] if entry["type"] != kind]
+        patch = json.dumps([{"op": "replace", "path": "/status/conditions", "value": kept}])
+        return {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+
+    return answer

@@ -1,0 +1,131 @@
+"""The heartbeat's format, who outranks whom, and what a reader makes of it."""
+
+import json
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.core.config.rules import Rule
+from condctl.core.model.resources import Resource
+from condctl.core.model.targets import read_target
+from condctl.core.model.text import format_time
+from condctl.core.publish import heartbeat
+from condctl.core.publish.heartbeat import Beat, Coverage, Standing
+from condctl.core.publish.liveness import Roll, liveness
+
+WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
+ALL = Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS)
+NOW = 1_000_000.0
+# A beat as the first release with a heartbeat wrote it.
+STORED = (
+    '{"standing":{"identity":"pod_1","config":"c1","since":999000.0},"leases":["a","condctl-0"],'
+    '"covers":[{"resource":"widgets.example.com","namespace":"ns",'
+    '"types":["Available","Progressing","Degraded"]}],"renewed":999990.0,"seconds":45.0}'
+)
+
+
+def beat(age=10, host="pod", config="c1", since=999_000.0, cover=ALL, process=1, **fields):
+    standing = Standing(f"{host}_{process}", config, since)
+    return Beat(standing, ("a", "condctl-0"), (cover,), NOW - age, 45.0, **fields)
+
+
+def target(changed=0.0, message="Deployment web is available"):
+    condition = {"type": "Available", "status": "True", "reason": "AsExpected", "message": message}
+    conditions = [condition | {"lastTransitionTime": format_time(changed)}]
+    thing = {"metadata": {"name": "main", "namespace": "ns"}, "status": {"conditions": conditions}}
+    return read_target(json.dumps(thing).encode())
+
+
+def test_the_stored_format_opens_and_tolerates_what_it_does_not_know():
+    later = STORED.replace('"seconds"', '"added":1,"seconds"')
+    texts = [STORED, later, "", "[" * 5000, '{"standing":1}']
+    annotations = {f"{heartbeat.PREFIX}{n}": text for n, text in enumerate(texts)} | {"x": STORED}
+    assert heartbeat.read_beats(annotations) == [beat(), beat()]
+    assert heartbeat.encode(beat()) == STORED
+
+
+@pytest.mark.parametrize(
+    ("beats", "roll", "stale", "detail"),
+    [
+        ([beat()], {}, False, "condctl on pod"),
+        ([beat(46)], {}, True, "last reported on it at"),
+        ([beat(46), beat(host="next")], {}, False, "condctl on next"),
+        ([beat(stopped=True)], {}, False, "condctl on pod"),
+        ([beat(standby=True)], {}, True, "no instance leads"),
+        ([beat(cover=replace(ALL, problem="cannot read x"))], {}, True, "pod cannot read x"),
+        ([beat(cover=replace(ALL, unkept={"ns/main": "cannot\x1b"}))], {}, True, "cannot\\x1b"),
+        ([beat(cover=replace(ALL, unkept={"ns/other": "cannot"}))], {}, False, "pod"),
+        ([beat(cover=replace(ALL, more=True))], {}, None, "more targets than it lists"),
+        ([beat(stopped=True), beat(cover=replace(ALL, problem="fails"))], {}, True, "fails"),
+        ([beat(cover=replace(ALL, problem="x", blind=True)), beat(host="b")], {}, False, "on b"),
+        ([], {}, None, "no heartbeat covers it"),
+        ([], {"complete": False}, None, "may not list Leases"),
+        ([beat(46)], {"complete": False}, True, "last reported"),
+        ([beat(46)], {"unheard_leaders": {("", "a")}}, None, "with no heartbeat"),
+        ([beat(46)], {"unheard_leaders": {("elsewhere", "a")}}, True, "last reported"),
+        ([beat(cover=replace(ALL, selector="team=a"))], {}, True, "selector of no instance"),
+        ([beat(cover=replace(ALL, selector="team=a"))], {"strangers": {"ns"}}, None, "no heart"),
+        ([beat(cover=replace(ALL, name="other"))], {}, None, "no heartbeat covers it"),
+        ([beat(cover=replace(ALL, types=("WebAvailable",)))], {}, None, "no heartbeat covers it"),
+        ([beat(cover=replace(ALL, namespace="*"))], {}, False, "pod"),
+    ],
+)
+def test_what_a_reader_makes_of_it(beats, roll, stale, detail):
+    found = liveness(Roll(NOW, beats, **roll), WIDGETS, target(), "")
+    assert (found.stale, detail in found.detail) == (stale, True), found
+
+
+def test_a_transition_after_the_last_beat_shows_an_instance_without_one():
+    assert liveness(Roll(NOW, [beat(600)]), WIDGETS, target(changed=NOW), "").stale is None
+
+
+def test_nothing_is_said_of_conditions_that_are_not_condctls():
+    assert liveness(Roll(NOW), WIDGETS, target(message="All good"), "").detail == ""
+
+
+@pytest.mark.parametrize(
+    ("beats", "since"),
+    [
+        ([], NOW),
+        ([beat(config="c2", since=NOW + 5)], NOW + 6),
+        ([beat(host="twin")], 999_000),
+        ([beat(300)], 999_000),
+        ([beat(300, host="gone")], NOW),
+        ([beat(host="gone", stopped=True)], NOW),
+        ([beat(300), beat(100, config="c2")], NOW),
+    ],
+    ids=["first", "skew", "replica", "restart", "rollback", "quick rollback", "same pod rollback"],
+)
+def test_only_a_new_config_is_newer(beats, since):
+    assert heartbeat.first_seen(Standing("pod_2", "c1", 0), beats, NOW) == since
+
+
+def test_a_handover_never_goes_in_a_circle():
+    rng = random.Random(1)
+    for _ in range(500):
+        replicas = [
+            Standing(str(n), rng.choice("abc"), rng.randrange(3), rng.randrange(2))
+            for n in range(5)
+        ]
+        holders = [replicas[0]]
+        while heirs := [replica for replica in replicas if replica.outranks(holders[-1])]:
+            holders.append(rng.choice(heirs))
+            assert len(set(holders)) == len(holders)
+
+
+def test_an_ended_beat_is_kept_for_as_long_as_it_alone_covers_something():
+    alone, recent = beat(10**5, "a", cover=replace(ALL, name="x")), beat(100, "b")
+    annotations = {b.key: heartbeat.encode(b) for b in (alone, recent, beat(10**4, "c"))}
+    after = heartbeat.with_beats(annotations | {"theirs": "1"}, [beat()], NOW)
+    assert after.keys() == {alone.key, recent.key, beat().key, "theirs"}
+    assert heartbeat.without_coverage(after, [ALL]).keys() == {alone.key, "theirs"}
+
+
+def test_a_crash_loop_cannot_fill_the_lease():
+    annotations = {}
+    for number in range(200):
+        now = NOW + 10 * number
+        own = replace(beat(process=number, cover=replace(ALL, name=str(number))), renewed=now)
+        annotations = heartbeat.with_beats(annotations, [own], now)
+    assert own.key in annotations and len(annotations) <= 35
