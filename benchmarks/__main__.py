@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, plot, scaling
+from benchmarks import behaviour, overview, plot, scaling
 from benchmarks.fleet import Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
@@ -60,6 +60,7 @@ def main(sizes: tuple[int, ...], waves: int, with_behaviour: bool, output: Path)
         results = asyncio.run(at_scale(cluster, sizes, waves))
     if with_behaviour:
         results["behaviour"] = report("with the real controllers", behaviour.measure())
+        results["overview"] = report("status all -A", overview.measure())
     output.mkdir(parents=True, exist_ok=True)
     (output / "figures.json").write_text(json.dumps(results, indent=2))
     plot.draw(results["sizes"], output / "growth.png")

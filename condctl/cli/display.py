@@ -1,7 +1,8 @@
 """Output for people. Whatever came from a cluster or a file passes through `plain`."""
 
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -20,6 +21,8 @@ from condctl.core.model.conditions import (
     UNKNOWN,
 )
 from condctl.core.model.text import printable
+
+_GAP = 2
 
 
 def console() -> Console:
@@ -56,17 +59,51 @@ def print_trimmed(out: Console, renderable: RenderableType) -> None:
 class Table:
     """Columns as kubectl prints them. They stay put when rows are added later."""
 
-    def __init__(self, out: Console) -> None:
-        self._out = out
+    def __init__(self, out: Console, *, fit: bool = True) -> None:
+        """To `fit` a terminal, the last column wraps and the widest others lose their middles."""
+        self._out, self._fit = out, fit and out.is_terminal
         self._widths: dict[int, int] = {}
 
     def print(self, rows: Sequence[Sequence[Text]]) -> None:
+        for line in self.lines(rows):
+            self._out.print(line, soft_wrap=True)
+
+    def lines(self, rows: Sequence[Sequence[Text]]) -> Iterator[Text]:
         for row in rows:
             for column, cell in enumerate(row):
                 self._widths[column] = max(self._widths.get(column, 0), cell.cell_len)
+        *widths, room = self._fitted() if self._fit else self._widths.values()
+        indent = Text(" " * (sum(widths) + _GAP * len(widths)))
         for *cells, last in rows:
-            padded = [c + " " * (self._widths[i] + 2 - c.cell_len) for i, c in enumerate(cells)]
-            self._out.print(Text.assemble(*padded, last), soft_wrap=True)
+            cut = map(_without_middle, cells, widths)
+            start = Text.assemble(
+                *(c + " " * (w + _GAP - c.cell_len) for c, w in zip(cut, widths, strict=True))
+            )
+            for part in (
+                last.wrap(self._out, room, overflow="fold") if last.cell_len > room else [last]
+            ):
+                line, start = start + part, indent
+                line.rstrip()
+                yield line
+
+    def _fitted(self) -> list[int]:
+        *widths, last = self._widths.values()
+        space = self._out.width - _GAP * len(widths)
+        while widths and sum(widths) + min(last, space // 3) > space and max(widths) > 3:
+            widths[widths.index(max(widths))] -= 1
+        return [*widths, max(1, space - sum(widths))]
+
+
+def _without_middle(cell: Text, width: int) -> Text:
+    """Names that differ do so at either end."""
+    if len(cell) <= width:
+        return cell
+    tail = (width - 1) // 2
+    return Text(f"{cell.plain[: width - 1 - tail]}~{cell.plain[len(cell) - tail :]}", cell.style)
+
+
+def time_of_day() -> str:
+    return time.strftime("%H:%M:%S")
 
 
 def print_data(value: Any, output: str, *, stream: bool = False) -> None:

@@ -1,12 +1,11 @@
 import asyncio
-import math
-import time
 
 import click
 from msgspec.structs import replace
 
 from condctl.cli import display
-from condctl.cli.explain_tree import tree
+from condctl.cli.explain_tree import print_reports
+from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
     Selection,
@@ -16,25 +15,23 @@ from condctl.cli.options import (
     workload_options,
 )
 from condctl.core.config.reader import parse_reference, rule_for
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import placed
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import KindRef, guess_resource
-from condctl.core.model.targets import Target
+from condctl.core.model.resources import PODS, KindRef, guess_resource
 from condctl.core.model.text import format_time
-from condctl.core.publish.liveness import liveness
 from condctl.core.select.scopes import Scope
 from condctl.inspect import explanation
-from condctl.inspect.explanation import Explanation
+from condctl.inspect.dossier import by_subject, timeline
+from condctl.inspect.inquiry import Inquiry
 from condctl.inspect.manifests import read_manifests
-from condctl.inspect.roll_call import call_roll
-from condctl.inspect.snapshot import Snapshot, infer_rule
+from condctl.inspect.reports import Explanation
+from condctl.inspect.rule_choice import RuleChooser
+from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
-
-_GUESSED = "No --config was given, so this assumes the default policy"
 
 
 @click.command()
@@ -44,15 +41,17 @@ _GUESSED = "No --config was given, so this assumes the default policy"
 )
 @workload_options
 @connection_options
+@lease_options
 @output_option
 def explain(
     reference: tuple[str, ...],
     filename: tuple[str, ...],
     selection: Selection,
     connection: Connection,
+    lease_flags: LeaseFlags,
     output: str | None,
 ) -> None:
-    """Show why a target or a workload has its conditions.
+    """Show why a target, a workload or a pod's workload has its conditions.
 
     Exits 1 if it is unavailable, degraded, or stale because no live condctl keeps it.
 
@@ -60,96 +59,66 @@ def explain(
     Examples:
       condctl explain widget/main --config condctl.yaml
       condctl explain deployment/web     # needs nothing in the cluster
+      condctl explain pod/web-5d9c-x2
       kubectl get deploy,pods -o yaml | condctl explain -f -
     """
     kind, name = parse_reference("/".join(reference)) if reference else (None, "")
-    chooser = _RuleChooser(selection)
+    chooser = rule_chooser(selection)
     if filename:
         reports = _from_files(filename, kind, name, chooser, connection.namespace or "default")
     elif kind and name:
-        reports = asyncio.run(_from_cluster(connection, kind, name, chooser))
+        reports = asyncio.run(_from_cluster(connection, lease_flags, kind, name, chooser))
     else:
         raise InputError("expected RESOURCE/NAME, such as deployment/web, or -f FILE")
     if output in ("json", "yaml"):
         display.print_data({"items": reports}, output)
     else:
-        out = display.console()
-        for index, report in enumerate(reports):
-            if index:
-                out.line()
-            # A note that holds for several is given once, after the last of them.
-            later = {note for other in reports[index + 1 : index + 2] for note in other.notes}
-            own = replace(report, notes=[note for note in report.notes if note not in later])
-            display.print_trimmed(out, tree(own, wide=output == "wide"))
+        print_reports(display.console(), reports, wide=output == "wide")
     if any(report.unhealthy for report in reports):
         raise click.exceptions.Exit(1)
 
 
-class _RuleChooser:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._configured = selection.rules() if selection.config else None
+def rule_chooser(selection: Selection) -> RuleChooser:
+    return RuleChooser(selection.rules() if selection.config else None, selection.entries())
 
-    def rules(self, kind: KindRef, target: Target, namespace: str) -> list[Rule]:
-        home = target.namespace or namespace
-        rule = rule_for(kind, namespace=home)
-        if rule.reads_spec:
-            return [rule]
-        if self._configured is None:
-            rule = replace(rule, workloads=self._selection.entries() or rule.workloads)
-            return [infer_rule(rule, target)]
-        rules = [replace(rule, namespace=rule.namespace or home) for rule in self._configured]
-        return [r for r in rules if r.kind.key == kind.key and r.selects(target)]
 
-    def notes(self, kind: KindRef) -> list[str]:
-        if rule_for(kind).reads_spec or self._configured is not None:
-            return []
-        inferred = "" if self._selection.entries() else ", and the workloads that it names or owns"
-        return [f"{_GUESSED}{inferred}."]
+def aim_commands(reports: list[Explanation], connection: Connection) -> list[Explanation]:
+    for workload in (w for report in reports for w in report.workloads if w.next_command):
+        workload.next_command += connection.kubectl_flags()
+    return reports
 
 
 async def _from_cluster(
-    connection: Connection, ref: KindRef, name: str, chooser: _RuleChooser
+    connection: Connection, lease_flags: LeaseFlags, ref: KindRef, name: str, chooser: RuleChooser
 ) -> list[Explanation]:
     access = connection.access()
-    namespace, look = connection.scope(access.namespace), Snapshot(time.time())
+    namespace = connection.scope(access.namespace)
+    # With no config, this is the rule of a `condctl run` that was given no flag but the target.
+    rules = placed([*(chooser.configured or [rule_for(ref)])], namespace)
     async with Client(access) as client:
-        survey = Survey(client)
-        notes, trackers = [], []
-        if alone := workload_kind(ref):
-            kind = alone
+        inquiry = Inquiry(client, chooser, lease_flags.leases(rules, connection.home(access)))
+        survey, reports = Survey(client), []
+        if _is_pod(ref):
+            kind, reports = PODS.kind, await inquiry.of_pod(namespace, name)
+        elif kind := workload_kind(ref) or "":
             for workload in await survey.all_of(kind, Scope(namespace, name)):
-                trackers.append(look.track_alone(workload))
+                reports.append(await inquiry.of_workload(workload))
         else:
             resource = await resolve(client, ref)
-            kind, notes = resource.kind, chooser.notes(resource.ref)
+            kind = resource.kind
             for target in await survey.targets(resource, rule_for(resource.ref, name, namespace)):
-                if not (rules := chooser.rules(resource.ref, target, namespace)):
-                    raise InputError(f"no rule of the config selects {kind} {target.path}")
-                for rule in rules:
-                    workloads = await survey.workloads(Tracker(rule, target).queries)
-                    trackers.append(
-                        look.track(rule, target, workloads, has_subresource=resource.has_status)
-                    )
-        if not trackers:
-            raise CondctlError(f"{kind} {name} not found in {namespace}")
-        homes = {access.namespace, *(tracker.target.namespace for tracker in trackers)}
-        roll = None if alone else await call_roll(client, homes)
-        reports = []
-        for tracker in trackers:
-            for uid, link in tracker.links.items():
-                if link.kind.pods_needed_at(link.memory, link.policy) < math.inf:
-                    look.pods_by_workload[uid] = await survey.pods(link.workload)
-            report = explanation.explain(kind, tracker, look, published=not alone)
-            if roll:
-                live = liveness(roll, resource, tracker.target, tracker.rule.prefix)
-                report = replace(report, stale=live.stale, reporter=live.detail)
-            reports.append(replace(report, notes=notes))
-        return reports
+                reports += await inquiry.of_target(resource, target, namespace)
+    if not reports:
+        raise CondctlError(f"{kind} {name} not found in {namespace}")
+    return aim_commands(reports, connection)
+
+
+def _is_pod(ref: KindRef | None) -> bool:
+    return ref is not None and ref.name in ("po", "pod", "pods") and not ref.group
 
 
 def _from_files(
-    paths: tuple[str, ...], only: KindRef | None, name: str, chooser: _RuleChooser, namespace: str
+    paths: tuple[str, ...], only: KindRef | None, name: str, chooser: RuleChooser, namespace: str
 ) -> list[Explanation]:
     saved = read_manifests(
         [("<stdin>" if p == "-" else p, read_input(p)) for p in paths], namespace
@@ -159,25 +128,37 @@ def _from_files(
         "show what changed before it, or how long a fault has lasted since."
     )
     live = [workload for workload in saved.workloads if workload.has_status]
-    look = Snapshot(saved.taken)
+    look, dossiers, first_pod = Snapshot(saved.taken), saved.dossiers(), ""
+    own_events = by_subject(saved.events)
     reports: list[Explanation] = []
     explained: set[str] = set()
 
     def add(kind: str, tracker: Tracker, notes: list[str], published: bool) -> None:
-        for uid, link in tracker.links.items():
-            look.pods_by_workload[uid] = saved.pods_of(link.workload)
-        report = explanation.explain(kind, tracker, look, published=published)
-        reports.append(replace(report, notes=[*notes, caveat]))
+        own = {uid: dossiers[uid] for uid in tracker.links}
+        report = explanation.explain(
+            kind, tracker, look, own, published=published, first_pod=first_pod
+        )
+        events = own_events.get(tracker.target.uid, []) * published
+        report.timeline = timeline(tracker.target, events, own.values())
+        reports.append(replace(report, notes=[*filter(None, notes), caveat]))
         explained.update(tracker.links)
 
+    if _is_pod(only):
+        first_pod = name
+        for workload in live:
+            if any(
+                pod.metadata.name == name for pod in (dossiers[workload.uid].pods or {}).values()
+            ):
+                add(workload.kind, look.track_alone(workload), [], published=False)
     for ref, target in saved.targets:
         if name in ("", target.name) and (only is None or _names(only, ref)):
-            for rule in chooser.rules(ref, target, namespace):
-                tracker = look.track(rule, target, live)
+            nearby = [w for w in live if w.namespace == (target.namespace or namespace)]
+            for choice in chooser.choose(guess_resource(ref), target, namespace, nearby):
+                tracker = look.track(choice.rule, target, live)
                 # A resource with no workload in the file is just another kind mixed in.
-                if tracker.links or only or rule.reads_spec:
-                    absent = ["A workload that is not in the file counts as missing."]
-                    add(ref.name, tracker, chooser.notes(ref) + absent, published=True)
+                if tracker.links or only or choice.rule.reads_spec:
+                    absent = "A workload that is not in the file counts as missing."
+                    add(ref.name, tracker, [choice.note, absent], published=True)
     for workload in saved.workloads:
         wanted = name in ("", workload.name) and (
             only is None or workload_kind(only) == workload.kind

@@ -2,24 +2,38 @@
 
 from collections.abc import Sequence
 
-from rich.console import Group, RenderableType
+from msgspec.structs import replace
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from condctl.cli.display import colour, plain
+from condctl.cli.display import colour, plain, print_trimmed
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
 from condctl.core.model.durations import format_age, format_duration
-from condctl.inspect.explanation import (
+from condctl.inspect.reports import (
     ExplainedCondition,
     ExplainedWorkload,
     Explanation,
+    FailingContainer,
+    FailingPod,
+    Happening,
     RunningClock,
 )
 
 
-def tree(report: Explanation, *, wide: bool) -> RenderableType:
+def print_reports(out: Console, reports: Sequence[Explanation], *, wide: bool = False) -> None:
+    for index, report in enumerate(reports):
+        if index:
+            out.line()
+        # A note that holds for several is given once, after the last of them.
+        later = {note for other in reports[index + 1 : index + 2] for note in other.notes}
+        own = replace(report, notes=[note for note in report.notes if note not in later])
+        print_trimmed(out, _tree(own, wide=wide))
+
+
+def _tree(report: Explanation, *, wide: bool) -> RenderableType:
     path = f"{report.namespace}/{report.name}" if report.namespace else report.name
     title = plain(f"{report.kind} {path}", "bold")
     if report.kind in KINDS and report.workloads:
@@ -29,7 +43,11 @@ def tree(report: Explanation, *, wide: bool) -> RenderableType:
         for workload in report.workloads:
             name = plain(workload.name + " (optional)" * workload.optional, "bold")
             root.children.append(_workload(workload, name, wide))
-    return Group(root, *(plain(note, "dim") for note in report.notes))
+    timeline: list[RenderableType] = [
+        plain("Timeline (UTC)", "bold"),
+        _timeline(report.timeline),
+    ] * bool(report.timeline)
+    return Group(root, *timeline, *(plain(note, "dim") for note in report.notes))
 
 
 def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
@@ -62,6 +80,8 @@ def _workload(report: ExplainedWorkload, title: Text, wide: bool) -> Tree:
     facts.add_column(style="dim", min_width=len("Progressing"))
     facts.add_column(overflow="fold")
     rows = [("evidence", plain(report.evidence))] * bool(report.evidence)
+    rows += [("cause", plain(report.cause, "red"))] * bool(report.cause)
+    rows += [("" if n else "changed", plain(line)) for n, line in enumerate(report.changes)]
     settings = ", ".join(f"{key}: {value}" for key, value in report.policy.items())
     rows += [("policy", plain(settings))] * bool(settings)
     rows += [("clock", _clock(clock)) for clock in report.clocks]
@@ -70,13 +90,54 @@ def _workload(report: ExplainedWorkload, title: Text, wide: bool) -> Tree:
     for row in rows:
         facts.add_row(*row)
     node = Tree(Group(title, _conditions(report.conditions, wide), facts), guide_style="dim")
-    for pod in report.pods:
-        cause = plain(", ".join(pod.causes) or "not ready", "red" if pod.causes else "yellow")
-        age = plain(f"unready for {format_age(pod.unready_seconds)}", "dim")
-        node.add(Text("  ").join([plain(f"Pod {pod.name}"), cause, age]))
+    for index, pod in enumerate(report.pods):
+        # Pods that fail alike are described once.
+        alike = any((p.causes, p.details) == (pod.causes, pod.details) for p in report.pods[:index])
+        node.add(_pod(pod, brief=alike and not wide))
     if report.more_pods:
         node.add(plain(f"and {report.more_pods} more", "dim"))
     return node
+
+
+def _pod(pod: FailingPod, *, brief: bool) -> RenderableType:
+    state = f"stuck terminating on node {pod.node}" if pod.terminating else "not ready"
+    words = "" if pod.terminating else ", ".join(pod.causes)
+    cause = plain(words or state, "red" if words or pod.terminating else "yellow")
+    age = plain(f"unready for {format_age(pod.unready_seconds)}", "dim")
+    head = Text("  ").join([plain(f"Pod {pod.name}"), cause, age])
+    rows = [("fault", detail) for detail in pod.details] + [("message", pod.message)]
+    rows += [row for container in pod.containers for row in _container(container)]
+    if brief or not any(text for _, text in rows):
+        return head
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for title, text in rows:
+        for number, line in enumerate(text.splitlines()):
+            facts.add_row(plain("" if number else title), plain(line))
+    return Group(head, facts)
+
+
+def _container(container: FailingContainer) -> list[tuple[str, str]]:
+    code = "" if container.exit_code is None else f", last exit code {container.exit_code}"
+    return [
+        ("restarts", f"{container.restarts} of {container.name}{code}" if code else ""),
+        ("runtime", container.runtime_message),
+        ("last words", container.termination_message),
+        *((f"{kind} probe", text or "(no output)") for kind, text in container.probes.items()),
+        ("log", "\n".join(container.log)),
+    ]
+
+
+def _timeline(happenings: Sequence[Happening]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    one_day = len({happening.time[:10] for happening in happenings}) == 1
+    for one in happenings:
+        when = one.time[11:19] if one_day else one.time[5:19].replace("T", " ")
+        grid.add_row(when, plain(f"{one.subject} {one.reason}: {one.message}".lstrip()))
+    return grid
 
 
 def _conditions(findings: Sequence[ExplainedCondition], wide: bool) -> Table:

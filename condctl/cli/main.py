@@ -11,7 +11,18 @@ from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.text import printable
 from condctl.version import __version__
 
-_COMMANDS = ("run", "status", "explain", "check", "rbac", "release", "schema", "demo", "completion")
+_COMMANDS = (
+    "run",
+    "status",
+    "explain",
+    "wait",
+    "check",
+    "rbac",
+    "release",
+    "schema",
+    "demo",
+    "completion",
+)
 
 
 class _Commands(click.Group):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -101,6 +102,11 @@ class Connection:
         """Where condctl's own Leases live."""
         chosen = self.namespace.strip("*")
         return access.namespace if access.in_pod else chosen or access.namespace
+
+    def kubectl_flags(self) -> str:
+        """What a suggested command needs at its end, to reach the same cluster."""
+        given = {"--kubeconfig": self.kubeconfig, "--context": self.context}
+        return "".join(f" {name} {shlex.quote(value)}" for name, value in given.items() if value)
 
 
 connection_options = grouped(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import click
+import msgspec
 from msgspec.structs import replace
 from rich.text import Text
 
@@ -17,16 +18,17 @@ from condctl.cli.options import (
     output_option,
     read_input,
 )
+from condctl.cli.overview import show_overview
 from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config
 from condctl.core.config.rules import Rule
-from condctl.core.kinds.table import workload_kind
+from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.conditions import MAIN_TYPES, Reason
 from condctl.core.model.durations import format_age
-from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.errors import CondctlError
 from condctl.core.model.resources import Resource
 from condctl.core.model.selectors import Selector, parse_selector
 from condctl.core.model.targets import Target, read_target
-from condctl.core.model.text import parse_time, printable
+from condctl.core.model.text import format_time, parse_time, printable
 from condctl.core.publish.liveness import Roll
 from condctl.core.select.scopes import Scope
 from condctl.inspect.roll_call import call_roll
@@ -34,7 +36,7 @@ from condctl.inspect.summary import NONE, Summary, summarise
 from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
-from condctl.kube.errors import ApiError, Expired
+from condctl.kube.errors import ApiError, Expired, NotFound
 from condctl.kube.informer import Informer
 from condctl.telemetry import logs
 from condctl.telemetry.health import Pulse
@@ -61,22 +63,22 @@ def status(
     watch: bool,
     output: str | None,
 ) -> None:
-    """Show the published conditions, worst first.
+    """Show the published conditions, or judge workloads directly. The worst come first.
 
     Exits 1 if any object is unavailable, degraded, or stale because no live condctl keeps it.
 
     \b
     Examples:
+      condctl status all -A             # every workload; needs nothing installed
+      condctl status deploy             # or sts, or ds
       condctl status                    # every OperatorStatus here
       condctl status widgets -A -o wide
       condctl status widget/main --watch
     """
+    kinds: list[str] = []
     if reference or not config:
         kind, name = parse_reference("/".join(reference)) if reference else (OPERATOR_STATUS, "")
-        if workload_kind(kind):
-            raise InputError(
-                f"nothing is published on a workload; try: condctl explain {kind}/NAME"
-            )
+        kinds = [*KINDS] if reference == ("all",) else [*filter(None, [workload_kind(kind)])]
         rules = [Rule(kind, name=name)]
     else:
         rules = read_config(read_input(config), config)
@@ -95,22 +97,33 @@ def status(
 
     async def show() -> bool:
         async with Client(access) as client:
-            return await _show(client, rules, output, watch)
+            scope = Scope(namespace, rules[0].name, rules[0].selector)
+            if kinds:
+                return await show_overview(client, kinds, scope, output, watch)
+            try:
+                sources = [(await resolve(client, rule.kind), rule) for rule in rules]
+            except NotFound:
+                if reference or config:
+                    raise
+                click.echo("OperatorStatus is not installed, so this is `status all`.", err=True)
+                return await show_overview(client, [*KINDS], scope, output, watch)
+            return await _show(client, sources, output, watch)
 
     if asyncio.run(show()):
         raise click.exceptions.Exit(1)
 
 
-async def _show(client: Client, rules: Sequence[Rule], output: str | None, watch: bool) -> bool:
-    sources = [(await resolve(client, rule.kind), rule) for rule in rules]
+async def _show(
+    client: Client, sources: Sequence[tuple[Resource, Rule]], output: str | None, watch: bool
+) -> bool:
     found: list[tuple[Resource, Target]] = []
     for resource, rule in sources:
         targets = await Survey(client).targets(resource, rule)
-        if rule.name and not targets and not watch and len(rules) == 1:
+        if rule.name and not targets and not watch and len(sources) == 1:
             where = f" in {rule.namespace}" if resource.namespaced else ""
             raise CondctlError(f"{resource}/{rule.name} not found{where}")
         found += [(resource, target) for target in targets]
-    homes = {client.access.namespace, *(rule.namespace.strip("*") for rule in rules)}
+    homes = {client.access.namespace, *(rule.namespace.strip("*") for _, rule in sources)}
     roll = await call_roll(client, homes | {target.namespace for _, target in found})
     rows = {row for resource, target in found for row in summarise(resource, target, roll)}
     namespaces = {rule.namespace for resource, rule in sources if resource.namespaced}
@@ -162,7 +175,7 @@ class _Printer:
     ) -> None:
         self._output, self._stream = output, stream
         self._show_namespace, self._show_kind = show_namespace, show_kind
-        self._table = display.Table(display.console())
+        self._table = display.Table(display.console(), fit=output != "wide")
         self._has_header = False
         self._shown: dict[tuple[str, ...], tuple[object, ...]] = {}
         self._notes: set[str] = set()
@@ -170,11 +183,15 @@ class _Printer:
     def print(self, rows: Sequence[Summary]) -> None:
         rows = [row for row in rows if self._is_news(row)]
         if self._output in ("json", "yaml"):
-            for value in rows if self._stream else [{"items": rows}]:
+            now = {"time": format_time(time.time())}
+            timed = (msgspec.to_builtins(row) | now for row in rows)
+            for value in timed if self._stream else [{"items": rows}]:
                 display.print_data(value, self._output, stream=self._stream)
         elif rows:
             titles = ["NAMESPACE"] * self._show_namespace + ["NAME", *map(str.upper, MAIN_TYPES)]
-            titles += ["REASON", "AGE"] + ["MESSAGE"] * (self._output == "wide")
+            titles += (
+                ["REASON", "AGE"] + ["TIME"] * self._stream + ["MESSAGE"] * (self._output == "wide")
+            )
             header = [] if self._has_header else [[plain(title, "bold") for title in titles]]
             self._table.print(header + [self._cells(row) for row in rows])
             self._has_header = True
@@ -208,6 +225,7 @@ class _Printer:
             *(plain(v, "dim" if row.stale else display.colour(kind, v)) for kind, v in statuses),
             plain("Stale", "bold yellow") if stale else plain(row.reason or NONE),
             plain(NONE if since is None else format_age(time.time() - since)),
+            *[plain(display.time_of_day(), "dim")] * self._stream,
             *[plain(row.message)] * (self._output == "wide"),
         ]
 

@@ -5,9 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
+from msgspec.structs import replace
+
+from condctl.controller.event_watches import EventWatches
 from condctl.controller.runtime import Runtime, TargetKey
 from condctl.core.judge.evidence import PodList
 from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.pod_events import needs_events
 from condctl.core.model.pods import Pod, read_pod
 from condctl.core.model.resources import PODS
 from condctl.core.model.workloads import Workload
@@ -97,6 +101,7 @@ class _Followed:
         self.scope = Scope(workload.namespace, selector=workload.pod_selector())
         self.targets: set[TargetKey] = set()
         self.idle_since = 0.0
+        self.needs_events = False
 
 
 class PodWatches:
@@ -109,6 +114,7 @@ class PodWatches:
         self._may_span_namespaces = True
         self._told_forbidden = False
         self._in_use = asyncio.Event()
+        self._events = EventWatches(runtime, self._event_seen)
 
     def follow(self, key: TargetKey, workload: Workload) -> PodList:
         owner = (workload.namespace, workload.pod_controller)
@@ -121,7 +127,12 @@ class PodWatches:
             self._followed[owner].scope = _Followed(workload).scope
         self._followed[owner].targets.add(key)
         self._by_target.setdefault(key, {})[workload.uid] = owner
-        return self._watch_for(owner).read(owner)
+        listed = self._watch_for(owner).read(owner)
+        if not (listed.pods and needs_events(listed.pods)):
+            return listed
+        self._followed[owner].needs_events = True
+        pods, pending = self._events.explain(workload.namespace, listed.pods)
+        return replace(listed, pods=pods, pending=pending)
 
     def keep_only(self, key: TargetKey, uids: Collection[str]) -> None:
         """Stop following the pods of this target's other workloads."""
@@ -160,6 +171,9 @@ class PodWatches:
             if followed.targets or now - followed.idle_since < LINGER
         }
         self._per_namespace = Counter(namespace for namespace, _ in self._followed)
+        self._events.keep_only(
+            {o[0] for o, followed in self._followed.items() if followed.needs_events}
+        )
         keep = set()
         for owner in self._followed:
             # The watch that is in use stays until the one that fits has its pods.
@@ -192,6 +206,11 @@ class PodWatches:
     def _wake(self, owner: Owner) -> None:
         for key in self._followed[owner].targets if owner in self._followed else ():
             self._runtime.queue.add(key)
+
+    def _event_seen(self, uid: str) -> None:
+        for watch in self._watches.values():
+            if pod := watch.informer.items.get(uid):
+                self._wake((pod.namespace, pod.controller))
 
     def _watch_changed(self, watch: PodWatch, error: ApiError | None) -> None:
         if watch.forbidden and watch.scope == _EVERYWHERE:

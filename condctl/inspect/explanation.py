@@ -4,8 +4,6 @@ import math
 import shlex
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
-
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.result import THE_TARGET, Subject
 from condctl.core.judge.tracker import Link, Tracker
@@ -14,13 +12,19 @@ from condctl.core.model.clocks import Deadline
 from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
 from condctl.core.model.durations import format_duration
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.pods import as_of, most_telling_first
+from condctl.core.model.pods import Pod, as_of, most_telling_first
 from condctl.core.model.policy import Policy
+from condctl.core.model.text import parse_time
 from condctl.core.model.verdicts import Judgement
 from condctl.core.select.queries import Query
+from condctl.inspect.dossier import Dossier, describe_pod
+from condctl.inspect.reports import ExplainedCondition, ExplainedWorkload, Explanation, RunningClock
 from condctl.inspect.snapshot import Snapshot
+from condctl.inspect.template_changes import changes
 
 _MOST_PODS = 10
+# A pod that is still there this long after its grace period is stuck.
+_OVERDUE = 30.0
 _RULES = {
     Reason.WORKLOAD_MISSING: "it does not exist, is being deleted, or nothing matches",
     Reason.SCALED_TO_ZERO: "zero replicas are desired",
@@ -34,72 +38,23 @@ _RULES = {
     Reason.REPLICA_FAILURE: "no pod could be created for degradedAfter ({after})",
     Reason.REPLICAS_UNAVAILABLE: "pods were lost for degradedAfter ({after})",
     Reason.SPEC_NOT_OBSERVED: "its observedGeneration lagged for reconcileDeadline",
-    Reason.SCALING_STALLED: "a scale-up gained no pod for {deadline}",
+    Reason.SCALING_STALLED: "a scale-up gained no pod for {deadline}, or a dead node holds a pod",
 }
 _ALL_WELL = ("enough pods are available", "no rollout and no scaling", "no fault has lasted")
 
 
-class _Output(Struct, rename="camel"):
-    pass
-
-
-class ExplainedCondition(_Output):
-    type: str
-    status: str
-    reason: str
-    message: str
-    rule: str = ""
-    # What the object says instead, where that differs.
-    published: str | None = None
-
-
-class RunningClock(_Output):
-    reason: str
-    # None: one snapshot does not show when it started.
-    seconds_left: int | None
-
-
-class FailingPod(_Output):
-    name: str
-    causes: list[str]
-    unready_seconds: int
-
-
-class ExplainedWorkload(_Output):
-    name: str
-    conditions: list[ExplainedCondition]
-    optional: bool = False
-    evidence: str = ""
-    clocks: list[RunningClock] = []
-    pods: list[FailingPod] = []
-    more_pods: int = 0
-    notes: list[str] = []
-    next_command: str = ""
-    # The optional settings that are on.
-    policy: dict[str, str] = {}
-
-
-class Explanation(_Output):
-    kind: str
-    namespace: str
-    name: str
-    conditions: list[ExplainedCondition]
-    workloads: list[ExplainedWorkload]
-    other_writers: list[str] = []
-    notes: list[str] = []
-    # The target's own, from unavailableAfter and reconcileDeadline.
-    clocks: list[RunningClock] = []
-    # No live instance keeps the published conditions. None: it cannot be told.
-    stale: bool | None = None
-    # Who keeps them, or why nobody does, or why it cannot be told.
-    reporter: str = ""
-
-    @property
-    def unhealthy(self) -> bool:
-        return bool(self.stale) or any(Condition(c.type, c.status).is_bad for c in self.conditions)
-
-
-def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = True) -> Explanation:
+def explain(
+    kind: str,
+    tracker: Tracker,
+    look: Snapshot,
+    dossiers: Mapping[str, Dossier] | None = None,
+    *,
+    published: bool = True,
+    first_pod: str = "",
+) -> Explanation:
+    """`dossiers` are by the uid of their workload."""
+    dossiers = dossiers or {}
+    look.pods_by_workload |= {uid: dossier.records() for uid, dossier in dossiers.items()}
     assessment, target = assess(tracker, look), tracker.target
     stored, judgements = target.published(), assessment.judgements
 
@@ -107,7 +62,10 @@ def explain(kind: str, tracker: Tracker, look: Snapshot, *, published: bool = Tr
         return _running(assessment.deadlines.get(key, ()), look.at.now)
 
     links = sorted(tracker.links.items(), key=lambda item: item[1].workload.name)
-    reports = [_present(link, judgements[uid], clocks(uid), look) for uid, link in links]
+    reports = [
+        _present(link, judgements[uid], clocks(uid), look, dossiers.get(uid, Dossier()), first_pod)
+        for uid, link in links
+    ]
     reports += [_missing(query, judgements[query], clocks(query)) for query in tracker.missing]
     conditions = [
         ExplainedCondition(
@@ -186,25 +144,47 @@ def _missing(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> 
 
 
 def _present(
-    link: Link, judgement: Judgement, clocks: list[RunningClock], look: Snapshot
+    link: Link,
+    judgement: Judgement,
+    clocks: list[RunningClock],
+    look: Snapshot,
+    dossier: Dossier,
+    first_pod: str,
 ) -> ExplainedWorkload:
     pods = look.pods(link.workload, needed=True).pods
     pods = pods and as_of(pods, look.at.wall)
-    details = link.kind.details(link.memory, judgement, pods, link.policy)
-    waiting = most_telling_first(pods or ())
+    details = link.kind.details(link.memory, judgement, pods, link.policy, look.at.wall)
+    waiting = _worth_showing(pods or (), dossier, look.at.wall, is_whole=details.complete)
+    waiting.sort(key=lambda pod: pod.name != first_pod)
     command = ["kubectl", *details.next_command, "-n", link.workload.namespace]
+    serving = {pod.revision for pod in pods or () if pod.ready and not pod.gone}
+    at_rest = details.complete and not waiting
     return ExplainedWorkload(
         name=judgement.label,
         conditions=_verdicts(judgement, link.policy, details.deadline),
         optional=judgement.optional,
         evidence=details.evidence,
         clocks=clocks,
-        pods=[
-            FailingPod(pod.name, [*pod.causes], max(0, round(look.at.wall - pod.since)))
-            for pod in waiting[:_MOST_PODS]
-        ],
+        pods=[describe_pod(pod, dossier, look.at.wall) for pod in waiting[:_MOST_PODS]],
         more_pods=max(0, len(waiting) - _MOST_PODS),
         notes=[*details.notes],
         policy=_chosen(link.policy),
         next_command=shlex.join(command) if details.next_command else "",
+        cause=details.cause,
+        changes=[] if at_rest else changes(dossier.template, dossier.revisions, serving),
     )
+
+
+def _worth_showing(
+    pods: Sequence[Pod], dossier: Dossier, wall: float, *, is_whole: bool
+) -> list[Pod]:
+    """The unready pods, then those stuck terminating, then the last one to be evicted."""
+
+    def is_stuck(pod: Pod) -> bool:
+        wire = (dossier.pods or {}).get(pod.uid)
+        due = parse_time(wire.metadata.deletion_timestamp) if wire else None
+        return pod.on_dead_node or (due is not None and wall - due > _OVERDUE)
+
+    gone = sorted((pod for pod in pods if pod.gone), key=lambda pod: -pod.since)
+    evicted = [pod for pod in gone if pod.faults and not (is_stuck(pod) or is_whole)]
+    return [*most_telling_first(pods), *filter(is_stuck, gone), *evicted[:1]]

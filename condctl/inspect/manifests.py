@@ -1,5 +1,6 @@
 """Objects that were saved to a file."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,15 @@ from condctl.core.config.reader import rule_for
 from condctl.core.config.validation import Place
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import InputError
-from condctl.core.model.pods import Pod, read_pod
-from condctl.core.model.resources import KindRef
-from condctl.core.model.selectors import Selector
+from condctl.core.model.pod_events import WireEvent, decode_event
+from condctl.core.model.pod_wire import WirePod, decode_pod
+from condctl.core.model.pods import pod_record
+from condctl.core.model.resources import EVENTS, KindRef
 from condctl.core.model.targets import Target
 from condctl.core.model.text import parse_time, suggestion
 from condctl.core.model.workloads import Workload
+from condctl.inspect.dossier import Dossier, by_subject
+from condctl.inspect.template_changes import dig
 
 _PAST_TIMES = (
     "creationTimestamp",
@@ -31,19 +35,31 @@ class Manifests(Struct):
     """What a file of manifests holds."""
 
     workloads: list[Workload] = []
-    pods: list[tuple[dict[str, str], Pod]] = []
+    # By namespace, and then by controller.
+    pods: dict[str, dict[str, list[WirePod]]] = {}
+    events: list[WireEvent] = []
+    # By the uid of their workload.
+    templates: dict[str, Any] = {}
+    revisions: dict[str, list[dict[str, Any]]] = {}
     targets: list[tuple[KindRef, Target]] = []
     # The newest timestamp, which is the last moment that the file is known to be true.
     taken: float = 0.0
 
-    def pods_of(self, workload: Workload) -> list[Pod] | None:
-        selector: Selector = workload.pod_selector()
-        nearby = [(labels, pod) for labels, pod in self.pods if pod.namespace == workload.namespace]
-        return [
-            pod
-            for labels, pod in nearby
-            if selector and selector.matches(labels) and workload.may_own(pod)
-        ] or None
+    def dossiers(self) -> dict[str, Dossier]:
+        events, found = by_subject(self.events), {}
+        for workload in self.workloads:
+            selector, nearby = workload.pod_selector(), self.pods.get(workload.namespace, {})
+            # Two workloads can share a selector. A hand-written pod may name no controller.
+            pods = {
+                pod.metadata.uid: pod
+                for pod in [*nearby.get(workload.pod_controller, ()), *nearby.get("", ())]
+                if selector and selector.matches(pod.metadata.labels or {})
+            }
+            uid = workload.uid
+            found[uid] = Dossier(
+                pods or None, events, self.templates[uid], self.revisions.get(uid, ())
+            )
+        return found
 
 
 def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manifests:
@@ -94,6 +110,7 @@ def _add(
     saved: Manifests, ref: KindRef, document: dict[str, Any], identity: str, namespace: str
 ) -> None:
     if not _is_read(ref):
+        _add_evidence(saved, ref, document)
         return
     meta: dict[str, Any] = {"uid": identity, **_without_nulls(document["metadata"])}
     # A hand-written label such as `version: 2` is a number to YAML.
@@ -112,11 +129,25 @@ def _add(
                 "spec.selector: expected matchLabels or matchExpressions, of text"
             ) from None
         saved.workloads.append(workload)
+        saved.templates[workload.uid] = dig(document, "spec", "template")
     elif not ref.group:
-        saved.pods.append((meta.get("labels") or {}, read_pod(data)))
+        pod = decode_pod(data)
+        nearby = saved.pods.setdefault(pod.metadata.namespace, {})
+        nearby.setdefault(pod_record(pod).controller, []).append(pod)
     else:
         saved.targets.append((ref, rule.reader(data)))
     saved.taken = max(saved.taken, _newest_time(document))
+
+
+def _add_evidence(saved: Manifests, ref: KindRef, document: dict[str, Any]) -> None:
+    """Events and revisions only add detail, so one that cannot be read is passed over."""
+    if ref.name == EVENTS.kind and not ref.group:
+        with contextlib.suppress(msgspec.ValidationError):
+            saved.events.append(decode_event(msgspec.json.encode(_without_nulls(document))))
+    elif any(kind.revisions and kind.revisions.kind == ref.name for kind in KINDS.values()):
+        owners = dig(document, "metadata", "ownerReferences")
+        for owner in owners if isinstance(owners, list) else ():
+            saved.revisions.setdefault(str(dig(owner, "uid")), []).append(document)
 
 
 def _without_nulls(value: Any) -> Any:

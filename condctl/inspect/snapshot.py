@@ -2,20 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge import recall
-from condctl.core.judge.clauses import read_clauses
 from condctl.core.judge.evidence import PodList
 from condctl.core.judge.history import History
+from condctl.core.judge.record import target_key
 from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds.table import KINDS
 from condctl.core.model.clocks import Moment
 from condctl.core.model.pods import Pod
 from condctl.core.model.resources import KindRef
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
+from condctl.core.publish.ledger import Ledger
 from condctl.core.select.queries import Query
 
 
@@ -41,12 +39,15 @@ class Snapshot:
         workloads: Iterable[Workload],
         *,
         has_subresource: bool = True,
+        checkpoint: Ledger | None = None,
     ) -> Tracker:
         tracker, history = Tracker(rule, target), History.found_on(target, rule.prefix)
         tracker.has_subresource = has_subresource
         for workload in workloads:
             tracker.see(workload, self.at, lambda: history)
-        recall.begin(tracker, history, self)
+        recall.begin(
+            tracker, history, self, checkpoint.claim(target_key(tracker)) if checkpoint else None
+        )
         return tracker
 
     def track_alone(self, workload: Workload) -> Tracker:
@@ -55,25 +56,3 @@ class Snapshot:
         rule = Rule(KindRef(workload.kind), workload.namespace, workloads=(entry,))
         target = Target(workload.namespace, workload.name, workload.uid, "", 0, {})
         return self.track(rule, target, [workload])
-
-
-def infer_rule(rule: Rule, target: Target) -> Rule:
-    """With no config at hand, go by the prefix and the workloads that the conditions name."""
-    published = target.published()
-    clauses = {name: read_clauses(condition.message) for name, condition in published.items()}
-    prefixes = [
-        n.removesuffix("Available")
-        for n in sorted(clauses)
-        if n.endswith("Available") and clauses[n]
-    ]
-    if prefixes and "" not in prefixes:
-        rule = replace(rule, prefix=prefixes[0])
-    if rule.workloads != (Entry(),):
-        return rule
-    entries = []
-    for label in sorted({label for name in rule.types for label in clauses.get(name, ())}):
-        kind, _, path = label.partition(" ")
-        if kind in KINDS and path and " " not in path:
-            namespace, _, name = path.rpartition("/")
-            entries.append(Entry(kind, name, namespace=namespace))
-    return replace(rule, workloads=tuple(entries)) if entries else rule

@@ -1,11 +1,12 @@
 """One-off reads, for the commands that look once and exit."""
 
+import contextlib
 from collections.abc import Iterable
 
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Entry, Rule
 from condctl.core.kinds.table import KINDS
-from condctl.core.model.pods import Pod, read_pod
-from condctl.core.model.resources import PODS, Resource
+from condctl.core.model.resources import Resource
+from condctl.core.model.selectors import EVERYTHING
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
@@ -39,14 +40,13 @@ class Survey:
     async def all_of(self, kind: str, scope: Scope) -> list[Workload]:
         return await list_all(self._client, KINDS[kind].resource, scope, KINDS[kind].read)
 
-    async def pods(self, workload: Workload) -> list[Pod] | None:
-        """None where they may not be read."""
-        scope = Scope(workload.namespace, selector=workload.pod_selector())
-        try:
-            pods = await list_all(self._client, PODS, scope, read_pod)
-        except Forbidden:
-            return None
-        return [pod for pod in pods if pod.controller == workload.pod_controller]
+    async def nearby(self, namespace: str) -> list[Workload]:
+        """The workloads of every kind that may be read there."""
+        found = []
+        for kind in KINDS:
+            with contextlib.suppress(Forbidden):
+                found += await self.workloads([Query(Entry(kind), namespace, selector=EVERYTHING)])
+        return found
 
     async def allows(self, right: Right, verb: str, name: str) -> bool:
         """A review is a question: the server stores nothing."""

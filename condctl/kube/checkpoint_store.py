@@ -4,14 +4,15 @@ They are apart from the election's Lease, which is sent whole at each renewal. A
 created by a PUT, so even the right to create can be limited to these names.
 """
 
+import contextlib
 from typing import Any
 
 from condctl.core.judge.recall import Flaw
 from condctl.core.model.resources import LEASES
-from condctl.core.publish.ledger import DATA_KEY, Part, UnusablePart, unpack
+from condctl.core.publish.ledger import DATA_KEY, Ledger, Part, UnusablePart, unpack
 from condctl.core.select.rights import Leases
 from condctl.kube.client import Client, decode_reply
-from condctl.kube.errors import Conflict, Invalid, NotFound
+from condctl.kube.errors import ApiError, Conflict, Invalid, NotFound
 
 _ATTEMPTS = 3
 
@@ -30,6 +31,15 @@ class CheckpointStore:
         if annotations is None:
             raise UnusablePart(Flaw.MISSING, "it does not exist yet")
         return unpack(annotations)
+
+    async def read_into(self, ledger: Ledger, now: float) -> bool:
+        """Take in as much as can be read, and say whether that was anything."""
+        index = 0
+        with contextlib.suppress(ApiError, UnusablePart):
+            while index < ledger.count:
+                ledger.take_in(await self.read(index), now)
+                index += 1
+        return index > 0
 
     async def exists(self, index: int) -> bool:
         return DATA_KEY in (await self._fetch(index) or {})

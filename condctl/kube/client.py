@@ -88,6 +88,7 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: Any = None,
         content_type: str = JSON,
+        accept: str = JSON,
         exempt: bool = False,
         timeout: float = REQUEST_TIMEOUT,
     ) -> bytes:
@@ -95,14 +96,13 @@ class Client:
         if self._rate and not exempt:
             await self._rate.take()
         data = None if body is None else encode(body)
+        headers = {"Accept": accept} | ({} if data is None else {"Content-Type": content_type})
         async with contextlib.nullcontext() if exempt else self._slots:
             await self._credentials.ensure_fresh()
             pool = self._pool
             try:
                 async with asyncio.timeout(timeout):
-                    async with await self._send(
-                        pool, method, path, query, data, content_type
-                    ) as reply:
+                    async with await self._send(pool, method, path, query, data, headers) as reply:
                         return await reply.read()
             except (aiohttp.ClientError, OSError) as error:
                 if isinstance(error, TimeoutError) and pool is self._pool:
@@ -117,7 +117,7 @@ class Client:
         await self._credentials.ensure_fresh()
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                reply = await self._send(self._watches, "GET", path, query, None, JSON)
+                reply = await self._send(self._watches, "GET", path, query, None, {})
             try:
                 yield reply.content
             finally:
@@ -151,7 +151,7 @@ class Client:
         path: str,
         query: Mapping[str, str] | None,
         data: bytes | None,
-        content_type: str,
+        headers: Mapping[str, str],
         retry: bool = True,
     ) -> aiohttp.ClientResponse:
         identity = self._credentials.headers
@@ -160,7 +160,7 @@ class Client:
             method,
             URL(url, encoded=True),
             data=data,
-            headers=identity if data is None else {**identity, "Content-Type": content_type},
+            headers={**identity, **headers},
             ssl=self._credentials.tls,
             server_hostname=self.access.cluster.get("tls-server-name") or None,
             proxy=self._proxy,
@@ -178,7 +178,7 @@ class Client:
             raise error
         self._credentials.refused(identity)
         await self._credentials.ensure_fresh()
-        return await self._send(session, method, path, query, data, content_type, retry=False)
+        return await self._send(session, method, path, query, data, headers, retry=False)
 
     def _unreachable(self, method: str, error: Exception) -> Unreachable:
         self._on_response("<error>", method)

@@ -10,12 +10,14 @@ from condctl.core.model.metadata import Wire
 from condctl.core.model.nesting import at_any_depth
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.client import Client, readable_reply
+from condctl.kube.client import JSON, Client, readable_reply
 
 T = TypeVar("T")
 # A page is held whole while it is decoded: 100 Deployments come to nearly 1 MiB.
 PAGE_SIZE = 100
+_LARGE_PAGE = 20_000
 LIST_TIMEOUT = 30.0
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class _ListMeta(Wire):
@@ -33,7 +35,8 @@ _decode_page = msgspec.json.Decoder(Page).decode
 
 def scope_query(scope: Scope) -> dict[str, str]:
     query = {"labelSelector": str(scope.selector)} if scope.selector else {}
-    return query | ({"fieldSelector": f"metadata.name={scope.name}"} if scope.name else {})
+    fields = ",".join(filter(None, [scope.name and f"metadata.name={scope.name}", scope.fields]))
+    return query | ({"fieldSelector": fields} if fields else {})
 
 
 async def pages(
@@ -63,14 +66,25 @@ async def cached_version(client: Client, resource: Resource, scope: Scope) -> st
 
 
 async def list_all(
-    client: Client, resource: Resource, scope: Scope, read: Callable[[bytes | Raw], T]
+    client: Client,
+    resource: Resource,
+    scope: Scope,
+    read: Callable[[bytes | Raw], T],
+    *,
+    accept: str = JSON,
 ) -> list[T]:
-    with readable_reply():
-        return [
-            at_any_depth(read, item)
-            async for page in pages(client, resource, scope)
-            for item in page.items or ()
-        ]
+    """For a command that looks once: it spends memory to make few requests."""
+    query, found = scope_query(scope) | {"limit": str(_LARGE_PAGE)}, list[T]()
+    while True:
+        reply = await client.request(
+            "GET", resource.path(scope.namespace), query=query, accept=accept, timeout=120
+        )
+        with readable_reply():
+            page = at_any_depth(_decode_page, reply)
+            found += [at_any_depth(read, item) for item in page.items or ()]
+        if not page.metadata.next_page:
+            return found
+        query["continue"] = page.metadata.next_page
 
 
 async def _page(client: Client, path: str, query: dict[str, str], exempt: bool) -> Page:

@@ -19,7 +19,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list, watch]
   # For the election's Lease, the heartbeat's, and those that hold the checkpoint.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

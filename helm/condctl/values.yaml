@@ -63,6 +63,8 @@ rbac:
   # Without it, Degraded names no cause, a slow crash loop is missed, and a long drain or a tainted
   # node can look like a fault.
   readPods: true
+  # Without it, Degraded does not name a failing liveness probe, or a volume's missing source.
+  readEvents: true
 
 fullnameOverride: ""
 podAnnotations: {}

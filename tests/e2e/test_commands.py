@@ -144,7 +144,7 @@ def test_explain_a_bare_deployment_live_and_from_what_kubectl_saves(world):
         for tree in (live, offline):
             assert f"Pod {pod}  CrashLoopBackOff" in tree
             assert "Degraded with ReplicasUnavailable in " in tree
-            assert f"kubectl logs --previous {pod} -n {world.name}" in tree
+            assert f"kubectl logs {pod} -c app -n {world.name}" in tree
 
 
 def findings(world, *flags, code):

@@ -147,7 +147,7 @@ def test_the_messages_say_that_new_pods_are_failing(world):
     history.until("TTF", message="Deployment web has new pods that are failing: CrashLoopBackOff")
     assert history.now["Progressing"]["message"] == (
         "Deployment web is rolling out (1 of 3 updated, 3 available): "
-        "new pods are failing with CrashLoopBackOff"
+        "new pods are failing with CrashLoopBackOff (container app exited with code 1)"
     )
     world.change(image="app:pending")
     history.until("TTF", message="Deployment web is healthy")
@@ -204,7 +204,11 @@ def test_two_deployments_that_share_a_selector_keep_their_own_causes(world):
     world.deploy("web-canary", selector=spec["selector"], template=spec["template"])
     eventually(lambda: "OOMKilled" in str(world.api.get(f"{world.path}/pods")))
     world.set_pods("unpullable", ours)
-    assert history.until("FFT").now["Degraded"]["message"].endswith("): ImagePullBackOff")
+    assert (
+        history.until("FFT")
+        .now["Degraded"]["message"]
+        .endswith("): ImagePullBackOff (container app cannot pull image app:v1)")
+    )
     saved = world.kubectl("get", "deploy,pods", "-o", "json").stdout
     for source in ((), ("-f", "-")):
         tree = world.cli("explain", "deploy/web", *source, stdin=saved, code=1).stdout

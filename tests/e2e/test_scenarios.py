@@ -161,7 +161,8 @@ def test_one_pod_crash_loops(world, interrupt):
     world.set_pods("ready", pod)
     assert history.settled().states == ["TFF", "TFT", "TFF"]
     assert history.messages("Degraded")[1:-1] == [
-        "Deployment web has lost pods (2 of 3 available): CrashLoopBackOff"
+        "Deployment web has lost pods (2 of 3 available): "
+        "CrashLoopBackOff (container app exited with code 1)"
     ]
 
 

@@ -307,7 +307,7 @@ def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
     world.use_operator_status(spec={"workloads": [{"selector": "app"}]})
     history = world.watch()
     world.start(env=proxy.env)
-    history.until("FFT", message=f"ImagePullBackOff; and {count - 5} more")
+    history.until("FFT", message=f"app:unpullable); and {count - 5} more")
     assert len(proxy.seen("GET", "/pods?limit")) == 1
     assert len(proxy.seen("GET", "/pods?labelSelector")) <= 4 * MOST_PER_NAMESPACE
     assert len(world.read()["status"]["workloads"]) == 50
@@ -336,7 +336,7 @@ def test_faults_in_many_namespaces_share_one_pod_watch_where_that_is_allowed(wor
     condctl = world.run(
         env=proxy.env, workloads=[{"name": "web", "namespace": other.name} for other in others]
     )
-    history.until("FFT", message=f"ImagePullBackOff; and {len(others) - 5} more")
+    history.until("FFT", message=f"app:unpullable); and {len(others) - 5} more")
 
     def spans():
         return [r.startswith("/api/v1/pods") for r in proxy.watching if "/pods?" in r]

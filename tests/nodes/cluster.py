@@ -54,12 +54,12 @@ class WholeCluster(Cluster):
 
 
 class Node:
-    def __init__(self, world, name, images=("app",)):
+    def __init__(self, world, name, images=("app",), settings=None):
         assert os.environ.get(ISOLATED), "real nodes run only under tests/nodes/isolate"
         self.name, self._world, self._images = f"{world.name}-{name}", world, images
         self.path = f"/api/v1/nodes/{self.name}"
         self._folder = world.folder / f"node-{name}"
-        self._write_files(_next_number())
+        self._write_files(_next_number(), settings or {})
         self.power_on()
         world.callback(self._retire)
 
@@ -101,7 +101,7 @@ class Node:
         self.remove()
         subprocess.run(["ip", "link", "delete", self._bridge], capture_output=True)
 
-    def _write_files(self, number):
+    def _write_files(self, number, settings):
         folder, self._bridge = self._folder, f"node{number}"
         (folder / "cni").mkdir(parents=True)
         addresses = {
@@ -139,7 +139,7 @@ class Node:
             "nodeStatusUpdateFrequency": "2s",
             "syncFrequency": "5s",
         }
-        (folder / "kubelet.json").write_text(json.dumps(kubelet))
+        (folder / "kubelet.json").write_text(json.dumps(kubelet | settings))
 
 
 def _next_number():

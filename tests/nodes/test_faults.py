@@ -69,7 +69,9 @@ def test_a_slow_crash_loop_holds_and_a_replaced_pod_starts_clean(world):
     eventually(lambda: [c for c in containers(world) if c["restartCount"] == 1 and c["ready"]])
     assert history.reasons("Degraded") == ["AsExpected"]
     eventually(lambda: history.now["Degraded"]["status"] == "True", **SLOWLY)
-    assert history.now["Degraded"]["message"].endswith(": CrashLoopBackOff")
+    assert history.now["Degraded"]["message"].endswith(
+        ": CrashLoopBackOff (container app exited with code 0)"
+    )
     # It is Ready for three times as long as a lost pod must otherwise stay back.
     for state in ("TFT", "FFT"):
         history.until(state, **SLOWLY)
@@ -83,7 +85,7 @@ def test_a_program_that_is_missing_fails_the_new_pods_with_a_steady_message(worl
     world.start_nodes("a")
     history = start(world)
     world.change(template={"spec": world.template(command=["absent"])["spec"]})
-    causes = "CrashLoopBackOff, RunContainerError"
+    causes = "CrashLoopBackOff, RunContainerError (container app cannot run absent)"
     history.until("TTF", message=f"new pods are failing with {causes}").begin()
     eventually(lambda: any(c["restartCount"] >= 2 for c in containers(world)))
     assert history.messages("Degraded") == [

@@ -15,7 +15,7 @@ from condctl.core.publish.heartbeat import Beat, Coverage, Standing
 from condctl.core.publish.liveness import Roll, liveness
 
 WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
-ALL = Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS)
+ALL = replace(Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS), workloads=None)
 NOW = 1_000_000.0
 # A beat as the first release with a heartbeat wrote it.
 STORED = (

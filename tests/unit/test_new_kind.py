@@ -32,6 +32,7 @@ class LampKind:
     """Its memory is the clock of the dark, or None."""
 
     resource, short_name, has_pods = Resource("example.com", "v1", "lamps", "Lamp"), "lp", False
+    revisions = None
 
     def read(self, data):
         thing = json.loads(data)
@@ -72,7 +73,7 @@ class LampKind:
         saved = msgspec.msgpack.decode(record, type=SavedClock | None)
         return self.observe(saved and saved.resumed(at.now), lamp, policy, at.now)
 
-    def details(self, dark, judgement, pods, policy):
+    def details(self, dark, judgement, pods, policy, wall):
         return Details("dark" if dark else "lit")
 
 

@@ -15,9 +15,10 @@ from condctl.core.kinds.replicated.deadlines import expire
 from condctl.core.kinds.replicated.first_sight import first_sight
 from condctl.core.kinds.replicated.ladders import judge
 from condctl.core.kinds.replicated.observation import observe
-from condctl.core.kinds.replicated.pod_evidence import commonest_causes, drain_grace
+from condctl.core.kinds.replicated.pod_evidence import drain_grace
 from condctl.core.kinds.replicated.replicas import Report
 from condctl.core.model import messages
+from condctl.core.model.causes import commonest_words
 from condctl.core.model.clocks import Clock, Moment
 from condctl.core.model.conditions import Condition, Reason
 from condctl.core.model.pods import Pod, read_pod
@@ -203,7 +204,7 @@ def test_the_three_commonest_causes_are_named_in_order():
         pod(0, "B"),
         pod(0, "0", ready=True),
     ]
-    assert commonest_causes(pods) == ["A", "C", "Z"]
+    assert commonest_words(pods) == "A, C, Z"
 
 
 @pytest.mark.parametrize(

@@ -173,14 +173,10 @@ class CheckpointSink:
     async def _read_former(self) -> bool:
         if self._former is None:
             return False
-        (store, judged_before), index = self._former, 0
-        with contextlib.suppress(ApiError, UnusablePart):
-            while index < self._ledger.count and judged_before():
-                self._ledger.take_in(await store.read(index), time.monotonic())
-                index += 1
-        if index:
+        store, judged_before = self._former
+        if found := judged_before() and await store.read_into(self._ledger, time.monotonic()):
             self._ledger.touch()
-        return index > 0
+        return found
 
     async def _write_next(self) -> None:
         index, self._last_size = self._ledger.next_dirty(), 0

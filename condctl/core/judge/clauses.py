@@ -9,6 +9,7 @@ from condctl.core.model.prior import Clause
 from condctl.core.model.text import CUT
 
 _REASONS = {phrase: reason for reason, phrase in messages.PHRASES.items()}
+_REASONS[messages.IS_STUCK_SCALING_DOWN] = Reason.SCALING_STALLED
 _SHORTEST_CUT = 8
 _LABEL = rf"(?:Owned )?(?:{'|'.join(KINDS)})\b"
 _CLAUSE = re.compile(

@@ -106,5 +106,8 @@ def _without_generated_names(message: str) -> str:
 
 
 KIND = ReplicatedKind(
-    Resource("apps", "v1", "deployments", "Deployment"), "deploy", read_deployment
+    Resource("apps", "v1", "deployments", "Deployment"),
+    "deploy",
+    read_deployment,
+    Resource("apps", "v1", "replicasets", "ReplicaSet"),
 )

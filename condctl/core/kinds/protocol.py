@@ -18,7 +18,7 @@ M = TypeVar("M")
 
 
 class Details(Struct, frozen=True):
-    """What `explain` shows of a workload beside its verdicts."""
+    """What `explain`, `wait` and the overview take from a workload beside its verdicts."""
 
     evidence: str
     # The seconds without progress that its verdicts allow.
@@ -26,6 +26,13 @@ class Details(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     # The arguments of the kubectl command to try next, without the namespace.
     next_command: tuple[str, ...] = ()
+    # What is wrong, as a message would say it, even if it has not lasted long enough for one.
+    cause: str = ""
+    # By its counts, every pod that it should have is there, is new and is available.
+    complete: bool = True
+    # How many pods that takes, and which of its pods run the current template.
+    wanted_pods: int = 0
+    new_pods: Sequence[Pod] = ()
 
 
 class Kind(Protocol[W, M]):
@@ -41,6 +48,10 @@ class Kind(Protocol[W, M]):
     @property
     def has_pods(self) -> bool:
         """Whether it asks for the optional right to read pods."""
+
+    @property
+    def revisions(self) -> Resource | None:
+        """Where its controller keeps its earlier pod templates."""
 
     def read(self, data: bytes | Raw) -> W: ...
 
@@ -82,5 +93,10 @@ class Kind(Protocol[W, M]):
         """When the rollout that is under way began, if this process saw it begin."""
 
     def details(
-        self, memory: M, judgement: Judgement, pods: Sequence[Pod] | None, policy: Policy
+        self,
+        memory: M,
+        judgement: Judgement,
+        pods: Sequence[Pod] | None,
+        policy: Policy,
+        wall: float,
     ) -> Details: ...

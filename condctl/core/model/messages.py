@@ -24,6 +24,8 @@ PHRASES = {
     Reason.SPEC_NOT_OBSERVED: "has a spec that its controller has not seen",
     Reason.UNREADABLE: "cannot be read",
 }
+# This goes with ScalingStalled too.
+IS_STUCK_SCALING_DOWN = "is stuck scaling down"
 # These go with the reason AsExpected.
 IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP = WELL = (
     "is available",
@@ -46,6 +48,7 @@ _LONGEST_CAUSES = 400
 
 def clause(label: str, phrase: str, counts: str = "", causes: str = "") -> str:
     text = f"{label} {phrase} ({counts})" if counts else f"{label} {phrase}"
+    text = printable(text)
     if not causes:
         return text
     return (

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 
-import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from condctl.core.model import pod_faults
 from condctl.core.model.clocks import ROUNDING
-from condctl.core.model.metadata import Metadata, Wire, WireCondition
+from condctl.core.model.metadata import Metadata
+from condctl.core.model.pod_wire import ContainerStatus, WirePod, decode_pod
 from condctl.core.model.text import parse_time
 
 CRASH_LOOP = "CrashLoopBackOff"
@@ -45,6 +47,16 @@ class Pod(Struct, frozen=True, gc=False):
     # A container that keeps restarting is running now, and is not trusted until this time.
     looping_until: float = 0.0
     loop_causes: tuple[str, ...] = ()
+    # What `pod_faults` says of it. No rule depends on these, as a starting pod has them too.
+    faults: tuple[str, ...] = ()
+    loop_faults: tuple[str, ...] = ()
+    # When a container last ended, and for how long it had run. Both are 0 after a long run.
+    ended_at: float = 0.0
+    ran_for: float = 0.0
+    on_dead_node: bool = False
+    # Only an Event can say whether a probe kills it, or why its containers are not made.
+    may_be_killed: bool = False
+    unmounted: bool = False
 
     @property
     def has_run(self) -> bool:
@@ -52,80 +64,20 @@ class Pod(Struct, frozen=True, gc=False):
         return self.was_ready or CRASH_LOOP in self.causes
 
 
-class _Run(Wire):
-    reason: str = ""
-    started_at: str | None = None
-    finished_at: str | None = None
-
-
-class _State(Wire):
-    waiting: _Run | None = None
-    running: _Run | None = None
-    terminated: _Run | None = None
-
-
-class _Container(Wire):
-    name: str = ""
-    ready: bool = False
-    restart_count: int = 0
-    state: _State = field(default_factory=_State)
-    last_state: _State = field(default_factory=_State)
-
-
-class _Status(Wire):
-    phase: str = ""
-    start_time: str | None = None
-    conditions: tuple[WireCondition, ...] = ()
-    container_statuses: tuple[_Container, ...] = ()
-    init_container_statuses: tuple[_Container, ...] = ()
-
-
-class _InitContainer(Wire):
-    name: str = ""
-    restart_policy: str = ""
-
-
-class _Spec(Wire):
-    node_name: str = ""
-    init_containers: tuple[_InitContainer, ...] = ()
-
-
-class _Object(Wire):
-    metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
-
-
-_decode = msgspec.json.Decoder(_Object).decode
-
-
 def read_pod(data: bytes | Raw) -> Pod:
-    wire = _decode(data)
+    return pod_record(decode_pod(data))
+
+
+def pod_record(wire: WirePod) -> Pod:
     meta, status, labels = wire.metadata, wire.status, wire.metadata.labels or {}
     created = parse_time(meta.creation_timestamp) or 0.0
-    readiness = next((c for c in status.conditions if c.type == "Ready"), WireCondition())
-    causes = {
-        c.reason for c in status.conditions if c.type == "PodScheduled" and not _is_true(c.status)
-    }
-    looping_until, loop_causes = 0.0, set()
-    one_off = {c.name for c in wire.spec.init_containers if c.restart_policy != "Always"}
-    for container in status.init_container_statuses + status.container_statuses:
-        last_run = _last_crash(container, one_off=container.name in one_off)
-        if not container.state.running:
-            causes.update(_stopped_causes(container, looping=last_run is not None))
-        elif last_run is not None:
-            started = parse_time(container.state.running.started_at) or 0.0
-            looping_until = max(looping_until, started + min(2 * last_run, _LONG_RUN))
-            loop_causes.update(_loop_causes(container))
-    ready, since = _is_true(readiness.status), parse_time(readiness.last_transition_time) or created
-    ran = any(
-        c.restart_count or c.state.running or c.state.terminated or c.last_state.terminated
-        for c in status.container_statuses
-    )
+    ready = bool(status.says("Ready"))
+    since = parse_time(status.condition("Ready").last_transition_time) or created
+    ran = any(c.restart_count or c.state.running or c.last_end for c in status.container_statuses)
     # The kubelet first reports a pod unready when it takes it on, however long it waited for that.
     taken_on = parse_time(status.start_time) or created
     template_hash = labels.get("pod-template-hash", "")
-    return Pod(
+    pod = Pod(
         namespace=sys.intern(meta.namespace),
         name=meta.name,
         uid=meta.uid,
@@ -134,23 +86,79 @@ def read_pod(data: bytes | Raw) -> Pod:
         since=since,
         was_ready=not ready and ran and since > taken_on + ROUNDING,
         gone=meta.deletion_timestamp is not None or status.phase in ("Failed", "Succeeded"),
-        causes=tuple(sorted(map(sys.intern, causes - {""}))),
         revision=sys.intern(labels.get("controller-revision-hash", template_hash)),
         node=sys.intern(wire.spec.node_name),
         controller=sys.intern(_controller(meta, template_hash)),
-        looping_until=looping_until,
-        loop_causes=tuple(sorted(loop_causes)),
     )
+    well = ready and not pod.gone and not any(c.last_state.terminated for c in wire.containers)
+    return pod if well else _with_troubles(pod, wire)
+
+
+def _with_troubles(pod: Pod, wire: WirePod) -> Pod:
+    causes, faults, loop_causes, loop_faults = set[str](), set[str](), set[str](), set[str]()
+    if wire.status.says("PodScheduled") is False:
+        causes.add(wire.status.condition("PodScheduled").reason)
+        faults.add(pod_faults.unscheduled(wire))
+    if pod_faults.waits_for_a_gate(wire):
+        faults.add("a readiness gate is not met")
+    looping_until, latest_end, may_be_killed = 0.0, (0.0, 0.0), False
+    for container in wire.containers:
+        run = _last_short_run(container, one_off=wire.runs_once(container))
+        latest_end = max(latest_end, run or latest_end)
+        looping = run is not None and container.restart_count + (not container.state.running) > 1
+        may_be_killed |= looping and _has_deadly_probe(wire, container)
+        if running := container.state.running:
+            faults.add("" if container.ready else pod_faults.unreadiness(wire, container))
+            if run and looping:
+                started = parse_time(running.started_at) or 0.0
+                looping_until = max(looping_until, started + min(2 * run[1], _LONG_RUN))
+                loop_causes.update(_loop_causes(container))
+                loop_faults.add(pod_faults.crash(wire, container))
+        elif stopped := _stopped_causes(container, looping=looping):
+            causes.update(stopped)
+            faults.add(pod_faults.blockage(wire, container) or pod_faults.crash(wire, container))
+    waiting = [c.state.waiting and c.state.waiting.reason for c in wire.containers]
+    return replace(
+        pod,
+        causes=_shared(frozenset(causes)),
+        faults=_shared(frozenset([pod_faults.eviction(wire)] if pod.gone else faults)),
+        looping_until=looping_until,
+        loop_causes=_shared(frozenset(loop_causes)),
+        loop_faults=_shared(frozenset(loop_faults)),
+        ended_at=latest_end[0],
+        ran_for=latest_end[1],
+        on_dead_node=pod_faults.is_on_a_dead_node(wire),
+        may_be_killed=may_be_killed,
+        unmounted=bool(wire.spec.volumes and waiting)
+        and all(reason in _STARTING for reason in waiting)
+        and not wire.status.says("PodReadyToStartContainers"),
+    )
+
+
+@lru_cache(maxsize=1024)  # The pods of a workload fail alike, so they share one value.
+def _shared(words: frozenset[str]) -> tuple[str, ...]:
+    return tuple(sorted(words - {""}))
 
 
 def as_of(pods: Sequence[Pod], wall: float) -> list[Pod]:
     """The pods, with each that is between two crashes counted as crashing."""
-    return [
-        replace(pod, ready=False, causes=tuple(sorted({*pod.causes, *pod.loop_causes})))
-        if pod.looping_until > wall
-        else pod
-        for pod in pods
-    ]
+    return [_as_crashing(pod) if pod.looping_until > wall else pod for pod in pods]
+
+
+def _as_crashing(pod: Pod) -> Pod:
+    causes = tuple(sorted({*pod.causes, *pod.loop_causes}))
+    if pod.gone:
+        return replace(pod, ready=False, causes=causes)
+    # That it is not ready yet after its latest start says nothing more.
+    others = (fault for fault in pod.faults if not fault.endswith((" probe", " finished")))
+    return replace(
+        pod, ready=False, causes=causes, faults=tuple(sorted({*others, *pod.loop_faults}))
+    )
+
+
+def stranded(pods: Sequence[Pod]) -> list[Pod]:
+    """The pods that are stuck terminating, because their node cannot confirm their end."""
+    return [pod for pod in pods if pod.gone and pod.on_dead_node]
 
 
 def unready(pods: Sequence[Pod]) -> list[Pod]:
@@ -162,10 +170,6 @@ def most_telling_first(pods: Sequence[Pod]) -> list[Pod]:
     return sorted(unready(pods), key=lambda pod: not pod.causes)
 
 
-def _is_true(status: str | bool) -> bool:
-    return status in ("True", True)
-
-
 def _controller(meta: Metadata, template_hash: str) -> str:
     for owner in meta.owner_references or ():
         if owner.controller:
@@ -173,30 +177,34 @@ def _controller(meta: Metadata, template_hash: str) -> str:
     return ""
 
 
-def _last_crash(container: _Container, *, one_off: bool) -> float | None:
-    """For how long it last ran, if it keeps restarting. What it exits with makes no difference."""
-    last = container.state.terminated or container.last_state.terminated
-    ends = container.restart_count + (not container.state.running)
-    if last is None or ends < 2 or last.reason in _NODE_RESTARTED:
-        return None
-    if one_off and last.reason == "Completed":
+def _last_short_run(container: ContainerStatus, *, one_off: bool) -> tuple[float, float] | None:
+    """When it last ended, and after how long. What it exits with makes no difference."""
+    last = container.last_end
+    if last is None or last.reason in _NODE_RESTARTED or (one_off and last.reason == "Completed"):
         return None
     # A container that could not be started has the start time 1970.
     started, finished = parse_time(last.started_at), parse_time(last.finished_at)
     seconds = max(0.0, finished - started) if started and finished else 0.0
-    return seconds if seconds < _LONG_RUN else None
+    return (finished or 0.0, seconds) if seconds < _LONG_RUN else None
 
 
-def _loop_causes(container: _Container) -> list[str]:
+def _has_deadly_probe(wire: WirePod, container: ContainerStatus) -> bool:
+    specs = (
+        c for c in wire.spec.containers + wire.spec.init_containers if c.name == container.name
+    )
+    return any(spec.liveness_probe or spec.startup_probe for spec in specs)
+
+
+def _loop_causes(container: ContainerStatus) -> list[str]:
     return [CRASH_LOOP, *_ending(container)]
 
 
-def _ending(container: _Container) -> list[str]:
-    last = container.state.terminated or container.last_state.terminated
+def _ending(container: ContainerStatus) -> list[str]:
+    last = container.last_end
     return [_ENDINGS[last.reason]] if last and last.reason in _ENDINGS else []
 
 
-def _stopped_causes(container: _Container, *, looping: bool) -> list[str]:
+def _stopped_causes(container: ContainerStatus, *, looping: bool) -> list[str]:
     if container.ready:
         return []
     causes = _loop_causes(container) if looping else _ending(container)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from condctl.core.model.metadata import Metadata
-from condctl.core.model.pods import LONGEST_OWNER, Pod
+from condctl.core.model.pods import LONGEST_OWNER
 from condctl.core.model.selectors import Selector, structured_selector
 
 
@@ -36,10 +36,6 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     def pod_controller(self) -> str:
         """The `controller` of its pods."""
         return f"{self.kind}/{self.name[:LONGEST_OWNER]}"
-
-    def may_own(self, pod: Pod) -> bool:
-        """Two workloads can share a selector. A hand-written pod may name no controller."""
-        return pod.controller in ("", self.pod_controller)
 
     def pod_selector(self) -> Selector:
         return structured_selector(msgspec.json.decode(self.selector_json) or {})

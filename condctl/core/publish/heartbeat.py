@@ -6,13 +6,18 @@ The Lease has one annotation for each instance. This is a stored format: a relea
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from condctl.core.config.reader import read_entries
 from condctl.core.config.rules import Rule
+from condctl.core.config.validation import Place, validate
+from condctl.core.config.writer import written_entries
+from condctl.core.config.written import WorkloadsSection
+from condctl.core.model.conditions import AVAILABLE, READY
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
@@ -26,7 +31,7 @@ PREFIX = "heartbeat.condctl.io/"
 _REMEMBERED_FOR = 600.0
 _MOST_ENDED = 30
 # The API server allows 256 KiB for all of an object's annotations.
-_LARGEST = 200 * 1024
+_LARGEST, _LARGEST_ENTRIES = 200 * 1024, 4096
 
 
 class _Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -48,10 +53,28 @@ class Coverage(_Stored, frozen=True):
     # Why some are not, by their paths, and whether there are more than are listed.
     unkept: dict[str, str] = {}
     more: bool = False
+    # The rule's entries as a config has them, so that `explain` and `wait` need no config.
+    workloads: tuple[dict[str, Any], ...] | None = None
 
     @classmethod
     def of(cls, rule: Rule, resource: Resource) -> "Coverage":
-        return cls(str(resource), rule.namespace, rule.types, rule.name, str(rule.selector))
+        entries = None if rule.reads_spec else written_entries(rule.workloads)
+        if len(msgspec.json.encode(entries)) > _LARGEST_ENTRIES:
+            entries = None
+        where = (str(resource), rule.namespace, rule.types, rule.name, str(rule.selector))
+        return cls(*where, workloads=entries)
+
+    def rule(self, resource: Resource) -> Rule | None:
+        """None if its entries were left out, or are of a newer release."""
+        if self.workloads is None or not self.types:
+            return None
+        place = Place({"workloads": list(self.workloads)})
+        try:
+            entries = read_entries(validate(place, WorkloadsSection), place)
+        except InputError:
+            return None
+        prefix, kstatus = self.types[0].removesuffix(AVAILABLE), READY in self.types
+        return Rule(resource.ref, self.namespace, workloads=entries, prefix=prefix, kstatus=kstatus)
 
     @property
     def selection(self) -> tuple[object, ...]:

@@ -82,6 +82,8 @@ def needed_rights(
             need(scope.namespace, kind.resource, "list watch", scope.name)
             if kind.has_pods:
                 need(scope.namespace, PODS, "list watch", lost="Degraded will name no cause")
+                lost = "Degraded will not name a failing liveness probe or a missing volume"
+                need(scope.namespace, EVENTS, "list watch", lost=lost)
     if leases.election:
         need(leases.namespace, LEASES, "create")
         need(leases.namespace, LEASES, "get update", leases.name)

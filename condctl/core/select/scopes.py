@@ -15,6 +15,8 @@ class Scope(Struct, frozen=True):
     namespace: str
     name: str = ""
     selector: Selector = EVERYTHING
+    # A further field selector.
+    fields: str = ""
 
     def covers(self, other: "Scope") -> bool:
         return (

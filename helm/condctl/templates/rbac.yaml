@@ -33,6 +33,9 @@
     {{- $needs = append $needs (list $there "apps" (printf "%ss" (.kind | default "Deployment" | lower)) "list watch" "") }}
     {{- if $.Values.rbac.readPods }}
       {{- $needs = append $needs (list $there "" "pods" "list watch" "") }}
+      {{- if dig "readEvents" true $.Values.rbac }}
+        {{- $needs = append $needs (list $there "" "events" "list watch" "") }}
+      {{- end }}
     {{- end }}
   {{- end }}
 {{- end }}

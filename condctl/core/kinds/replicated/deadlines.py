@@ -10,7 +10,8 @@ from condctl.core.kinds.replicated.memory import Loss, Memory, Origin, latch
 from condctl.core.kinds.replicated.replicas import Replicas, Report
 from condctl.core.kinds.replicated.review import is_staged, review
 from condctl.core.kinds.replicated.rollout import Phase, Trigger, fire
-from condctl.core.model.clocks import Deadline, Moment
+from condctl.core.model import causes
+from condctl.core.model.clocks import Clock, Deadline, Moment
 from condctl.core.model.conditions import Reason
 from condctl.core.model.pods import Pod, as_of
 from condctl.core.model.policy import Policy
@@ -78,6 +79,9 @@ def pods_needed_at(memory: Memory, policy: Policy) -> float:
     if loss:
         # Only its pods can show a container that keeps restarting and is Ready in between.
         times.append(loss.clock.since - loss.clock.unwatched + glance)
+    if memory.shrinking and not rollout.active:
+        # Only its pods can tell a long grace period from a node that will never confirm the end.
+        times.append(memory.shrinking_since + policy.degraded_after)
     if rollout.replaces_pods and workload.ready < workload.total:
         times.append(rollout.clock.since + glance if rollout.clock else -math.inf)
     return min(times, default=math.inf)
@@ -86,7 +90,11 @@ def pods_needed_at(memory: Memory, policy: Policy) -> float:
 def expire(memory: Memory, pods: Sequence[Pod] | None, policy: Policy, at: Moment) -> Memory:
     """Run out the clocks that were due by `at.known`. `pods` is None if they were not read."""
     if memory.at_rest:
-        return memory
+        # Only one look is given pods here. Their counts are whole between two crashes.
+        if not any(p.ready and not p.gone and p.looping_until > at.wall for p in pods or ()):
+            return memory
+        clock = Clock(at.now).with_gap(at.wall)
+        memory = replace(memory, loss=Loss(clock, memory.reached, memory.workload.available))
     memory = review(memory, pods or (), policy, at)
     pods, workload = as_of(pods or (), at.wall - at.lag), memory.workload
     due = {deadline.reason for deadline in deadlines(memory, policy) if deadline.at <= at.known}
@@ -106,8 +114,13 @@ def expire(memory: Memory, pods: Sequence[Pod] | None, policy: Policy, at: Momen
         due.remove(Reason.PROGRESS_DEADLINE_EXCEEDED)
         memory = replace(memory, rollout=fire(rollout, Trigger.SECOND_DEADLINE, at.now))
     memory = latch(memory, due)
-    causes = (_causes(workload, pods) or memory.causes) if memory.degraded else ""
-    return memory if causes == memory.causes else replace(memory, causes=causes)
+    text = causes.steady(memory.causes, cause_of(workload, pods)) if memory.degraded else ""
+    return memory if text == memory.causes else replace(memory, causes=text)
+
+
+def cause_of(workload: Replicas, pods: Sequence[Pod]) -> str:
+    words = workload.name_causes(causes.commonest_words(pods), pods)
+    return causes.with_particulars(words, causes.particulars(pods))
 
 
 def _controller_gave_up(memory: Memory) -> bool:
@@ -131,7 +144,3 @@ def _excuse(
         pods, policy.degraded_after, at.wall - at.lag, follows_nodes=workload.follows_nodes
     )
     return replace(loss, excused_until=at.known + grace if grace else None)
-
-
-def _causes(workload: Replicas, pods: Sequence[Pod]) -> str:
-    return workload.name_causes(", ".join(pod_evidence.commonest_causes(pods)), pods)

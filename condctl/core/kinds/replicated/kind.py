@@ -19,6 +19,8 @@ from condctl.core.model.policy import Policy
 from condctl.core.model.prior import Prior
 from condctl.core.model.resources import Resource
 
+_CONTROLLER_REVISIONS = Resource("apps", "v1", "controllerrevisions", "ControllerRevision")
+
 
 class ReplicatedKind:
     has_pods = True
@@ -31,8 +33,13 @@ class ReplicatedKind:
     details = staticmethod(details)
 
     def __init__(
-        self, resource: Resource, short_name: str, read: Callable[[bytes | Raw], Replicas]
+        self,
+        resource: Resource,
+        short_name: str,
+        read: Callable[[bytes | Raw], Replicas],
+        revisions: Resource = _CONTROLLER_REVISIONS,
     ) -> None:
+        self.revisions = revisions
         self.resource, self.short_name, self._read = resource, short_name, read
 
     def read(self, data: bytes | Raw) -> Replicas:

@@ -1,5 +1,7 @@
 """The three conditions of one workload. In each ladder the first match wins."""
 
+import re
+
 from condctl.core.kinds.replicated.memory import Memory
 from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.kinds.replicated.rollout import Phase
@@ -63,6 +65,9 @@ def _degraded(label: str, memory: Memory) -> Verdict:
     if memory.growth and memory.growth.expired:
         counts = _pods(workload.available, memory)
         return Verdict.about(label, True, Reason.SCALING_STALLED, counts, causes)
+    if memory.cannot_shrink:
+        message = messages.clause(label, messages.IS_STUCK_SCALING_DOWN, causes=causes)
+        return Verdict(True, Reason.SCALING_STALLED, message)
     if memory.failing:
         message = messages.clause(label, messages.HAS_FAILING_PODS, causes=memory.failing)
         return Verdict(False, Reason.AS_EXPECTED, message, noteworthy=True)
@@ -85,6 +90,8 @@ def _progress(memory: Memory) -> str:
 
 def _stuck(workload: Replicas) -> str:
     # With no checkpoint, the revision is what shows whether the template has changed since.
-    revision = f"revision {workload.revision}, " if workload.revision else ""
+    # Anyone who may edit the workload can put any text there, and only a plain name is repeated.
+    is_plain = re.fullmatch(r"[-A-Za-z0-9.]{1,270}", workload.revision)
+    revision = f"revision {workload.revision}, " if is_plain else ""
     updated = f"{workload.updated} of {workload.desired} updated"
     return f"{revision}{updated}, {workload.available} available"

@@ -1,5 +1,6 @@
 """What is remembered about a workload."""
 
+import math
 from enum import Enum
 
 from msgspec import Struct
@@ -62,6 +63,9 @@ class Memory(Struct, frozen=True, gc=False):
     stranded: int = 0
     # Those pods were ready a moment ago and have not been read since, so they may only be leaving.
     stranded_unread: bool = False
+    # When a scale-down began, if this process saw that. It waits for a pod on a dead node.
+    shrinking_since: float = -math.inf
+    cannot_shrink: bool = False
 
     @property
     def size(self) -> int:
@@ -76,8 +80,9 @@ class Memory(Struct, frozen=True, gc=False):
     @property
     def scaling(self) -> bool:
         loss = self.loss
+        shrinking = self.shrinking and not self.cannot_shrink
         looks_so = loss and loss.origin is Origin.FOUND_UNJUDGED and loss.excused_until
-        return not self.rollout.active and bool(self.shrinking or self.growth or looks_so)
+        return not self.rollout.active and bool(shrinking or self.growth or looks_so)
 
     @property
     def at_rest(self) -> bool:
@@ -88,7 +93,8 @@ class Memory(Struct, frozen=True, gc=False):
     @property
     def degraded(self) -> bool:
         clocks = (self.failure, self.growth, self.loss and self.loss.clock)
-        return self.rollout.exceeded or any(clock and clock.expired for clock in clocks)
+        stuck = self.rollout.exceeded or self.cannot_shrink
+        return stuck or any(clock and clock.expired for clock in clocks)
 
 
 def end_rollout(memory: Memory) -> Memory:
@@ -104,6 +110,8 @@ def latch(memory: Memory, faults: set[Reason]) -> Memory:
         memory = replace(memory, failure=memory.failure.run_out())
     if memory.growth and Reason.SCALING_STALLED in faults:
         memory = replace(memory, growth=memory.growth.run_out())
+    elif memory.shrinking and Reason.SCALING_STALLED in faults:
+        memory = replace(memory, cannot_shrink=True)
     if memory.loss and Reason.REPLICAS_UNAVAILABLE in faults:
         loss = replace(memory.loss, clock=memory.loss.clock.run_out(), excused_until=None)
         memory = replace(memory, loss=replace(loss, origin=Origin.SEEN))

@@ -25,6 +25,8 @@ def observe(before: Memory, workload: Replicas, policy: Policy, now: float) -> M
     )
     memory = _follow_refusal(memory, policy, now)
     memory = _follow_size(before, memory)
+    if memory.shrinking != before.shrinking:
+        memory = replace(memory, shrinking_since=now, cannot_shrink=False)
     if rollout.replaces_pods:
         gained = not rewritten and rollout.marks.proven > before.rollout.marks.proven
     else:

@@ -1,17 +1,11 @@
 """What a workload's pods say that its own status does not. Times here are times of day."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.model.clocks import ROUNDING
-from condctl.core.model.pods import CRASH_LOOP, Pod, unready
+from condctl.core.model.pods import CRASH_LOOP, Pod, stranded, unready
 from condctl.core.model.text import parse_time
-
-
-def commonest_causes(pods: Sequence[Pod]) -> list[str]:
-    counts = Counter(cause for pod in unready(pods) for cause in pod.causes)
-    return sorted(sorted(counts, key=lambda cause: (-counts[cause], cause))[:3])
 
 
 def any_crash_loop(pods: Sequence[Pod]) -> bool:
@@ -37,8 +31,10 @@ def drain_grace(
 def are_starting(pods: Sequence[Pod]) -> bool:
     """Whether the unready pods are all new, with nothing wrong but perhaps the lack of a node."""
     waiting = unready(pods)
-    return bool(waiting) and not any(
-        p.has_run or set(p.causes) - {"Unschedulable"} for p in waiting
+    return (
+        bool(waiting)
+        and not stranded(pods)
+        and not any(p.has_run or set(p.causes) - {"Unschedulable"} for p in waiting)
     )
 
 
@@ -51,10 +47,17 @@ def oldest_are_ready(pods: Sequence[Pod], count: int) -> bool:
 
 def short_since(pods: Sequence[Pod], wanted: int) -> float | None:
     """Since when the unready pods have kept the workload below this many ready ones."""
-    times = sorted(pod.since for pod in unready(pods))
+    stuck = stranded(pods)
+    times = sorted(map(_unwell_since, [*unready(pods), *stuck]))
     # This many can be unready without any being missed, such as the new pods of a scale-up.
-    spare = max(0, sum(not pod.gone for pod in pods) - wanted)
+    spare = max(0, sum(not pod.gone for pod in pods) + len(stuck) - wanted)
     return times[spare] + ROUNDING if spare < len(times) else None
+
+
+def _unwell_since(pod: Pod) -> float:
+    """A container in a loop has been unwell since its last crash, even if it is Ready again."""
+    looping = CRASH_LOOP in pod.causes and pod.ended_at
+    return min(pod.since, pod.ended_at) if looping else pod.since
 
 
 def ready_since(pods: Sequence[Pod]) -> float | None:

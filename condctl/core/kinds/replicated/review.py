@@ -8,8 +8,9 @@ from condctl.core.kinds.replicated import pod_evidence
 from condctl.core.kinds.replicated.memory import Memory, end_rollout
 from condctl.core.kinds.replicated.nodes import review_nodes
 from condctl.core.kinds.replicated.observation import count_pods, needed_for_recovery
+from condctl.core.model import causes
 from condctl.core.model.clocks import Clock, Moment
-from condctl.core.model.pods import Pod, as_of, unready
+from condctl.core.model.pods import Pod, as_of, stranded, unready
 from condctl.core.model.policy import Policy
 from condctl.core.model.text import parse_time
 
@@ -31,11 +32,20 @@ def review(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> M
     if memory.rollout.replaces_pods and not (workload.follows_nodes or memory.shrinking):
         memory = _find_lost_pods(memory, pods, policy, at)
     memory = _review_loss(memory, pods, looping, policy, at)
+    if pods and memory.shrinking:
+        memory = replace(memory, cannot_shrink=not memory.rollout.active and bool(stranded(pods)))
     if pods and workload.observed:
         new = workload.new_pods(pods) if memory.rollout.replaces_pods else ()
-        memory = replace(memory, failing=", ".join(pod_evidence.commonest_causes(new)))
+        memory = replace(memory, failing=_failing(memory, new))
         memory = _credit_new_pods(memory, new, at)
     return _prove_unwatched_time(memory, pods, policy, at)
+
+
+def _failing(memory: Memory, new: Sequence[Pod]) -> str:
+    # A pod that shows none of Kubernetes' words for a fault may only be starting.
+    found = causes.particulars([pod for pod in new if pod.causes and not pod.gone])
+    words = causes.commonest_words(new)
+    return words and causes.steady(memory.failing, causes.with_particulars(words, found))
 
 
 def _find_lost_pods(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> Memory:

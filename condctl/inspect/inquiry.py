@@ -1,0 +1,186 @@
+"""Reads from the cluster all that `explain` shows. It says less for each right that it lacks."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.table import KINDS
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.nesting import shallow
+from condctl.core.model.pod_events import WireEvent, decode_event
+from condctl.core.model.pod_wire import decode_pod
+from condctl.core.model.pods import pod_record, read_pod
+from condctl.core.model.resources import EVENTS, PODS, Resource
+from condctl.core.model.targets import Target
+from condctl.core.model.text import shorten
+from condctl.core.model.workloads import Workload
+from condctl.core.publish.ledger import Ledger
+from condctl.core.publish.liveness import Roll, liveness
+from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
+from condctl.core.select.scopes import Scope
+from condctl.inspect.dossier import Dossier, by_subject, timeline
+from condctl.inspect.explanation import explain
+from condctl.inspect.reports import Explanation, FailingContainer
+from condctl.inspect.roll_call import call_roll
+from condctl.inspect.rule_choice import RuleChooser, keepers
+from condctl.inspect.snapshot import Snapshot
+from condctl.inspect.survey import Survey
+from condctl.inspect.template_changes import dig, is_owned_by
+from condctl.kube.checkpoint_store import CheckpointStore
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError, Forbidden
+from condctl.kube.listing import list_all
+
+T = TypeVar("T")
+_LOG_LINES, _MOST_LOGS, _LOG_TIMEOUT = 8, 6, 5.0
+# The kubelet answers 200 with this text for a run whose log it has already removed.
+_NO_LOG = "unable to retrieve container logs"
+
+
+class Inquiry:
+    def __init__(self, client: Client, chooser: RuleChooser, leases: Leases | None = None) -> None:
+        """`leases` is where to look for the checkpoint if no heartbeat says."""
+        self._client, self._chooser, self._leases = client, chooser, leases
+        self._survey = Survey(client)
+        self._pod_events: dict[str, asyncio.Task[list[WireEvent] | None]] = {}
+
+    async def of_pod(self, namespace: str, name: str) -> list[Explanation]:
+        reports = []
+        for pod in await list_all(self._client, PODS, Scope(namespace, name), read_pod):
+            nearby = await self._survey.nearby(pod.namespace)
+            workload = next((w for w in nearby if w.pod_controller == pod.controller), None)
+            if workload is None:
+                owner = (
+                    f"its controller is {pod.controller}" if pod.controller else "it has no owner"
+                )
+                raise CondctlError(f"pod {name} is of no workload that can be judged: {owner}")
+            reports.append(await self.of_workload(workload, first_pod=name))
+        return reports
+
+    async def of_workload(self, workload: Workload, first_pod: str = "") -> Explanation:
+        look = Snapshot(self._client.server_time())
+        return await self._explain(workload.kind, look.track_alone(workload), look, None, first_pod)
+
+    async def of_target(
+        self, resource: Resource, target: Target, namespace: str
+    ) -> list[Explanation]:
+        client, home = self._client, target.namespace or namespace
+        roll = await call_roll(client, {client.access.namespace, home})
+        choices = self._chooser.choose(resource, target, namespace, (), roll.beats)
+        if any(choice.is_inferred for choice in choices):
+            nearby = await self._survey.nearby(home)
+            choices = self._chooser.choose(resource, target, namespace, nearby, roll.beats)
+        if not choices:
+            raise InputError(f"no rule of the config selects {resource.kind} {target.path}")
+        reports = []
+        for choice in choices:
+            rule = choice.rule
+            checkpoint = await self._checkpoint(roll, resource, target, rule.types)
+            look = Snapshot(client.server_time())
+            tracker = look.track(
+                rule,
+                target,
+                await self._survey.workloads(Tracker(rule, target).queries),
+                has_subresource=resource.has_status,
+                checkpoint=checkpoint,
+            )
+            report = await self._explain(resource.kind, tracker, look, target)
+            live = liveness(roll, resource, target, rule.prefix)
+            report.stale, report.reporter = live.stale, live.detail
+            report.notes += filter(None, [choice.note])
+            reports.append(report)
+        return reports
+
+    async def _explain(
+        self,
+        kind: str,
+        tracker: Tracker,
+        look: Snapshot,
+        target: Target | None,
+        first_pod: str = "",
+    ) -> Explanation:
+        workloads = [link.workload for link in tracker.links.values()]
+        found = await asyncio.gather(*map(self._dossier, workloads))
+        dossiers = dict(zip(tracker.links, found, strict=True))
+        own = None
+        if target:
+            home = target.namespace or CLUSTER_EVENTS_NAMESPACE
+            scope = Scope(home, fields=f"involvedObject.uid={target.uid}")
+            own = await self._optional(EVENTS, scope, decode_event)
+        report = explain(kind, tracker, look, dossiers, published=bool(target), first_pod=first_pod)
+        report.timeline = timeline(target, own or (), found)
+        namespaces = {tracker.label(workload): workload.namespace for workload in workloads}
+        # Pods that fail alike have much the same log, so only the first of them is read.
+        crashed: dict[object, tuple[str, str, FailingContainer]] = {}
+        for shown in report.workloads:
+            for pod, container in ((p, c) for p in shown.pods for c in p.containers):
+                if container.exit_code is not None and not container.runtime_message:
+                    key = (shown.name, container.name, container.exit_code)
+                    crashed.setdefault(key, (namespaces[shown.name], pod.name, container))
+        await asyncio.gather(*(self._add_log(*one) for one in [*crashed.values()][:_MOST_LOGS]))
+        return report
+
+    async def _dossier(self, workload: Workload) -> Dossier:
+        kind, namespace = KINDS[workload.kind], workload.namespace
+        selected = Scope(namespace, selector=workload.pod_selector())
+        pods = await self._optional(PODS, selected, decode_pod) if kind.has_pods else None
+        dossier = Dossier()
+        if pods is not None:
+            own = (p for p in pods if pod_record(p).controller == workload.pod_controller)
+            dossier.pods = {pod.metadata.uid: pod for pod in own}
+        now = self._client.server_time()
+        if kind.is_settled(workload) and all(
+            p.ready and p.looping_until < now for p in dossier.records() or ()
+        ):
+            return dossier
+        if namespace not in self._pod_events:
+            scope = Scope(namespace, fields="involvedObject.kind=Pod")
+            self._pod_events[namespace] = asyncio.create_task(
+                self._optional(EVENTS, scope, decode_event)
+            )
+        dossier.events = by_subject(await self._pod_events[namespace] or ())
+        if kind.revisions:
+            whole = await self._optional(kind.resource, Scope(namespace, workload.name), _whole)
+            dossier.template = dig(whole[0] if whole else None, "spec", "template")
+            revisions = await self._optional(kind.revisions, selected, _whole) if whole else None
+            dossier.revisions = [r for r in revisions or () if is_owned_by(r, workload.uid)]
+        return dossier
+
+    async def _optional(
+        self, resource: Resource, scope: Scope, read: Callable[[bytes | Raw], T]
+    ) -> list[T] | None:
+        try:
+            return await list_all(self._client, resource, scope, read)
+        except Forbidden:
+            return None
+
+    async def _add_log(self, namespace: str, pod: str, container: FailingContainer) -> None:
+        query = {"container": container.name, "tailLines": str(_LOG_LINES), "limitBytes": "65536"}
+        # A container that has stopped gives the log of its last run unasked.
+        query["previous"] = str(container.running).lower()
+        with contextlib.suppress(ApiError):
+            reply = await self._client.request(
+                "GET", PODS.path(namespace, pod, "log"), query=query, timeout=_LOG_TIMEOUT
+            )
+            if not (text := reply.decode(errors="replace")).startswith(_NO_LOG):
+                container.log = [shorten(line, 300) for line in text.splitlines()[-_LOG_LINES:]]
+
+    async def _checkpoint(
+        self, roll: Roll, resource: Resource, target: Target, types: Sequence[str]
+    ) -> Ledger | None:
+        beats = [b for b, c in keepers(roll.beats, resource, target) if c.types[:1] == types[:1]]
+        leases = Leases(beats[-1].home, beats[-1].leases[0]) if beats else self._leases
+        if leases is None or not leases.checkpoint:
+            return None
+        ledger = Ledger()
+        await CheckpointStore(self._client, leases).read_into(ledger, 0.0)
+        return ledger
+
+
+def _whole(data: bytes | Raw) -> dict[str, Any]:
+    return msgspec.json.decode(shallow(bytes(data)), type=dict[str, Any])

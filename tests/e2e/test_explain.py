@@ -1,0 +1,141 @@
+"""What `explain` finds beyond one look at a workload's counts."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.plane import eventually
+from tests.support.proxy import Proxy
+
+
+def report(world, *words, **options):
+    [found] = json.loads(world.cli("explain", *words, "-o", "json", code=None, **options).stdout)[
+        "items"
+    ]
+    return found
+
+
+def verdicts(found):
+    return [(c["status"], c["reason"]) for c in found["conditions"]]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+def test_a_pod_leads_to_its_workload_and_to_what_changed(world, kind):
+    world.add_node("a")
+    world.deploy(kind=kind)
+    world.cli("wait", f"{kind}/web", "--stable-for=0s")
+    container = {"name": "app", "image": "app:crash", "env": [{"name": "KEY", "value": "hunter2"}]}
+    world.change(kind=kind, template={"spec": {"containers": [container]}})
+    [pod] = eventually(
+        lambda: (
+            report(world, f"{kind}/web")["workloads"][0]["cause"]
+            and report(world, f"{kind}/web")["workloads"][0]["pods"]
+        )
+    )
+    saved = world.kubectl("get", "deploy,sts,ds,rs,controllerrevisions,pods", "-o", "json").stdout
+    for found in (
+        report(world, f"pod/{pod['name']}"),
+        report(world, "po", pod["name"], "-f", "-", stdin=saved),
+    ):
+        assert (found["kind"], found["name"], "hunter2" in str(found)) == (kind, "web", False)
+        assert found["workloads"][0]["changes"] == [
+            "containers[app].image: app:v1 -> app:crash",
+            "containers[app].env[KEY] added",
+        ]
+    command = report(world, f"{kind}/web", "--context=sandbox")["workloads"][0]["nextCommand"]
+    assert command == f"kubectl logs {pod['name']} -c app -n {world.name} --context sandbox"
+
+
+def test_a_pod_of_no_workload_is_a_clear_error(world):
+    spec = {"containers": [{"name": "app", "image": "app:v1"}]}
+    world.api.create(f"{world.path}/pods", {"metadata": {"name": "bare"}, "spec": spec})
+    assert "it has no owner" in world.cli("explain", "pod/bare", code=1).stderr
+    assert "Pod absent not found" in world.cli("explain", "pod/absent", code=1).stderr
+
+
+def test_it_takes_the_config_and_the_checkpoint_of_run(world):
+    history = world.healthy(replicas=2, rule={"policy": {"minAvailable": 2}})
+    first = world.pods()
+    world.new_pods("pending")
+    world.change(replicas=3)
+    history.until("TFF", "Scaling")
+    assert "goes by the config of condctl on" in report(world, "widget/main")["notes"][0]
+    world.condctl.stop()
+    # With no conditions to go by, only the checkpoint knows that two pods were all it had.
+    world.set_status({"conditions": []})
+    found = report(world, "widget/main")
+    assert [clock["reason"] for clock in found["workloads"][0]["clocks"]] == ["ScalingStalled"]
+    assert "Available is True" in str(found["timeline"])
+    for lease in world.checkpoints():
+        world.kubectl("delete", "lease", lease["metadata"]["name"])
+    assert "ScalingStalled" not in str(report(world, "widget/main")["workloads"][0]["clocks"])
+    world.set_pods("unready", first[0])
+    world.counts(availableReplicas=1)
+    assert verdicts(report(world, "widget/main"))[0] == ("False", "BelowMinimumAvailable")
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-heartbeat",)], ids=["heartbeat", "messages"])
+def test_with_no_config_it_finds_the_workloads_that_a_message_leaves_out(world, flags):
+    for number in range(7):
+        world.deploy(f"w{number}", labels={"part-of": "shop"})
+    world.deploy("unrelated", image="app:crash")
+    history, condctl = world.watch(), world.run(*flags, workloads=[{"selector": "part-of=shop"}])
+    history.until("TFF", "AsExpected", "and 2 more")
+    condctl.kill()
+    world.set_pods("crash", *world.pods("w6"))
+    world.counts("w6", availableReplicas=0)
+    found = report(world, "widget/main")
+    assert verdicts(found)[0] == ("False", "NoPodsAvailable")
+    assert [w["name"] for w in found["workloads"]] == [f"Deployment w{n}" for n in range(7)]
+
+
+def test_a_revision_stays_text(world):
+    history = world.healthy()
+    world.change(image="app:unpullable", progressDeadlineSeconds=1)
+    history.until("TFT", message="(revision 2, ")
+    saved = json.loads(world.kubectl("get", "deploy/web", "-o", "json").stdout)
+    saved["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = "1); x\x1b[2J" * 999
+    found = report(world, "-f", "-", stdin=json.dumps(saved))
+    assert found["conditions"][2]["message"] == (
+        "Deployment web passed its progress deadline (1 of 3 updated, 3 available)"
+    )
+
+
+@pytest.mark.parametrize("may_read", [True, False])
+def test_events_are_watched_only_for_a_fault_that_needs_them_and_are_optional(world, may_read):
+    probed = {"name": "app", "image": "app:v1", "livenessProbe": {"exec": {"command": ["x"]}}}
+    template = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [probed]}}
+    proxy = Proxy(world)
+
+    async def forbid(request):
+        if request.method == "GET" and request.path.endswith("/events") and not may_read:
+            return web.Response(status=403)
+        return None
+
+    proxy.intercept = forbid
+    history = world.healthy(env=proxy.env, template=template)
+    assert not proxy.seen("GET", "/events")
+    name = world.pods()[0]
+    subject = {"kind": "Pod", "namespace": world.name, "name": name}
+    subject["uid"] = world.api.get(f"{world.path}/pods/{name}")["metadata"]["uid"]
+    killed = {
+        "reason": "Killing",
+        "message": "Container app failed liveness probe, will be restarted",
+    }
+    world.api.create(
+        f"{world.path}/events", {"metadata": {"name": "e"}, "involvedObject": subject, **killed}
+    )
+    world.set_pods("crash", name)
+    history.until("TFT").stays(6)
+    because = " because its liveness probe failed" * may_read
+    assert history.messages("Degraded")[1:] == [
+        "Deployment web has lost pods (2 of 3 available): "
+        f"CrashLoopBackOff (container app exited with code 1{because})"
+    ]
+    assert len(proxy.seen("GET", "/events")) == 1 + may_read
+    found = report(world, "widget/main", env=proxy.env)
+    assert ("liveness" in str(found["workloads"][0]["pods"])) == may_read
+    world.evict(name)
+    history.settled()
+    eventually(lambda: not [path for path in proxy.watching if "/events" in path])

@@ -1,0 +1,213 @@
+"""`condctl wait`, with nothing installed."""
+
+import asyncio
+import contextlib
+import os
+import pty
+import subprocess
+
+import pytest
+import yaml
+from aiohttp import web
+
+from condctl.sandbox import manifests
+from condctl.sandbox.cluster import Cluster
+from tests.support import plane
+from tests.support.plane import eventually
+from tests.support.process import BIN, Running
+from tests.support.proxy import Proxy
+from tests.support.world import World
+
+QUICK = ("--stable-for=1s", "--fail-after=2s")
+
+
+def start(world, *words, env=None):
+    command = [BIN / "condctl", "wait", *QUICK, *words]
+    world.running.append(Running(command, world.file("", ".log"), world.environment(**env or {})))
+    return world.running[-1]
+
+
+def says(waiting, text):
+    eventually(lambda: text in waiting.text(), lambda: f"{text!r} in {waiting.text()}")
+    assert waiting.process.poll() is None
+
+
+def test_it_follows_a_rollout_of_each_kind_to_its_end(world):
+    world.add_node("a")
+    world.new_pods("pending")
+    for name, kind in (("web", "Deployment"), ("db", "StatefulSet"), ("agent", "DaemonSet")):
+        world.deploy(name, kind=kind, labels={"part-of": "shop"})
+    world.deploy("idle", replicas=0, labels={"part-of": "shop"})
+    world.deploy("unrelated", image="app:crash")
+    eventually(lambda: world.kubectl("get", "pods").stdout.count("ContainerCreating") == 3)
+    waits = [start(world, "-l", "part-of=shop"), start(world, "deploy/web", "sts/db", "ds/agent")]
+    for app, label in (("web", "Deployment web"), ("db", "StatefulSet db")):
+        world.let_pods_start(app)
+        for waiting in waits:
+            says(waiting, f"done     {label} is rolled out and available")
+    world.let_pods_start("agent")
+    assert [waiting.process.wait(60) for waiting in waits] == [0, 0]
+    assert "\x1b" not in waits[0].text() and "unrelated" not in waits[0].text()
+
+
+@pytest.mark.parametrize(
+    ("image", "cause"),
+    [
+        ("app:crash", "CrashLoopBackOff (container app exited with code 1)"),
+        ("app:unpullable", "ImagePullBackOff (container app cannot pull image app:unpullable)"),
+    ],
+)
+def test_failing_new_pods_fail_it_with_the_cause_and_the_change(world, image, cause):
+    world.deploy(replicas=2)
+    world.cli("wait", "deploy", "web", *QUICK)
+    world.change(image=image)
+    done = world.cli("wait", "deploy/web", *QUICK, code=1)
+    assert done.stderr == f"error: Deployment web has failing pods: {cause}\n"
+    assert f"containers[app].image: app:v1 -> {image}" in done.stdout
+
+
+def test_degraded_fails_it_and_a_fix_for_that_passes(world):
+    world.deploy(replicas=2)
+    world.counts(availableReplicas=2)
+    world.change(image="app:pending", progressDeadlineSeconds=2)
+    assert "passed its progress deadline" in world.cli("wait", "deploy/web", code=1).stderr
+    world.change(image="app:slow-4", progressDeadlineSeconds=600)
+    world.cli("wait", "deploy/web", *QUICK)
+
+
+def test_a_repair_of_lost_pods_is_waited_for(world):
+    config = world.config(policy={"degradedAfter": "1s"})
+    history = world.healthy(rule={"policy": {"degradedAfter": "1s"}}, replicas=2)
+    world.set_pods("crash", *world.pods())
+    history.until("FFT")
+    assert "has lost pods" in world.cli("wait", "widget/main", "--fail-after=1h", code=1).stderr
+    world.change(image="app:slow-6")
+    world.cli("wait", "widget/main", "--config", config, *QUICK)
+
+
+def test_the_timeout_says_what_is_left(world):
+    world.deploy(image="app:pending")
+    world.deploy("fine")
+    world.counts("fine", availableReplicas=1)
+    error = world.cli("wait", "deploy", "--timeout=3s", code=1).stderr
+    assert error.startswith("error: timed out after 3s: Deployment web is rolling out")
+    assert "fine" not in error
+    world.cli("wait", "deploy/fine", "--timeout=0s")
+
+
+@pytest.mark.slow
+def test_it_never_passes_on_a_pod_between_two_crashes(world):
+    world.deploy(image="app:exits-6")
+    eventually(lambda: "'restartCount': 1" in str(world.api.get(f"{world.path}/pods")))
+    error = world.cli("wait", "deploy/web", "--stable-for=1s", "--fail-after=15s", code=1).stderr
+    assert "CrashLoopBackOff (container app exited with code 0)" in error
+
+
+def test_it_never_passes_on_the_generation_before(world):
+    world.deploy(owner=world.target)
+    world.set_status({"observedGeneration": 1})
+    world.cli("wait", "widget/main", *QUICK)
+    world.api.merge(f"{world.targets}/main", {"spec": {"version": 2}})
+    proxy = Proxy(world)
+    waiting = start(world, "widget/main", env=proxy.env)
+    says(waiting, "has generation 2, which its operator has not seen")
+
+    # Only the target's watch goes on, so the workload's still shows the old, healthy pods.
+    async def hold_workload_watches(request):
+        if "watch" in request.query and not request.path.endswith("/widgets"):
+            reply = web.StreamResponse()
+            await reply.prepare(request)
+            await asyncio.Future()
+
+    proxy.intercept = hold_workload_watches
+    proxy.cut(down=False)
+    eventually(lambda: len(proxy.seen(containing="deployments?watch")) > 1)
+    world.change(image="app:pending")
+    world.set_status({"observedGeneration": 2})
+    says(waiting, "is rolling out")
+    world.let_pods_start()
+    assert waiting.process.wait(60) == 0
+
+
+def test_a_targets_workloads_of_any_kind_are_waited_for_as_they_appear(world):
+    waiting = start(world, "widget/main")
+    says(waiting, "Owned Deployment is missing")
+    world.deploy("db", kind="StatefulSet", owner=world.target, image="app:unpullable")
+    assert waiting.process.wait(60) == 1
+    assert "error: Widget main: StatefulSet db has failing pods" in waiting.text()
+
+
+def test_manifests_name_what_to_wait_for(world):
+    def file(*objects):
+        return yaml.safe_dump_all(
+            [*objects, {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}}]
+        )
+
+    widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "main"}}
+    text = file(manifests.workload("web", image="app:slow-2"), widget)
+    assert "Deployment web not found" in world.cli("wait", "-f", "-", stdin=text, code=1).stderr
+    world.deploy(image="app:slow-2")
+    assert "Widget" not in world.cli("wait", "-f", "-", *QUICK, stdin=text).stdout
+    alone = world.cli("wait", "-f", world.file(file(widget)), *QUICK, code=1)
+    assert "no workload to wait for" in alone.stderr
+    world.deploy("owned", owner=world.target, image="app:crash")
+    assert "Deployment owned" in world.cli("wait", "-f", "-", *QUICK, stdin=text, code=1).stderr
+    assert "found nothing" in world.cli("wait", "-f", "-", stdin=file(), code=1).stderr
+
+
+def test_finding_nothing_is_a_failure(world):
+    assert "found nothing to wait for" in world.cli("wait", "-l", "no=such", code=1).stderr
+    assert "Deployment typo not found" in world.cli("wait", "deploy/typo", code=1).stderr
+    assert "Widget typo not found" in world.cli("wait", "widget/typo", code=1).stderr
+    assert "expected RESOURCE/NAME" in world.cli("wait", code=2).stderr
+    world.deploy(image="app:pending")
+    waiting = start(world, "deploy/web")
+    says(waiting, "rolling out")
+    world.api.delete(world.workload_path())
+    assert (waiting.process.wait(60), "error: Deployment web is gone" in waiting.text()) == (
+        1,
+        True,
+    )
+
+
+def test_it_needs_only_the_right_to_the_workloads(world):
+    world.grant(("apps", "deployments", "list watch"))
+    env = {"KUBECONFIG": str(world.write_kubeconfig(world.account_api()))}
+    world.deploy(image="app:slow-2")
+    eventually(lambda: world.cli("wait", "deploy/web", *QUICK, env=env, code=None).returncode == 0)
+    assert "cannot list resource" in world.cli("wait", "-l", "app=web", env=env, code=1).stderr
+
+
+def test_a_terminal_gets_a_live_display(world):
+    world.deploy(image="app:slow-2")
+    ours, theirs = pty.openpty()
+    env = world.environment(TERM="xterm", COLUMNS="60")
+    process = subprocess.Popen(
+        [BIN / "condctl", "wait", "deploy/web", *QUICK], env=env, stdout=theirs
+    )
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert process.wait(60) == 0
+    assert b"0 of 1 done" in shown and b"1 of 1 done" in shown and b"\x1b[2K" in shown
+
+
+@pytest.mark.slow
+def test_it_survives_a_restart_of_the_api_server_and_bare_status_needs_no_crd(tmp_path):
+    with Cluster() as cluster:
+        plane.install_crd(cluster.api, manifests.crd("Widget", manifests.standard_status()))
+        with World(cluster.api, tmp_path) as world:
+            world.new_pods("pending")
+            world.deploy()
+            before = start(world, "deploy/web")
+            says(before, "rolling out")
+            cluster.stop_apiserver()
+            during = start(world, "deploy/web")
+            for waiting in (before, during):
+                says(waiting, "cannot reach the API server")
+            cluster.start_apiserver()
+            world.let_pods_start()
+            assert [waiting.process.wait(120) for waiting in (before, during)] == [0, 0]
+            assert "deployment/web  Healthy" in world.cli("status").stdout

@@ -1,0 +1,222 @@
+"""Each common fault, caused on a real kubelet, and what is said of it."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.nodes.supplies import APP
+from tests.support.history import conditions_of
+from tests.support.plane import eventually
+
+SLOWLY = {"patience": 200}
+PRINTED = "hunter2"
+FAILS = {
+    "exec": {"command": ["sh", "-c", f"echo probe-{PRINTED}; exit 1"]},
+    "periodSeconds": 1,
+    "timeoutSeconds": 10,
+    "failureThreshold": 2,
+}
+CRASH = f"echo log-{PRINTED}; echo last-{PRINTED} > /dev/termination-log; exit 3"
+MOUNT = {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}
+BAD_IMAGE = "127.0.0.1:1/app:none"
+
+
+def volume(**source):
+    return {"volumes": [{"name": "v", **source}]}
+
+
+def variable(**source):
+    return {"env": [{"name": "A", "valueFrom": source}]}
+
+
+# The container, the pod, what the condition names, and what explain adds.
+FAULTS = {
+    "crash": (
+        {"script": CRASH},
+        {},
+        "CrashLoopBackOff (container app exited with code 3)",
+        [f"log-{PRINTED}", f"last-{PRINTED}", "of app, last exit code 3"],
+    ),
+    "init": (
+        {},
+        {
+            "initContainers": [
+                {"name": "setup", "image": f"{APP}:v1", "command": ["sh", "-c", CRASH]}
+            ]
+        },
+        "CrashLoopBackOff (init container setup exited with code 3)",
+        [f"log-{PRINTED}", "-c setup"],
+    ),
+    "readiness": (
+        {"readinessProbe": FAILS},
+        {},
+        "container app fails its readiness probe",
+        [f"probe-{PRINTED}"],
+    ),
+    "liveness": (
+        {"livenessProbe": FAILS},
+        {},
+        "exited with code 143 because its liveness probe failed",
+        [f"probe-{PRINTED}"],
+    ),
+    "startup": (
+        {"startupProbe": FAILS},
+        {},
+        "exited with code 143 because its startup probe failed",
+        [f"probe-{PRINTED}"],
+    ),
+    "secret-variable": (
+        variable(secretKeyRef={"name": "db", "key": "k"}),
+        {},
+        "CreateContainerConfigError (container app needs missing Secret db)",
+        [],
+    ),
+    "map-variable": (
+        variable(configMapKeyRef={"name": "c", "key": "k"}),
+        {},
+        "needs missing ConfigMap c",
+        [],
+    ),
+    "secret-volume": (
+        MOUNT,
+        volume(secret={"secretName": "tls"}),
+        "FailedMount (volume v needs missing Secret tls)",
+        [],
+    ),
+    "map-volume": (MOUNT, volume(configMap={"name": "c"}), "needs missing ConfigMap c", []),
+    "program": ({"command": ["absent"]}, {}, "cannot run absent", ["not found in $PATH"]),
+    "image": ({"image": BAD_IMAGE}, {}, f"cannot pull image {BAD_IMAGE}", ["connection refused"]),
+    "no-node": (
+        {"resources": {"requests": {"cpu": "500"}}},
+        {},
+        "Unschedulable (no node fits: Insufficient cpu)",
+        ["nodes are available"],
+    ),
+    "claim": (
+        {},
+        volume(persistentVolumeClaim={"claimName": "data"}),
+        "Unschedulable (claim data is unbound)",
+        [],
+    ),
+}
+
+
+def deploy(world, name, container, pod, **spec):
+    template = world.template(name, **container)
+    template["spec"] |= pod
+    world.deploy(name, template=template, **spec)
+
+
+def degraded(world, name):
+    return conditions_of(world.read(name)).get("Degraded", {}).get("message", "")
+
+
+@pytest.mark.slow
+def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
+    world.start_nodes("a")
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    world.api.create(
+        f"{world.path}/persistentvolumeclaims", {"metadata": {"name": "data"}, "spec": claim}
+    )
+    for name, (container, pod, _, _) in FAULTS.items():
+        world.create_target(name, {"faulty": "yes"})
+        deploy(world, name, container, pod)
+    policy = {"rolloutDeadline": "40s", "degradedAfter": "30s"}
+    condctl = world.run(selector="faulty", workloads=[{"name": "{name}"}], policy=policy)
+
+    def unnamed():
+        found = {name: conditions_of(world.read(name)).get("Degraded", {}) for name in FAULTS}
+        return {
+            n: c
+            for n, c in found.items()
+            if c.get("status") != "True" or FAULTS[n][2] not in c["message"]
+        }
+
+    eventually(lambda: not unnamed(), unnamed, **SLOWLY)
+    histories = {name: world.watch(name).begin() for name in FAULTS}
+    for name, (_, _, named, added) in FAULTS.items():
+
+        def lacking(name=name, wanted=(named, *added)):
+            tree = world.cli("explain", f"widget/{name}", code=1).stdout
+            return [(text, tree) for text in wanted if text not in tree]
+
+        eventually(lambda: not lacking(), lacking)
+        [found] = json.loads(world.cli("explain", f"deploy/{name}", "-ojson", code=None).stdout)[
+            "items"
+        ]
+        [workload] = found["workloads"]
+        assert found["timeline"]
+        output = world.kubectl(*shlex.split(workload["nextCommand"])[1:]).stdout
+        assert "unable to retrieve" not in output
+        if name == "crash":
+            assert workload["pods"][0]["containers"][0]["terminationMessage"] == f"last-{PRINTED}"
+    overview = world.cli("status", "all", code=1).stdout
+    assert [name for name, fault in FAULTS.items() if fault[2] not in overview] == []
+    error = world.cli("wait", "deploy/secret-volume", "--fail-after=1s", code=1).stderr
+    assert "missing Secret tls" in error
+
+    for name, history in histories.items():
+        assert len({text.partition("): ")[2] for text in history.messages("Degraded")}) == 1, name
+    events = json.dumps(world.events())
+    assert "missing Secret tls" in events and "exited with code 3" in events
+    published = json.dumps(world.api.get(world.targets)) + events
+    assert PRINTED not in published + condctl.text() + condctl.get("/metrics")[1] + overview
+
+
+@pytest.mark.slow
+def test_a_dead_node_is_named_and_a_pod_stuck_on_it_is_no_scaling(world):
+    a, b = world.start_nodes("ab")
+    world.kubectl("cordon", b.name)
+    hasty = {
+        "tolerations": [
+            {
+                "key": "node.kubernetes.io/unreachable",
+                "operator": "Exists",
+                "effect": "NoExecute",
+                "tolerationSeconds": 15,
+            }
+        ]
+    }
+    for name, kind in (("web", "Deployment"), ("db", "StatefulSet")):
+        world.create_target(name, {"kept": "yes"})
+        deploy(world, name, {}, hasty, kind=kind)
+    world.change(minReadySeconds=1)
+    world.create_target("shrinking", {"kept": "yes"})
+    deploy(world, "shrinking", {}, {}, kind="StatefulSet")
+    world.cli("wait", "all", "--stable-for=1s")
+    entries = [
+        {"name": "{name}", "optional": True, "kind": k} for k in ("Deployment", "StatefulSet")
+    ]
+    world.run(selector="kept", workloads=entries).has_judged(3)
+    a.power_off()
+    world.change("shrinking", "StatefulSet", replicas=0)
+    down = f"node {a.name} is down"
+    for name in ("web", "db"):
+        eventually(lambda name=name: down in degraded(world, name), **SLOWLY)
+    eventually(
+        lambda: (
+            f"is stuck scaling down: waiting for pod shrinking-0 ({down})"
+            in degraded(world, "shrinking")
+        )
+    )
+
+    eventually(lambda: "Unschedulable" in degraded(world, "web") and not world.pods("db"), **SLOWLY)
+    assert down in degraded(world, "web")
+    for subject in ("deploy/web", "sts/db", "sts/shrinking"):
+        tree = world.cli("explain", subject, code=1).stdout
+        assert f"stuck terminating on node {a.name}" in tree and "Scaling:" not in tree, tree
+        assert f"kubectl describe node {a.name}" in tree
+
+
+@pytest.mark.slow
+def test_an_eviction_is_named_with_its_reason(world):
+    [a] = world.start_nodes("a", settings={"localStorageCapacityIsolation": True})
+    script = "busybox dd if=/dev/zero of=/v/file bs=1M count=5; sleep 3600"
+    deploy(world, "web", MOUNT | {"script": script}, volume(emptyDir={"sizeLimit": "1Mi"}))
+    history = world.watch()
+    world.run()
+    history.until("TFF", "AsExpected", **SLOWLY)
+    world.kubectl("cordon", a.name)
+    history.until("FFT", message="a pod was evicted for exceeding its storage limit", **SLOWLY)
+    assert 'EmptyDir volume "v"' in world.cli("explain", "widget/main", code=1).stdout

@@ -1,0 +1,199 @@
+"""What a message says of a pod's fault. The texts are those of a real kubelet and scheduler."""
+
+import json
+
+import pytest
+from msgspec.structs import astuple, replace
+
+from condctl.core.config.reader import read_entries
+from condctl.core.config.rules import Entry
+from condctl.core.config.validation import Place, validate
+from condctl.core.config.writer import written_entries
+from condctl.core.config.written import WorkloadsSection
+from condctl.core.model import causes
+from condctl.core.model.pod_events import read_pod_event, with_events
+from condctl.core.model.pods import as_of, read_pod
+from condctl.core.model.policy import Policy
+from condctl.core.model.selectors import EVERYTHING, parse_selector
+from condctl.core.model.text import format_time
+from condctl.inspect.template_changes import changes
+
+PRINTED = 'hunter2 exec: "hunter2" secret "hunter2" not found'
+CLAIM = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
+PROBED = {"containers": [{"name": "app", "livenessProbe": {}}]}
+INIT = {"initContainers": [{"name": "app"}]}
+RUNNING = {"state": {"running": {"startedAt": format_time(1000)}}}
+
+
+def ended(code, reason="Error", message=PRINTED):
+    times = {"startedAt": format_time(900), "finishedAt": format_time(960)}
+    last = {"terminated": {"exitCode": code, "reason": reason, "message": message, **times}}
+    return {"restartCount": 3, "lastState": last} | waiting("CrashLoopBackOff")
+
+
+def waiting(reason, message=""):
+    return {"state": {"waiting": {"reason": reason, "message": message}}}
+
+
+def pod(container=None, spec=None, name="p", **status):
+    key = "initContainerStatuses" if spec == INIT else "containerStatuses"
+    statuses = {key: [{"name": "app", "image": "a:1"} | container]} if container else {}
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": format_time(1000)}
+    status = {"conditions": [unready], **statuses, **status}
+    meta = {"name": name, "uid": name, "creationTimestamp": format_time(1000)}
+    thing = {"metadata": meta, "spec": {"nodeName": "n1"} | (spec or {}), "status": status}
+    return read_pod(json.dumps(thing).encode())
+
+
+def unscheduled(message, spec=None):
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    return pod(
+        spec=spec, conditions=[condition | {"message": f"0/9 nodes are available: {message}"}]
+    )
+
+
+def event(reason, message, at=1000):
+    thing = {"metadata": {"name": "e"}, "reason": reason, "message": message}
+    return read_pod_event(json.dumps(thing | {"lastTimestamp": format_time(at)}).encode())
+
+
+def said(*pods):
+    pods = as_of(pods, 1001)
+    return causes.with_particulars(causes.commonest_words(pods), causes.particulars(pods))
+
+
+KILLED = event("Killing", "Container app failed liveness probe, will be restarted")
+NO_MAP = event("FailedMount", 'MountVolume.SetUp failed for volume "v" : configmap "c" not found')
+CONFIG = "CreateContainerConfigError"
+
+
+@pytest.mark.parametrize(
+    ("broken", "text"),
+    [
+        (pod(ended(3)), "CrashLoopBackOff (container app exited with code 3)"),
+        (pod(ended(3) | RUNNING), "CrashLoopBackOff (container app exited with code 3)"),
+        (pod(ended(4), INIT), "CrashLoopBackOff (init container app exited with code 4)"),
+        (pod(RUNNING, INIT), "init container app has not finished"),
+        (pod(RUNNING | {"started": True}), "container app fails its readiness probe"),
+        (pod(RUNNING | {"started": False}), "container app fails its startup probe"),
+        (
+            with_events(pod(ended(143), PROBED), [KILLED]),
+            "CrashLoopBackOff "
+            "(container app exited with code 143 because its liveness probe failed)",
+        ),
+        (
+            with_events(
+                pod(ended(1), PROBED),
+                [event("Killing", "Container app failed liveness probe", -9000)],
+            ),
+            "CrashLoopBackOff (container app exited with code 1)",
+        ),
+        (
+            pod(waiting(CONFIG, 'secret "db" not found')),
+            f"{CONFIG} (container app needs missing Secret db)",
+        ),
+        (
+            pod(waiting(CONFIG, "couldn't find key URL in ConfigMap ns/c")),
+            f"{CONFIG} (container app needs missing key URL of ConfigMap c)",
+        ),
+        (
+            with_events(pod(waiting("ContainerCreating"), CLAIM), [NO_MAP]),
+            "FailedMount (volume v needs missing ConfigMap c)",
+        ),
+        (pod(waiting("ContainerCreating"), CLAIM), ""),
+        (with_events(pod(RUNNING | {"ready": True}, CLAIM, conditions=[]), [NO_MAP]), ""),
+        (
+            pod(ended(128, "StartError", "executable file `db -phunter2` not found in $PATH")),
+            "CrashLoopBackOff, RunContainerError (container app cannot run db)",
+        ),
+        (
+            pod(ended(128, "StartError", 'exec: "/app": stat /app: no such file or directory')),
+            "CrashLoopBackOff, RunContainerError (container app cannot run /app)",
+        ),
+        (pod(waiting("ErrImagePull")), "ImagePullBackOff (container app cannot pull image a:1)"),
+        (
+            unscheduled(
+                "2 node(s) had untolerated taint {a.b/c: }, 7 Insufficient cpu. preemption: 1"
+            ),
+            "Unschedulable (no node fits: Insufficient cpu)",
+        ),
+        (
+            unscheduled("9 node(s) were unschedulable."),
+            "Unschedulable (no node fits: nodes were unschedulable)",
+        ),
+        (
+            unscheduled("pod has unbound immediate PersistentVolumeClaims. not found", CLAIM),
+            "Unschedulable (claim data is unbound)",
+        ),
+        (
+            unscheduled('persistentvolumeclaim "data" not found. not found', CLAIM),
+            "Unschedulable (claim data is missing)",
+        ),
+        (pod(RUNNING | {"ready": True}), "node n1 is down"),
+    ],
+)
+def test_each_fault_is_named_and_nothing_that_was_printed(broken, text):
+    assert said(broken) == text
+
+
+def test_an_eviction_is_named_only_while_its_replacement_is_unready():
+    message = "The node was low on resource: memory. Container app was using 9Mi."
+    evicted = pod(name="old", phase="Failed", reason="Evicted", message=message)
+    assert said(evicted, pod()) == "a pod was evicted for its node's lack of memory"
+    assert said(evicted, replace(pod(), created=5000)) == ""
+
+
+def test_a_lasting_fault_keeps_its_text():
+    first, killed = said(pod(ended(1))), said(with_events(pod(ended(143), PROBED), [KILLED]))
+    assert said(pod(ended(1)), pod(ended(2), name="q")) == first
+    assert causes.steady(first, said(pod(ended(2)))) == causes.steady(first, "") == first
+    assert causes.steady(first, killed) == causes.steady(killed, first) == killed
+    one, other = (said(pod(waiting(CONFIG, f'secret "{name}" not found'))) for name in "ab")
+    assert causes.steady(one, other) == other
+
+
+def template(image="a:1", value="hunter2", **more):
+    env = [{"name": "TOKEN", "value": value}, {"name": "SAME", "value": "1"}]
+    return {"spec": {"containers": [{"name": "app", "image": image, "env": env, **more}]}}
+
+
+def revision(number, body):
+    body = body | {"metadata": {"labels": {"pod-template-hash": f"h{number}"}}}
+    annotations = {"deployment.kubernetes.io/revision": str(number)}
+    return {
+        "metadata": {"name": f"web-h{number}", "annotations": annotations},
+        "spec": {"template": body},
+    }
+
+
+def test_changes_are_given_by_name_and_only_images_by_value():
+    now = template(
+        "a:3", "hunter3", args=["--password=hunter4"], livenessProbe={"exec": {}, "a": 1}
+    )
+    now["spec"]["containers"].append({"name": "proxy", "env": [{"name": "A", "value": "hunter5"}]})
+    revisions = [revision(9, template()), revision(10, template("a:2")), revision(11, now)]
+    assert changes(now, revisions, ()) == [
+        "containers[app].image: a:2 -> a:3",
+        "containers[app].env[TOKEN] changed",
+        "containers[app].args added",
+        "containers[app].livenessProbe added",
+        "containers[proxy] added",
+    ]
+    assert changes(now, revisions, {"h9"})[0] == "containers[app].image: a:1 -> a:3"
+    assert changes(now, revisions[2:], ()) == []
+    saved = {"revision": 1, "data": {"spec": {"template": template() | {"$patch": "replace"}}}}
+    assert changes(template(value="x"), [saved], ()) == ["containers[app].env[TOKEN] changed"]
+
+
+def test_entries_come_back_as_they_were_written_out():
+    policy = Policy(1.5, 60, 2, True, "10%", 30, 45, 300)
+    assert all(a != b for a, b in zip(astuple(policy), astuple(Policy()), strict=True))
+    selector = parse_selector("a={name},b in (c,d),!e", placeholders=True)
+    entries = (
+        Entry(),
+        Entry("StatefulSet", "{name}-db", namespace="other", optional=True, policy=policy),
+        Entry(selector=selector),
+        Entry(selector=EVERYTHING),
+    )
+    place = Place({"workloads": list(written_entries(entries))})
+    assert read_entries(validate(place, WorkloadsSection), place) == entries
