@@ -150,7 +150,7 @@ async def _checkpoint_rate(fleet: Fleet, contender: Contender) -> Figures:
     leases = await fleet.client.get(
         f"/apis/coordination.k8s.io/v1/namespaces/{fleet.namespace}/leases"
     )
-    size = sum(len(lease["metadata"]["annotations"][DATA_KEY]) for lease in leases["items"])
+    size = sum(len(lease["metadata"]["annotations"].get(DATA_KEY, "")) for lease in leases["items"])
     return {"checkpoint_kib_per_s": rate / 1024, "checkpoint_kib": size / 1024}
 
 
