@@ -27,11 +27,12 @@ from condctl.inspect.dossier import by_subject, timeline
 from condctl.inspect.inquiry import Inquiry
 from condctl.inspect.manifests import read_manifests
 from condctl.inspect.reports import Explanation
-from condctl.inspect.rule_choice import RuleChooser
+from condctl.inspect.rule_choice import RuleChooser, reader_for
 from condctl.inspect.snapshot import Snapshot
-from condctl.inspect.survey import Survey
+from condctl.inspect.survey import Survey, uncovered
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
+from condctl.kube.listing import list_all
 
 
 @click.command()
@@ -106,7 +107,8 @@ async def _from_cluster(
         else:
             resource = await resolve(client, ref)
             kind = resource.kind
-            for target in await survey.targets(resource, rule_for(resource.ref, name, namespace)):
+            scope = Scope(namespace, name)
+            for target in await list_all(client, resource, scope, reader_for(resource)):
                 reports += await inquiry.of_target(resource, target, namespace)
     if not reports:
         raise CondctlError(f"{kind} {name} not found in {namespace}")
@@ -138,9 +140,10 @@ def _from_files(
         report = explanation.explain(
             kind, tracker, look, own, published=published, first_pod=first_pod
         )
+        report.uncovered = uncovered(tracker, live) if published else []
         events = own_events.get(tracker.target.uid, []) * published
         report.timeline = timeline(tracker.target, events, own.values())
-        reports.append(replace(report, notes=[*filter(None, notes), caveat]))
+        reports.append(replace(report, notes=[*report.notes, *filter(None, notes), caveat]))
         explained.update(tracker.links)
 
     if _is_pod(only):
@@ -151,10 +154,16 @@ def _from_files(
             ):
                 add(workload.kind, look.track_alone(workload), [], published=False)
     for ref, target in saved.targets:
-        if name in ("", target.name) and (only is None or _names(only, ref)):
+        if (
+            not target.is_companion
+            and name in ("", target.name)
+            and (only is None or _names(only, ref))
+        ):
             nearby = [w for w in live if w.namespace == (target.namespace or namespace)]
             for choice in chooser.choose(guess_resource(ref), target, namespace, nearby):
-                tracker = look.track(choice.rule, target, live)
+                tracker = look.track(
+                    choice.rule, target, [*live, *saved.related_to(choice.rule, target, namespace)]
+                )
                 # A resource with no workload in the file is just another kind mixed in.
                 if tracker.links or only or choice.rule.reads_spec:
                     absent = "A workload that is not in the file counts as missing."

@@ -67,6 +67,14 @@ def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
     elif report.reporter:
         doubt = "Kept by" if report.stale is False else "Cannot tell whether it is stale:"
         lines.append(plain(f"{doubt} {report.reporter}", "dim"))
+    lines += [
+        plain(f"! It owns {name}, which no entry covers", "yellow") for name in report.uncovered
+    ]
+    for need in report.needs:
+        text = f"Needs {need.name}: {need.state}" + f" ({need.why})" * bool(need.why)
+        lines.append(plain(text, "dim" if need.state == "Current" else "yellow"))
+    if report.versions:
+        lines.append(plain("Versions: " + ", ".join(map(" ".join, report.versions.items())), "dim"))
     lines += map(_clock, report.clocks)
     if report.other_writers:
         lines.append(plain(f"! Also written by: {', '.join(report.other_writers)}", "yellow"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -15,11 +16,14 @@ from condctl.core.config.documents import MAX_BYTES
 from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config, rule_for
 from condctl.core.config.rules import Entry, Rule, check_target_group
 from condctl.core.config.validation import Place
+from condctl.core.kinds.built_in import built_in_spelling
 from condctl.core.kinds.table import DEFAULT_KIND, KINDS, workload_kind
 from condctl.core.model import names
 from condctl.core.model.durations import parse_duration
 from condctl.core.model.errors import InputError
+from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
+from condctl.core.model.text import quoted
 from condctl.kube.kubeconfig import Access, find_access
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -130,6 +134,7 @@ class Selection:
     # The names given with --deployment and its like, by kind.
     named: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     selector: str = ""
+    need_kind: tuple[str, ...] = ()
 
     def entries(self) -> tuple[Entry, ...]:
         entries = []
@@ -143,6 +148,11 @@ class Selection:
         return tuple(entries)
 
     def rules(self) -> list[Rule]:
+        with flag("--need-kind"):
+            allowed = tuple(map(_need_kind, self.need_kind))
+        return [replace(r, need_kinds=allowed) if r.reads_spec else r for r in self._rules()]
+
+    def _rules(self) -> list[Rule]:
         entries = self.entries()
         if self.config:
             if self.target or entries:
@@ -155,6 +165,14 @@ class Selection:
         if entries and rule.reads_spec:
             raise InputError("workload flags need a --target; an OperatorStatus names its own")
         return [replace(rule, workloads=entries or rule.workloads)]
+
+
+def _need_kind(text: str) -> KindRef:
+    found = re.fullmatch(rf"({names.KIND_PATTERN})(?:\.([a-z0-9][-a-z0-9.]*))?", text)
+    if not found:
+        raise InputError(f"expected KIND[.GROUP], such as Job.batch or Secret, got {quoted(text)}")
+    group = found[2] or ""
+    return KindRef(built_in_spelling(group, found[1]), group, "" if group else "v1")
 
 
 config_option = option("--config", default="", type=click.Path(), help="A condctl config file.")
@@ -176,7 +194,15 @@ _workload_flags = (
     ),
     option("-l", "--selector", default="", metavar="LABELS", help="Deployments with these labels."),
 )
-selection_options = grouped("selection", Selection, config_option, _target, *_workload_flags)
+_need_kinds = option(
+    "--need-kind",
+    multiple=True,
+    metavar="KIND[.GROUP]",
+    help="A kind that OperatorStatus objects may name as a need or an owner. Repeatable.",
+)
+selection_options = grouped(
+    "selection", Selection, config_option, _target, *_workload_flags, _need_kinds
+)
 workload_options = grouped("selection", Selection, config_option, *_workload_flags)
 output_option = click.option(
     "-o", "--output", type=click.Choice(["wide", "json", "yaml"]), help="Output format."

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from condctl.core.model import names
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.resources import KindRef, Resource, guess_resource
 from condctl.core.model.text import printable
-from condctl.core.select.rights import Right, needed_rights
+from condctl.core.select.rights import Right, needed_rights, related_entries
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.kubeconfig import Access, NoCluster
@@ -74,6 +75,7 @@ def rbac(
         asyncio.run(_resources(access, rules)),
         {DEFAULT_KIND, *workload_kind},
         lease_flags.leases(rules, namespace),
+        asyncio.run(_related(access, rules)) if access else {},
     )
     manifests = _manifests(rights, namespace, account)
     if output == "json":
@@ -107,6 +109,16 @@ async def _resources(access: Access | None, rules: Sequence[Rule]) -> dict[KindR
         if not ours:
             guess = f"assuming that {found[ref]} is namespaced and has a status subresource"
             click.echo(printable(f"warning: {guess}, because {cause}"), err=True)
+    return found
+
+
+async def _related(access: Access, rules: Sequence[Rule]) -> dict[KindRef, Resource]:
+    """A kind that the cluster does not serve yet is left to be guessed."""
+    found = {}
+    for ref in {s.ref for _, _, s in related_entries(rules) if not s.known_resource}:
+        with contextlib.suppress(CondctlError):
+            async with Client(access) as client:
+                found[ref] = await resolve(client, ref)
     return found
 
 

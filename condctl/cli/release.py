@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 
 import click
+from msgspec.structs import replace
 
 from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
@@ -10,9 +12,11 @@ from condctl.cli.options import (
     option,
     selection_options,
 )
-from condctl.core.config.rules import Rule, check_target_group, placed
+from condctl.core.config.rules import Destination, Rule, check_target_group, placed
 from condctl.core.judge.authorship import releasable
+from condctl.core.kinds.related import Related
 from condctl.core.model.errors import CondctlError
+from condctl.core.model.resources import OPERATOR_STATUSES, Resource
 from condctl.core.model.targets import Target, read_target
 from condctl.core.model.text import printable
 from condctl.core.publish.heartbeat import Coverage, without_coverage
@@ -64,7 +68,14 @@ async def _release_all(access: Access, rules: list[Rule], leases: Leases, dry_ru
             check_target_group(resource.group)
             writer = StatusWriter(client, resource)
             covered.append(Coverage.of(rule, resource))
-            for target in await Survey(client).targets(resource, rule):
+            if rule.to is Destination.COMPANION:
+                covered.append(covered[-1].of_companions(resource.kind))
+                released += await _remove_companions(client, resource, rule, dry_run)
+            for target in (
+                await Survey(client).targets(resource, rule)
+                if rule.to is Destination.TARGET
+                else ()
+            ):
                 name = printable(f"{resource.kind} {target.path}")
                 try:
                     removed = (
@@ -88,6 +99,22 @@ async def _release_all(access: Access, rules: list[Rule], leases: Leases, dry_ru
         if leases.heartbeat and not (failed or dry_run):
             await _remove_heartbeat(HeartbeatStore(client, leases.namespace), covered)
     return failed
+
+
+async def _remove_companions(client: Client, resource: Resource, rule: Rule, dry_run: bool) -> int:
+    survey, count = Survey(client), 0
+    for target in await survey.targets(resource, rule):
+        for thing in await survey.surroundings(replace(rule, workloads=(), needs=()), target):
+            if isinstance(thing, Related) and thing.companion and target.uid in thing.owners:
+                with contextlib.suppress(NotFound):
+                    if not dry_run:
+                        await StatusWriter(client, OPERATOR_STATUSES).delete_companion(
+                            thing.companion
+                        )
+                done = "would remove" if dry_run else "removed"
+                click.echo(printable(f"{resource.kind} {target.path}: {done} its companion"))
+                count += 1
+    return count
 
 
 async def _remove_heartbeat(store: HeartbeatStore, covered: list[Coverage]) -> None:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from condctl.cli import display
 from condctl.cli.display import plain
+from condctl.cli.file_status import show_files
 from condctl.cli.options import (
     Connection,
     config_option,
@@ -24,7 +25,7 @@ from condctl.core.config.rules import Rule
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.conditions import MAIN_TYPES, Reason
 from condctl.core.model.durations import format_age
-from condctl.core.model.errors import CondctlError
+from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.resources import Resource
 from condctl.core.model.selectors import Selector, parse_selector
 from condctl.core.model.targets import Target, read_target
@@ -53,6 +54,9 @@ _ROLL_CALL_EVERY = 10.0
 @click.option(
     "-l", "--selector", default="", metavar="LABELS", help="Only objects with these labels."
 )
+@click.option(
+    "-f", "--filename", multiple=True, type=click.Path(), help="Saved objects, or - for stdin."
+)
 @click.option("-w", "--watch", is_flag=True, help="Then print a row for each transition.")
 @output_option
 def status(
@@ -60,6 +64,7 @@ def status(
     connection: Connection,
     config: str,
     selector: str,
+    filename: tuple[str, ...],
     watch: bool,
     output: str | None,
 ) -> None:
@@ -74,7 +79,12 @@ def status(
       condctl status                    # every OperatorStatus here
       condctl status widgets -A -o wide
       condctl status widget/main --watch
+      condctl status -f saved.yaml      # each object's state as a need
     """
+    if filename:
+        if reference or selector or watch:
+            raise InputError("-f takes no resource, no --selector and no --watch")
+        raise click.exceptions.Exit(int(show_files(filename, output)))
     kinds: list[str] = []
     if reference or not config:
         kind, name = parse_reference("/".join(reference)) if reference else (OPERATOR_STATUS, "")

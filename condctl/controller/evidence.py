@@ -23,7 +23,8 @@ class LiveEvidence:
         return self._served.moment(query)
 
     def is_unreadable(self, query: Query) -> bool:
-        return self._served.source(query).forbidden
+        served = self._served
+        return not (served.source(query).freshness.current or served.does_without(query))
 
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
         return self._pods.follow(self._key, workload) if needed else UNREAD

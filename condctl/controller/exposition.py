@@ -7,6 +7,7 @@ from condctl.controller import upkeep
 from condctl.controller.registry import Registry
 from condctl.controller.runtime import Runtime
 from condctl.controller.wiring import Wiring
+from condctl.core.judge.versions import versions_of
 from condctl.telemetry import target_series
 from condctl.telemetry.target_series import Shown
 
@@ -54,7 +55,9 @@ class Exposition:
                     is_stale = stale.pop(uid, None) is not None
                     complete &= bool(written or missing)
                     if written or missing or (is_stale and not tracked.yields):
-                        yield Shown(kind, tracked.target, published, missing, is_stale)
+                        yield Shown(
+                            kind, tracked.target, published, missing, is_stale, versions_of(tracked)
+                        )
                 yield from (Shown(kind, target, stale=True) for target in stale.values())
 
         yield metrics.expose()

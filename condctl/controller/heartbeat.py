@@ -130,7 +130,7 @@ class Heartbeat:
         return Beat(
             Standing(self.identity, self._config, self._since),
             (self._leases.name, self._derived),
-            tuple(upkeep.coverage(served) for served in self._registry.rules.values()),
+            tuple(c for served in self._registry.rules.values() for c in upkeep.coverages(served)),
             seconds=seconds,
             election=self._leases.election,
             standby=not self._is_leading(),

@@ -51,7 +51,9 @@ class Peers:
         own = next((standing for standing, c in self._own if c.selects(*about)), None)
         if own is None:
             return None
-        for other in (standing for standing, c in self._others if c.selects(*about)):
+        for other in (
+            standing for standing, c in self._others if c.selects(*about) and c.to == served.rule.to
+        ):
             name = shorten(printable(other.identity), 120)
             if other.outranks(own):
                 self.contested = True

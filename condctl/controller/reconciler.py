@@ -11,10 +11,11 @@ from condctl.controller.pod_watches import PodWatches
 from condctl.controller.registry import Registry
 from condctl.controller.runtime import Runtime, TargetKey
 from condctl.controller.served import ServedRule
-from condctl.controller.sinks.announcements import Announcer, Clashed
+from condctl.controller.sinks.announcements import Announcer, Clashed, Complained
 from condctl.controller.sinks.checkpoint import CheckpointSink
-from condctl.controller.sinks.status import Publisher
+from condctl.controller.sinks.status import DryRunSink, Publisher
 from condctl.controller.tracked import Tracked
+from condctl.core.config.rules import Destination
 from condctl.core.judge import recall
 from condctl.core.judge.assessment import assess
 from condctl.kube.pacing import backoff
@@ -43,7 +44,7 @@ class Reconciler:
         self._queue, self._metrics = runtime.queue, runtime.metrics
         self._registry, self._pods, self._is_leading = registry, pods, is_leading
         self._publisher, self._announcer, self._checkpoint = publisher, announcer, checkpoint
-        self._heartbeat = heartbeat
+        self._heartbeat, self._unwritten = heartbeat, DryRunSink(announcer)
 
     async def work(self, pulse: Pulse) -> None:
         while True:
@@ -95,13 +96,20 @@ class Reconciler:
 
         assessment = assess(tracked, evidence)
         wait = evidence.follow_up(assessment)
+        if self._registry.requery(served, tracked):
+            return 0.0
         if leading:
+            for complaint in assessment.complaints:
+                self._announcer.tell(served, tracked, Complained(complaint))
             # The first word on a target waits a little for its pods, or it might be taken back.
             if assessment.pods_pending and tracked.written is None:
                 tracked.first_word_by = tracked.first_word_by or time.monotonic() + _FIRST_WORD
                 if time.monotonic() < tracked.first_word_by:
                     return wait
-            outcome = await self._publisher.publish(served, tracked, assessment)
+            writes = served.rule.to is not Destination.METRICS
+            outcome = await (self._publisher if writes else self._unwritten).publish(
+                served, tracked, assessment
+            )
             wait = min(wait, outcome.wait)
             if not outcome.stands or served.targets.get(tracked.key.uid) is not tracked:
                 return wait

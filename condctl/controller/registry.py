@@ -13,6 +13,7 @@ from condctl.controller.watches import TargetWatch, WorkloadWatch
 from condctl.core.model.clocks import Moment
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
+from condctl.core.select.queries import Query
 from condctl.kube.client import readable_reply
 from condctl.kube.pacing import backoff
 from condctl.telemetry.logs import log
@@ -54,7 +55,7 @@ class Registry:
     def offer(self, asker: ServedRule, tracked: Tracked, reply: bytes) -> Target:
         """Take in a reply of the server's, which is ahead of the watch until that catches up."""
         with readable_reply():
-            target = asker.rule.reader(reply)
+            target = asker.target_watch.read(reply)
         for served in self._users_of(asker.target_watch):
             known = served.targets.get(target.uid)
             if known and not target.is_older_than(known.target):
@@ -90,12 +91,21 @@ class Registry:
                 if new:
                     news = served.reads(new, watch.scope) and self._show(tracked, new, watch)
                 else:
-                    news = bool(old and served.reads(old, watch.scope) and tracked.forget(old.uid))
+                    news = bool(old and served.reads(old, watch.scope) and tracked.forget(old))
+                news = self.requery(served, tracked) or news
             except Exception:
                 self._set_aside(served, tracked.target)
                 continue
             if news:
                 self._queue.add(key, backlog=not watch.ever_synced)
+
+    def requery(self, served: ServedRule, tracked: Tracked) -> bool:
+        """Follow what its related objects lead to, and say whether that changed its queries."""
+        queries = tracked.all_queries
+        if not tracked.requery():
+            return False
+        self._attach(served, tracked, queries)
+        return True
 
     def _users_of(self, watch: TargetWatch) -> list[ServedRule]:
         return [served for served in self.rules.values() if served.target_watch is watch]
@@ -144,29 +154,35 @@ class Registry:
             self._attach(served, tracked)
         else:
             enqueue &= tracked.target.version != target.version
-            queries = tracked.queries
+            queries = tracked.all_queries
             if tracked.update_target(target):
-                served.unroute(tracked, queries)
-                self._attach(served, tracked)
+                self._attach(served, tracked, queries)
         if enqueue:
             self._queue.add(tracked.key, backlog=backlog)
 
-    def _attach(self, served: ServedRule, tracked: Tracked) -> None:
+    def _attach(self, served: ServedRule, tracked: Tracked, before: tuple[Query, ...] = ()) -> None:
         """Show a target what its queries find. Workloads that it already has keep their memory."""
-        found: dict[str, tuple[Workload, WorkloadWatch]] = {}
-        for query in tracked.queries:
+        found: dict[tuple[object, str], tuple[Workload, WorkloadWatch]] = {}
+        for query in tracked.all_queries:
             watch = served.source(query)
             cached = watch.informer.items
             for uid in watch.index.watch(query, tracked.key, cached.values()):
                 if served.reads(cached[uid], watch.scope):
-                    found[uid] = cached[uid], watch
-        for uid in tracked.links.keys() - found.keys():
-            tracked.forget(uid)
+                    found[cached[uid].source, uid] = cached[uid], watch
+        # The old routes go last, so that an index which both use is not built again.
+        served.unroute(tracked, before)
+        for workload in tracked.seen():
+            if (workload.source, workload.uid) not in found:
+                tracked.forget(workload)
         for workload, watch in found.values():
             self._show(tracked, workload, watch)
+        self.requery(served, tracked)
 
     def _show(self, tracked: Tracked, workload: Workload, watch: WorkloadWatch) -> bool:
-        link, now = tracked.links.get(workload.uid), watch.freshness.now()
+        link, now = (
+            None if workload.source else tracked.links.get(workload.uid),
+            watch.freshness.now(),
+        )
         began = link.kind.rollout_began(link.memory) if link and tracked.begun else None
         news = tracked.see(workload, Moment(now, time.time()), tracked.history)
         if link and began is not None and link.kind.rollout_began(link.memory) is None:
@@ -180,6 +196,6 @@ class Registry:
 
     def _drop(self, served: ServedRule, tracked: Tracked) -> None:
         del served.targets[tracked.key.uid]
-        served.unroute(tracked, tracked.queries)
+        served.unroute(tracked, tracked.all_queries)
         self._pods.keep_only(tracked.key, ())
         self._queue.discard(tracked.key)

@@ -7,14 +7,19 @@ from collections.abc import Callable
 from condctl.controller.tracked import Tracked
 from condctl.controller.watches import TargetWatch, WorkloadWatch
 from condctl.controller.workload_watches import Sources, WorkloadWatches
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Destination, Rule
+from condctl.core.kinds.related import Purpose
 from condctl.core.model.clocks import Moment
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.resources import Resource
+from condctl.core.model.resources import OPERATOR_STATUSES, Resource
 from condctl.core.model.workloads import Workload
 from condctl.core.publish.shape import Shape
 from condctl.core.select.queries import Query
+from condctl.core.select.related import related_scope
 from condctl.core.select.scopes import Scope
+
+# After an outage every watch is back within this time, so one that is not has a fault of its own.
+_ALL_BACK_WITHIN = 15.0
 
 
 class ServedRule:
@@ -33,6 +38,8 @@ class ServedRule:
         self.shape = Shape()
         # Why the schema does not let this rule write.
         self.obstacle = ""
+        # The server has been seen to prune status.versions.
+        self.drops_versions = False
         # The other rules that would own one of this rule's conditions on the same object.
         self.neighbours: list[Rule] = []
         self.targets: dict[str, Tracked] = {}
@@ -40,13 +47,29 @@ class ServedRule:
         self.set_aside: dict[str, int] = {}
         self._workloads = workloads
 
+    @property
+    def bearer(self) -> Resource:
+        """The kind that its conditions are written to."""
+        return OPERATOR_STATUSES if self.rule.to is Destination.COMPANION else self.resource
+
     def source(self, query: Query) -> WorkloadWatch:
-        kind = query.entry.kind
-        return self._workloads.get(kind, self.sources[self._source_key(kind, query.namespace)])
+        if related := query.entry.source:
+            watch = self._workloads.get(related, related_scope(self.rule, query))
+        else:
+            scope = self.sources[self._source_key(query.kind, query.namespace)]
+            watch = self._workloads.get(query.kind, scope)
+        watch.is_required = watch.is_required or not query.is_lenient
+        return watch
 
     def reads(self, workload: Workload, scope: Scope) -> bool:
         """Two watches can overlap after a reload, and a rule takes each workload from just one."""
-        return self.sources.get(self._source_key(workload.kind, workload.namespace)) == scope
+        key = self._source_key(workload.kind, workload.namespace)
+        return workload.source is not None or self.sources.get(key) == scope
+
+    def does_without(self, query: Query) -> bool:
+        """Whether its kind has no objects, or was never readable and is not asked for."""
+        watch = self.source(query)
+        return watch.is_absent or (query.is_lenient and watch.was_never_allowed)
 
     def _source_key(self, kind: str, namespace: str) -> tuple[str, str]:
         everywhere = (kind, ALL_NAMESPACES)
@@ -58,8 +81,15 @@ class ServedRule:
         Infinity: it waits for a watch to come back, which then queues it.
         """
         wait = 0.0 if self.target_watch.freshness.current else math.inf
-        for query in tracked.queries:
-            if (source := self.source(query)).freshness.current:
+        for query in tracked.all_queries:
+            if (source := self.source(query)).freshness.current or self.does_without(query):
+                continue
+            purpose = query.entry.source and query.entry.source.purpose
+            if purpose not in (None, Purpose.OWNER, Purpose.COMPANION) and source.informer.failures:
+                # What has no say in Available must not hold it up for long.
+                patience = _ALL_BACK_WITHIN * source.ever_synced
+                down_for = min(source.freshness.down_for(), self.target_watch.freshness.up_for())
+                wait = max(wait, patience - down_for)
                 continue
             if source.forbidden_since is None:
                 return math.inf
@@ -74,7 +104,7 @@ class ServedRule:
 
     def running_sources(self) -> list[WorkloadWatch]:
         wanted = {(kind, scope) for (kind, _), scope in self.sources.items()}
-        return [w for w in self._workloads if (w.informer.resource.kind, w.scope) in wanted]
+        return [w for w in self._workloads if (w.kind, w.scope) in wanted]
 
     def moment(self, query: Query | None) -> Moment:
         freshness = (self.source(query) if query else self.target_watch).freshness

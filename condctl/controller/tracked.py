@@ -55,7 +55,7 @@ class Tracked(Tracker):
         """What condctl stands by, even if another writer has just erased it."""
         if self.written:
             return {condition.type: condition for condition in self.written.conditions}
-        return self.target.published()
+        return self.bearer.published()
 
     def stand_back(self) -> None:
         """Another instance has the word on this target, or has had it."""
@@ -64,7 +64,7 @@ class Tracked(Tracker):
     def history(self) -> History:
         if self.written:
             return History(self.published(), self.rule.prefix)
-        return History.found_on(self.target, self.rule.prefix)
+        return History.found_on(self.bearer, self.rule.prefix)
 
     def first_warning_of(self, topic: str) -> bool:
         if topic in self.told:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from condctl.controller.served import ServedRule
 from condctl.controller.tracked import Tracked
 from condctl.controller.watches import Watch
+from condctl.core.config.rules import Destination
 from condctl.core.model.targets import Target
 from condctl.core.publish.heartbeat import Coverage
 
@@ -17,7 +18,13 @@ _FAILURES_TO_BELIEVE = 3
 _MOST_LISTED = 20
 
 
-def coverage(served: ServedRule) -> Coverage:
+def coverages(served: ServedRule) -> list[Coverage]:
+    own = _coverage(served)
+    has_companions = served.rule.to is Destination.COMPANION
+    return [own, own.of_companions(served.resource.kind)] if has_companions else [own]
+
+
+def _coverage(served: ServedRule) -> Coverage:
     watches: list[Watch[Any]] = [served.target_watch, *served.running_sources()]
     found = replace(Coverage.of(served.rule, served.resource), blind=any(map(_blindness, watches)))
     if problem := _rule_problem(served):
@@ -44,7 +51,7 @@ def unkept_targets(served: ServedRule) -> Iterator[tuple[Target, str]]:
 
 def _target_problem(served: ServedRule, tracked: Tracked) -> str:
     for query in tracked.queries:
-        if problem := _blindness(served.source(query)):
+        if not served.does_without(query) and (problem := _blindness(served.source(query))):
             return problem
     if served.clashing_rule(tracked):
         return "has two rules that select it"
@@ -58,4 +65,5 @@ def _rule_problem(served: ServedRule) -> str:
 
 
 def _blindness(watch: Watch[Any]) -> str:
-    return f"cannot read {watch.informer}" if watch.freshness.down_for() >= BLIND_AFTER else ""
+    is_blind = watch.freshness.down_for() >= BLIND_AFTER and not watch.is_excused
+    return f"cannot read {watch.informer}" if is_blind else ""

@@ -8,20 +8,26 @@ from typing import Generic, Protocol, TypeVar
 from msgspec import Raw
 
 from condctl.controller.runtime import Runtime, TargetKey
+from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS
-from condctl.core.model.resources import Resource
+from condctl.core.model.resources import Resource, guess_resource
 from condctl.core.model.targets import Target, TargetReader
 from condctl.core.model.workloads import Workload
 from condctl.core.select.index import Index
 from condctl.core.select.scopes import Scope
 from condctl.kube.cache import Identified
+from condctl.kube.discovery import resolve_source
 from condctl.kube.errors import ApiError, Expired, Forbidden, NotFound
 from condctl.kube.informer import Informer
+from condctl.kube.pacing import backoff
+from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
 
 T = TypeVar("T", bound=Identified)
 # An API server that is starting can deny a kind for a moment.
 ABSENCES_TO_BELIEVE = 5
+# A right that condctl can do without is asked for again only this often.
+_RETRY_OPTIONAL_AFTER = 60.0
 
 
 class Listener(Protocol):
@@ -45,7 +51,7 @@ class Watch(Generic[T]):
         read: Callable[[bytes | Raw], T],
         on_forbidden: Callable[[], None],
     ) -> None:
-        self.scope = scope
+        self.scope, self.read = scope, read
         # Since when every attempt has been forbidden.
         self.forbidden_since: float | None = None
         self.informer: Informer[T] = Informer(
@@ -59,8 +65,16 @@ class Watch(Generic[T]):
     def forbidden(self) -> bool:
         return self.forbidden_since is not None
 
+    @property
+    def is_excused(self) -> bool:
+        """It is not current, and yet nothing is unseen for that."""
+        return False
+
     def start(self) -> None:
-        self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self.informer.run)
+        self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self._run)
+
+    async def _run(self, pulse: Pulse) -> None:
+        await self.informer.run(pulse)
 
     def stop(self) -> None:
         if self._task:
@@ -73,7 +87,7 @@ class Watch(Generic[T]):
         self.forbidden_since = None
 
     def interrupted(self, error: ApiError | None) -> None:
-        if error and not isinstance(error, Expired):
+        if error and not isinstance(error, Expired) and not self._excuses(error):
             log.warning(
                 "watch failed; its targets keep their conditions",
                 watch=str(self.informer),
@@ -84,6 +98,9 @@ class Watch(Generic[T]):
         elif self.forbidden_since is None:
             self.forbidden_since = time.monotonic()
             asyncio.get_running_loop().call_soon(self._on_forbidden)
+
+    def _excuses(self, error: ApiError) -> bool:
+        return False
 
 
 class TargetWatch(Watch[Target]):
@@ -122,29 +139,75 @@ class WorkloadWatch(Watch[Workload]):
     def __init__(
         self,
         runtime: Runtime,
-        kind: str,
+        kind: str | Source,
         scope: Scope,
         listener: Listener,
         on_forbidden: Callable[[], None],
     ) -> None:
-        super().__init__(runtime, KINDS[kind].resource, scope, KINDS[kind].read, on_forbidden)
+        if isinstance(kind, Source):
+            resource = kind.known_resource or guess_resource(kind.ref)
+            super().__init__(runtime, resource, scope, kind.read, on_forbidden)
+        else:
+            super().__init__(runtime, KINDS[kind].resource, scope, KINDS[kind].read, on_forbidden)
+        self.kind = kind
+        # Some entry cannot do without it.
+        self.is_required = False
+        self._absences = 0
         self.index: Index[TargetKey] = Index()
         self.ever_synced = False
         self._listener = listener
+
+    @property
+    def is_absent(self) -> bool:
+        """Its CRD is not installed, so there is nothing of its kind."""
+        return self._absences >= (ABSENCES_TO_BELIEVE if self.ever_synced else 1)
+
+    @property
+    def was_never_allowed(self) -> bool:
+        return self.forbidden and not self.ever_synced
+
+    @property
+    def is_excused(self) -> bool:
+        return self.is_absent or (self.was_never_allowed and not self.is_required)
+
+    async def _run(self, pulse: Pulse) -> None:
+        # Nothing is read before the cluster has said what the kind is, or a Secret could be.
+        while isinstance(self.kind, Source):
+            try:
+                self.informer.resource = await resolve_source(self._runtime.client, self.kind)
+                break
+            except ApiError as error:
+                self.informer.failures += 1
+                self.freshness.lose(str(error))
+                self.interrupted(error)
+                await asyncio.sleep(backoff(self.informer.failures))
+        await self.informer.run(pulse)
 
     def changed(self, old: Workload | None, new: Workload | None) -> None:
         self._listener.workload_changed(self, old, new)
 
     def synced(self) -> None:
         super().synced()
-        self.ever_synced = True
+        self.ever_synced, self._absences = True, 0
         self._wake_all()
 
     def interrupted(self, error: ApiError | None) -> None:
-        was_forbidden = self.forbidden
+        before = self.forbidden, self.is_absent
+        self._absences += isinstance(error, NotFound) and isinstance(self.kind, Source)
         super().interrupted(error)
-        if self.forbidden and not was_forbidden:
+        if self.is_absent and not before[1]:
+            self.informer.forget_all()
+        is_first = self.informer.failures == 1 and isinstance(self.kind, Source)
+        if is_first or (self.forbidden, self.is_absent) != before:
             self._wake_all()
+
+    def _excuses(self, error: ApiError) -> bool:
+        if not isinstance(error, Forbidden) or self.is_required or self.ever_synced:
+            return self.is_absent
+        if not self.forbidden:
+            log.info("doing without an optional right", watch=str(self.informer))
+        error.retry_after = _RETRY_OPTIONAL_AFTER
+        return True
 
     def _wake_all(self) -> None:
         for key in self.index.watchers():

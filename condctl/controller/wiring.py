@@ -9,9 +9,11 @@ from condctl.controller.schemas import TargetSchema
 from condctl.controller.served import ServedRule
 from condctl.controller.watches import TargetWatch, Watch
 from condctl.controller.workload_watches import WorkloadWatches
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Destination, Rule
 from condctl.core.model.conditions import FALSE, TRUE
 from condctl.core.model.resources import Resource
+from condctl.core.model.targets import read_target
+from condctl.core.publish.shape import Shape
 from condctl.core.select.scopes import Scope, share, target_scopes
 from condctl.kube.freshness import Freshness
 from condctl.telemetry.logs import log
@@ -39,7 +41,7 @@ class Wiring:
     def caches(self) -> Iterator[tuple[str, str, Freshness]]:
         """The name, resource and state of everything that judging waits for."""
         watches: list[Watch[Any]] = [*self._workloads, *self._target_watches()]
-        for watch in watches:
+        for watch in (watch for watch in watches if not watch.is_excused):
             yield str(watch.informer), str(watch.informer.resource), watch.freshness
         for schema in self._schemas.values():
             if schema.resource is None:
@@ -73,10 +75,12 @@ class Wiring:
         self, schema: TargetSchema, resource: Resource, rules: list[Rule]
     ) -> dict[Rule, TargetWatch]:
         needs = {r: target_scopes([r], namespaced=resource.namespaced)[0] for r in rules}
+        # One watch serves them all, so it keeps as much as the rule that needs the most.
+        reader = next((r.reader for r in rules if r.reader is not read_target), read_target)
         known = {
             need: watch
             for need, watch in self._targets[schema].items()
-            if watch.informer.resource.path("x") == resource.path("x")
+            if watch.informer.resource.path("x") == resource.path("x") and watch.read is reader
         }
         scopes = share(needs.values(), {n: w.scope for n, w in known.items() if not w.forbidden})
         watches = {watch.scope: watch for watch in known.values()}
@@ -85,7 +89,7 @@ class Wiring:
                 self._runtime,
                 resource,
                 scope,
-                rules[0].reader,
+                reader,
                 self._registry,
                 self._rewire,
                 schema.doubt,
@@ -106,13 +110,14 @@ class Wiring:
         if neighbours != served.neighbours:
             served.neighbours = neighbours
             self._registry.look_again(served)
-        if not new and (served.resource, served.shape) == (resource, schema.shape):
+        shape = schema.shape if rule.to is Destination.TARGET else Shape(keyed=True)
+        if not new and (served.resource, served.shape) == (resource, shape):
             return
-        served.resource, served.shape = resource, schema.shape
-        served.obstacle = schema.shape.obstacle(rule)
+        served.resource, served.shape, served.drops_versions = resource, shape, False
+        served.obstacle = shape.obstacle(rule)
         if served.obstacle:
             log.error("cannot write conditions", kind=str(resource), remedy=served.obstacle)
-        elif gap := schema.shape.gap(rule):
+        elif gap := shape.gap(rule):
             log.warning("some conditions do not fit the CRD", kind=str(resource), remedy=gap)
         # A counter that first appears at 1 has no rate, and an alert would miss it.
         self._runtime.metrics.repairs.labels(resource.kind)

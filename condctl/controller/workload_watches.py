@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from condctl.controller.runtime import Runtime
 from condctl.controller.watches import Listener, WorkloadWatch
 from condctl.core.config.rules import Rule
+from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS
+from condctl.core.select.rights import is_required
 from condctl.core.select.scopes import Scope, share, workload_scopes
 
 # For one rule: the scope of the watch that serves each kind in each namespace, or in all.
@@ -19,7 +21,7 @@ class WorkloadWatches:
     ) -> None:
         self._runtime, self._listener, self._on_forbidden = runtime, listener, on_forbidden
         self._shares: dict[str, dict[Scope, Scope]] = {kind: {} for kind in KINDS}
-        self._running: dict[tuple[str, Scope], WorkloadWatch] = {}
+        self._running: dict[tuple[str | Source, Scope], WorkloadWatch] = {}
         self._permanent: set[tuple[str, Scope]] = set()
 
     def __iter__(self) -> Iterator[WorkloadWatch]:
@@ -45,11 +47,13 @@ class WorkloadWatches:
             for (kind, _), scope in sources[rule].items()
         }
         for kind, scope in self._permanent:
-            self.get(kind, scope)
+            self.get(kind, scope).is_required = any(
+                is_required(rule, kind) and scope in sources[rule].values() for rule in rules
+            )
         self.prune_soon()
         return sources
 
-    def get(self, kind: str, scope: Scope) -> WorkloadWatch:
+    def get(self, kind: str | Source, scope: Scope) -> WorkloadWatch:
         if (watch := self._running.get((kind, scope))) is None:
             watch = WorkloadWatch(self._runtime, kind, scope, self._listener, self._on_forbidden)
             self._running[kind, scope] = watch

@@ -1,14 +1,15 @@
 """What `wait` waits for: which collections that takes, and how far each object has come."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.config.reader import rule_for
 from condctl.core.config.rules import check_target_group
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.names import ALL_NAMESPACES
@@ -16,15 +17,16 @@ from condctl.core.model.resources import KindRef, Resource
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
 from condctl.core.publish.heartbeat import Beat
+from condctl.core.select.related import related_scope
 from condctl.core.select.scopes import Scope
 from condctl.inspect.census import Census, pod_feeds, workload_feed
 from condctl.inspect.feeds import Feed, Reading, read_feeds
 from condctl.inspect.gate import Gate, Outcome, Progress
 from condctl.inspect.roll_call import call_roll
-from condctl.inspect.rule_choice import Choice, RuleChooser
+from condctl.inspect.rule_choice import Choice, RuleChooser, reader_for
 from condctl.kube.client import Client
-from condctl.kube.discovery import resolve
-from condctl.kube.errors import Forbidden
+from condctl.kube.discovery import resolve, resolve_source
+from condctl.kube.errors import Forbidden, NotFound
 
 # With more objects of one kind named in a namespace, one watch takes them all.
 _MOST_BY_NAME = 3
@@ -51,6 +53,7 @@ class Awaited:
         self._client, self._wanted, self._chooser = client, list(wanted), chooser
         self._feeds: dict[Wanted, Feed] = {}
         self._beats: Sequence[Beat] = ()
+        self._related: dict[tuple[Source, Scope], Feed | None] = {}
 
     async def first_reading(self) -> Reading:
         """It raises if something that was named is not there, or may not be read."""
@@ -74,12 +77,16 @@ class Awaited:
         more += [
             feed for n in namespaces | {f.scope.namespace for f in more} for feed in pod_feeds(n)
         ]
+        more += filter(None, self._related.values())
         return reading | await read_feeds(self._client, (f for f in more if f not in reading))
 
     def progress(self, reading: Reading, gate: Gate) -> list[tuple[Progress, Subject | None]]:
         census = Census(reading, self._client.server_time())
         found: list[tuple[Progress, Subject | None]] = []
         outcome: Outcome
+        census.look.unreadable = {
+            s for (s, _), feed in self._related.items() if feed in census.refusals
+        }
         namespaces = {wanted.scope.namespace for wanted in self._feeds}
         spans = len(namespaces) > 1 or ALL_NAMESPACES in namespaces
         for wanted in self._feeds:
@@ -116,10 +123,15 @@ class Awaited:
             if wanted.tentative and choice.is_baseless and not (lags and resource.has_status):
                 continue
             tracker = census.look.track(
-                choice.rule, thing, census.workloads.values(), has_subresource=resource.has_status
+                choice.rule,
+                thing,
+                [*census.workloads.values(), *census.related],
+                has_subresource=resource.has_status,
             )
             for query in tracker.queries:
-                if refusal := census.refusal(query.entry.kind, query.namespace):
+                if not query.is_lenient and (
+                    refusal := census.refusal(query.kind, query.namespace)
+                ):
                     raise refusal
             for one in gate.of_target(label, tracker, census):
                 named = one if one.label == label else replace(one, label=f"{label}: {one.label}")
@@ -128,7 +140,9 @@ class Awaited:
     def _choices(self, wanted: Wanted, target: Target, nearby: Sequence[Workload]) -> list[Choice]:
         resource = self._feeds[wanted].resource
         found = self._chooser.choose(resource, target, wanted.scope.namespace, nearby, self._beats)
-        if not (found or wanted.tentative):
+        if target.is_companion and wanted.scope.name and not wanted.tentative:
+            raise InputError(f"{target.path} is a companion; wait for the object that owns it")
+        if not (found or wanted.tentative or target.is_companion):
             raise InputError(f"no rule of the config selects {resource.kind} {target.path}")
         return found
 
@@ -152,7 +166,7 @@ class Awaited:
                 resources[wanted.kind] = await resolve(self._client, wanted.kind)
             resource = resources[wanted.kind]
             check_target_group(resource.group)
-            feeds[wanted] = Feed(resource, scope, rule_for(resource.ref).reader)
+            feeds[wanted] = Feed(resource, scope, reader_for(resource))
         return feeds
 
     async def _homes(self, found: dict[Wanted, list[Workload | Target]]) -> set[str]:
@@ -164,8 +178,19 @@ class Awaited:
             self._beats = (await call_roll(self._client, near)).beats
         for wanted, target in targets:
             for choice in self._choices(wanted, target, ()):
-                homes |= {query.namespace for query in Tracker(choice.rule, target).queries}
+                tracker = Tracker(choice.rule, target)
+                homes |= {query.namespace for query in tracker.queries}
+                for query in tracker.all_queries:
+                    if source := query.entry.source:
+                        await self._add_related(source, related_scope(choice.rule, query))
         return {ALL_NAMESPACES} if ALL_NAMESPACES in homes else homes
+
+    async def _add_related(self, source: Source, scope: Scope) -> None:
+        if (source, scope) not in self._related:
+            feed = None
+            with contextlib.suppress(NotFound):  # With no CRD, the need is missing.
+                feed = Feed(await resolve_source(self._client, source), scope, source.read)
+            self._related[source, scope] = feed
 
     def _name(self, wanted: Wanted) -> str:
         return f"{self._feeds[wanted].resource.kind} {wanted.scope.name}"

@@ -10,6 +10,7 @@ from condctl.core.judge.assessment import assess
 from condctl.core.judge.result import Assessment
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.protocol import Details
+from condctl.core.kinds.related import Related
 from condctl.core.kinds.table import KINDS
 from condctl.core.model import pod_events
 from condctl.core.model.names import ALL_NAMESPACES
@@ -62,6 +63,7 @@ class Census:
     def __init__(self, reading: Reading, now: float) -> None:
         self.look = Snapshot(now)
         self.workloads: dict[str, Workload] = {}
+        self.related: list[Related] = []
         self.lineages: dict[str, Lineage] = {}
         self.refusals = {f: found for f, found in reading.items() if isinstance(found, Forbidden)}
         records = {f: found for f, found in reading.items() if not isinstance(found, Forbidden)}
@@ -71,6 +73,8 @@ class Census:
             if isinstance(record, _Counted):
                 self.workloads[record.uid] = record.workload
                 self.lineages[record.uid] = record.lineage
+            elif isinstance(record, Related):
+                self.related.append(record)
             elif isinstance(record, Pod):
                 pods[record.uid] = record
             elif isinstance(record, pod_events.PodEvent) and record.words:

@@ -4,9 +4,11 @@ import math
 import shlex
 from collections.abc import Mapping, Sequence
 
+from condctl.core.config.rules import Destination
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.result import THE_TARGET, Subject
 from condctl.core.judge.tracker import Link, Tracker
+from condctl.core.judge.versions import versions_of
 from condctl.core.model import ownership
 from condctl.core.model.clocks import Deadline
 from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
@@ -26,6 +28,7 @@ _MOST_PODS = 10
 # A pod that is still there this long after its grace period is stuck.
 _OVERDUE = 30.0
 _RULES = {
+    Reason.UNREADABLE: "it may not be read",
     Reason.WORKLOAD_MISSING: "it does not exist, is being deleted, or nothing matches",
     Reason.SCALED_TO_ZERO: "zero replicas are desired",
     Reason.NO_PODS_AVAILABLE: "no pod is available",
@@ -56,7 +59,8 @@ def explain(
     dossiers = dossiers or {}
     look.pods_by_workload |= {uid: dossier.records() for uid, dossier in dossiers.items()}
     assessment, target = assess(tracker, look), tracker.target
-    stored, judgements = target.published(), assessment.judgements
+    stored, judgements = tracker.bearer.published(), assessment.judgements
+    published &= tracker.rule.to is not Destination.METRICS
 
     def clocks(key: Subject) -> list[RunningClock]:
         return _running(assessment.deadlines.get(key, ()), look.at.now)
@@ -66,7 +70,9 @@ def explain(
         _present(link, judgements[uid], clocks(uid), look, dossiers.get(uid, Dossier()), first_pod)
         for uid, link in links
     ]
-    reports += [_missing(query, judgements[query], clocks(query)) for query in tracker.missing]
+    reports += [
+        _of_query(q, judged, clocks(q)) for q, judged in judgements.items() if isinstance(q, Query)
+    ]
     conditions = [
         ExplainedCondition(
             c.type,
@@ -79,7 +85,9 @@ def explain(
     ]
     types = tracker.rule.types
     writers = {
-        c.manager for c in target.claims if c.touches(types) and c.manager != ownership.MANAGER
+        c.manager
+        for c in tracker.bearer.claims
+        if c.touches(types) and c.manager != ownership.MANAGER
     }
     return Explanation(
         kind,
@@ -89,6 +97,16 @@ def explain(
         reports,
         sorted(writers) if stored else [],
         clocks=clocks(THE_TARGET),
+        needs=assessment.needs,
+        versions={name: version for name, version in versions_of(tracker).items() if version},
+        notes=[
+            *(
+                c.verdict.message
+                for c in assessment.concerns
+                if c.verdict.reason is Reason.OPERATOR_REPORTED
+            ),
+            *(f"An expression fails: {complaint}" for complaint in assessment.complaints),
+        ],
     )
 
 
@@ -133,13 +151,14 @@ def _chosen(policy: Policy) -> dict[str, str]:
     return counts | {key: format_duration(s) for key, s in durations.items() if 0 < s < math.inf}
 
 
-def _missing(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> ExplainedWorkload:
+def _of_query(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> ExplainedWorkload:
+    """An entry that finds nothing, or a pool."""
     where = "-A" if query.namespace == ALL_NAMESPACES else f"-n {shlex.quote(query.namespace)}"
     return ExplainedWorkload(
         judgement.label,
         _verdicts(judgement, query.entry.policy, 0),
         clocks=clocks,
-        next_command=f"kubectl get {query.entry.kind.lower()} {where} --show-labels",
+        next_command=f"kubectl get {','.join(query.entry.kinds).lower()} {where} --show-labels",
     )
 
 
@@ -162,7 +181,7 @@ def _present(
     return ExplainedWorkload(
         name=judgement.label,
         conditions=_verdicts(judgement, link.policy, details.deadline),
-        optional=judgement.optional,
+        optional=link.optional,
         evidence=details.evidence,
         clocks=clocks,
         pods=[describe_pod(pod, dossier, look.at.wall) for pod in waiting[:_MOST_PODS]],

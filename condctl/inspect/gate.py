@@ -1,13 +1,16 @@
 """Decides, look after look, whether a deploy is done, has failed, or must be waited for."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from condctl.core.judge.result import Assessment
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.conventions import Health
 from condctl.core.model.conditions import TRUE, Reason
 from condctl.core.model.pods import Pod
+from condctl.core.select.queries import Query
 from condctl.inspect.census import Census, Examined
 
 Outcome = Literal["failed", "waiting", "done"]
@@ -46,14 +49,12 @@ class Gate:
     def of_target(self, label: str, tracker: Tracker, census: Census) -> list[Progress]:
         assessment, examined = census.examine(tracker)
         target, degraded = tracker.target, assessment.conditions[2]
-        if not tracker.queries:
+        if degraded.reason in (Reason.INVALID_SPEC, Reason.NO_WORKLOADS, Reason.DELETING):
             return [Progress(label, "failed", f"{degraded.reason}: {degraded.message}")]
+        if degraded.reason == Reason.SUSPENDED:
+            return [Progress(label, "done", "is suspended")]
         found = [self.of_workload(one, census.look.at.wall) for one in examined]
-        for query in tracker.missing:
-            judgement = assessment.judgements[query]
-            overdue = self.lasted((target.uid, query)) >= query.entry.policy.degraded_after
-            outcome: Outcome = "failed" if overdue else "waiting"
-            found.append(Progress(judgement.label, outcome, "is missing"))
+        found += self._of_the_rest(tracker, assessment)
         # Without the subresource each status write raises the generation, so it always lags.
         acted_on = target.acted_on if tracker.has_subresource else None
         if acted_on is not None and acted_on < target.generation:
@@ -70,6 +71,38 @@ class Gate:
             text = "has no observedGeneration, so its operator gets time to act"
             return [Progress(label, "waiting", text)]
         return found or [Progress(label, "waiting", "has no workload yet")]
+
+    def _of_the_rest(self, tracker: Tracker, assessment: Assessment) -> Iterator[Progress]:
+        """Entries that find nothing, pools, needs, and the operator's own conditions."""
+        uid = tracker.target.uid
+        for query, judgement in assessment.judgements.items():
+            if not isinstance(query, Query):
+                continue
+            verdicts = (judgement.degraded, judgement.available, judgement.progressing)
+            bad = [
+                v for v in verdicts if v.reason not in (Reason.AS_EXPECTED, Reason.SCALED_TO_ZERO)
+            ]
+            # A pool that is merely short of ready pods is judged by its members.
+            timed = not query.entry.pool or judgement.progressing.reason is not Reason.AS_EXPECTED
+            overdue = (
+                bad
+                and timed
+                and self.lasted((uid, judgement.label)) >= query.entry.policy.degraded_after
+            )
+            outcome: Outcome = (
+                "failed" if overdue or judgement.degraded.holds else "waiting" if bad else "done"
+            )
+            text = (bad or [judgement.available])[0].message.removeprefix(f"{judgement.label} ")
+            yield Progress(judgement.label, outcome, text)
+        for concern in assessment.concerns:
+            verdict = concern.verdict
+            has_failed = verdict.reason in (Reason.DEPENDENCY_FAILED, Reason.UNREADABLE)
+            overdue = has_failed and self.lasted((uid, verdict.message)) >= self.fail_after
+            subject, _, text = verdict.message.partition(" ")
+            yield Progress(subject, "failed" if overdue or concern.is_overdue else "waiting", text)
+        for need in assessment.needs:
+            if need.state == Health.CURRENT:
+                yield Progress("Dependency", "done", f"{need.name} is current")
 
     def of_workload(self, one: Examined, wall: float) -> Progress:
         workload, judgement, details = one.workload, one.judgement, one.details

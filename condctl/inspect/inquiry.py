@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
 from msgspec import Raw
 
+from condctl.core.config.entries import read_kind
+from condctl.core.config.validation import Place
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.nesting import shallow
+from condctl.core.model.nesting import dig, read_whole
 from condctl.core.model.pod_events import WireEvent, decode_event
 from condctl.core.model.pod_wire import decode_pod
 from condctl.core.model.pods import pod_record, read_pod
@@ -25,14 +26,16 @@ from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
 from condctl.core.select.scopes import Scope
 from condctl.inspect.dossier import Dossier, by_subject, timeline
 from condctl.inspect.explanation import explain
+from condctl.inspect.owners import read_lineage
 from condctl.inspect.reports import Explanation, FailingContainer
 from condctl.inspect.roll_call import call_roll
-from condctl.inspect.rule_choice import RuleChooser, keepers
+from condctl.inspect.rule_choice import RuleChooser, keepers, reader_for
 from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
-from condctl.inspect.template_changes import dig, is_owned_by
+from condctl.inspect.template_changes import is_owned_by
 from condctl.kube.checkpoint_store import CheckpointStore
 from condctl.kube.client import Client
+from condctl.kube.discovery import resolve
 from condctl.kube.errors import ApiError, Forbidden
 from condctl.kube.listing import list_all
 
@@ -69,6 +72,8 @@ class Inquiry:
     async def of_target(
         self, resource: Resource, target: Target, namespace: str
     ) -> list[Explanation]:
+        if target.is_companion:
+            return await self._of_companion(resource, target, namespace)
         client, home = self._client, target.namespace or namespace
         roll = await call_roll(client, {client.access.namespace, home})
         choices = self._chooser.choose(resource, target, namespace, (), roll.beats)
@@ -85,15 +90,35 @@ class Inquiry:
             tracker = look.track(
                 rule,
                 target,
-                await self._survey.workloads(Tracker(rule, target).queries),
+                await self._survey.surroundings(rule, target),
                 has_subresource=resource.has_status,
                 checkpoint=checkpoint,
             )
+            look.unreadable = self._survey.unreadable
             report = await self._explain(resource.kind, tracker, look, target)
+            report.uncovered = await self._survey.uncovered(tracker)
             live = liveness(roll, resource, target, rule.prefix)
             report.stale, report.reporter = live.stale, live.detail
             report.notes += filter(None, [choice.note])
             reports.append(report)
+        return reports
+
+    async def _of_companion(
+        self, resource: Resource, companion: Target, namespace: str
+    ) -> list[Explanation]:
+        """It only holds the conditions of its owner, which is what is explained."""
+        scope, reports = Scope(companion.namespace, companion.name), []
+        for lineage in await list_all(self._client, resource, scope, read_lineage):
+            if (owner := lineage.parent) is None:
+                raise CondctlError(f"{companion.path} is marked as a companion, but has no owner")
+            kind = await resolve(
+                self._client, read_kind(owner.api_version, owner.kind, Place(None))
+            )
+            for target in await list_all(
+                self._client, kind, Scope(companion.namespace, owner.name), reader_for(kind)
+            ):
+                if not target.is_companion:
+                    reports += await self.of_target(kind, target, namespace)
         return reports
 
     async def _explain(
@@ -113,7 +138,7 @@ class Inquiry:
             scope = Scope(home, fields=f"involvedObject.uid={target.uid}")
             own = await self._optional(EVENTS, scope, decode_event)
         report = explain(kind, tracker, look, dossiers, published=bool(target), first_pod=first_pod)
-        report.timeline = timeline(target, own or (), found)
+        report.timeline = timeline(target and tracker.bearer, own or (), found)
         namespaces = {tracker.label(workload): workload.namespace for workload in workloads}
         # Pods that fail alike have much the same log, so only the first of them is read.
         crashed: dict[object, tuple[str, str, FailingContainer]] = {}
@@ -145,9 +170,11 @@ class Inquiry:
             )
         dossier.events = by_subject(await self._pod_events[namespace] or ())
         if kind.revisions:
-            whole = await self._optional(kind.resource, Scope(namespace, workload.name), _whole)
+            whole = await self._optional(kind.resource, Scope(namespace, workload.name), read_whole)
             dossier.template = dig(whole[0] if whole else None, "spec", "template")
-            revisions = await self._optional(kind.revisions, selected, _whole) if whole else None
+            revisions = (
+                await self._optional(kind.revisions, selected, read_whole) if whole else None
+            )
             dossier.revisions = [r for r in revisions or () if is_owned_by(r, workload.uid)]
         return dossier
 
@@ -180,7 +207,3 @@ class Inquiry:
         ledger = Ledger()
         await CheckpointStore(self._client, leases).read_into(ledger, 0.0)
         return ledger
-
-
-def _whole(data: bytes | Raw) -> dict[str, Any]:
-    return msgspec.json.decode(shallow(bytes(data)), type=dict[str, Any])

@@ -9,18 +9,21 @@ from msgspec import Struct
 
 from condctl.core.config.documents import load_objects
 from condctl.core.config.reader import rule_for
+from condctl.core.config.rules import Rule
 from condctl.core.config.validation import Place
+from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import InputError
+from condctl.core.model.nesting import dig
 from condctl.core.model.pod_events import WireEvent, decode_event
 from condctl.core.model.pod_wire import WirePod, decode_pod
 from condctl.core.model.pods import pod_record
-from condctl.core.model.resources import EVENTS, KindRef
+from condctl.core.model.resources import EVENTS, KindRef, guess_resource
 from condctl.core.model.targets import Target
 from condctl.core.model.text import parse_time, suggestion
 from condctl.core.model.workloads import Workload
 from condctl.inspect.dossier import Dossier, by_subject
-from condctl.inspect.template_changes import dig
+from condctl.inspect.rule_choice import reader_for
 
 _PAST_TIMES = (
     "creationTimestamp",
@@ -42,8 +45,21 @@ class Manifests(Struct):
     templates: dict[str, Any] = {}
     revisions: dict[str, list[dict[str, Any]]] = {}
     targets: list[tuple[KindRef, Target]] = []
+    # Every object, by its kind's key, for a rule that needs it.
+    documents: dict[str, list[dict[str, Any]]] = {}
     # The newest timestamp, which is the last moment that the file is known to be true.
     taken: float = 0.0
+
+    def related_to(self, rule: Rule, target: Target, namespace: str) -> list[Workload]:
+        found: list[Workload] = []
+        sources = {query.entry.source for query in Tracker(rule, target).all_queries}
+        for source in filter(None, sources):
+            for document in self.documents.get(source.ref.key, ()):
+                meta = {"namespace": namespace, "uid": f"{source.ref.key}/{id(document)}"}
+                meta |= _without_nulls(document["metadata"])
+                with contextlib.suppress(msgspec.ValidationError):
+                    found.append(source.read(msgspec.json.encode(document | {"metadata": meta})))
+        return found
 
     def dossiers(self) -> dict[str, Dossier]:
         events, found = by_subject(self.events), {}
@@ -80,6 +96,7 @@ def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manife
                     raise place.error(f"{meta.get('name')} is given twice, and the two differ")
                 continue
             seen[identity] = document
+            saved.documents.setdefault(ref.key, []).append(document)
             try:
                 _add(saved, ref, document, identity, namespace)
             except (msgspec.ValidationError, InputError) as error:
@@ -135,7 +152,7 @@ def _add(
         nearby = saved.pods.setdefault(pod.metadata.namespace, {})
         nearby.setdefault(pod_record(pod).controller, []).append(pod)
     else:
-        saved.targets.append((ref, rule.reader(data)))
+        saved.targets.append((ref, reader_for(guess_resource(ref))(data)))
     saved.taken = max(saved.taken, _newest_time(document))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from condctl.core.model.metadata import Wire
 from condctl.core.model.resources import KindRef
@@ -13,7 +14,7 @@ from condctl.core.select.scopes import Scope
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.errors import ApiError
-from condctl.kube.listing import METADATA_ONLY, list_all
+from condctl.kube.listing import list_all
 
 HELM = "Helm"
 # Owners can form a circle, and real chains are short.
@@ -104,6 +105,8 @@ class Owners:
         try:
             resource = await resolve(self._client, KindRef(kind, group, version))
             scope = Scope(self._namespace)
-            return await list_all(self._client, resource, scope, read_lineage, accept=METADATA_ONLY)
+            return await list_all(
+                self._client, replace(resource, metadata_only=True), scope, read_lineage
+            )
         except ApiError:
             return []

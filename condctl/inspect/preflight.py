@@ -2,22 +2,29 @@
 
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Rule, check_target_group
+from condctl.core.config.rules import Destination, Rule, check_target_group
 from condctl.core.judge import authorship
+from condctl.core.judge.assessment import assess
+from condctl.core.judge.concerns import MISSING
+from condctl.core.judge.result import Assessment
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.conventions import Health
+from condctl.core.kinds.related import Purpose
 from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.ownership import MANAGER
 from condctl.core.model.resources import LEASES, KindRef, Resource, guess_resource
 from condctl.core.model.targets import Target
 from condctl.core.publish.liveness import Liveness, liveness
-from condctl.core.select.rights import Leases, Right, needed_rights
+from condctl.core.publish.shape import ADD_CONDITIONS, Shape
+from condctl.core.select.rights import Leases, Right, needed_rights, related_entries
+from condctl.inspect.crd_patch import CRDS, patch_command
 from condctl.inspect.roll_call import call_roll
 from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
@@ -25,9 +32,11 @@ from condctl.kube import discovery
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError
 
+Level = Literal["ok", "warning", "failed"]
+
 
 class Finding(Struct, frozen=True):
-    level: Literal["ok", "warning", "failed"]
+    level: Level
     topic: str
     message: str
     fix: str = ""
@@ -51,7 +60,14 @@ class Preflight:
         for rule in self._rules:
             async for finding in self._check_rule(rule, leases.namespace):
                 yield finding
-        rights = needed_rights(self._rules, self._resources, self._spec_kinds, leases)
+        related = {}
+        for source in dict.fromkeys(source for _, _, source in related_entries(self._rules)):
+            try:
+                related[source.ref] = await discovery.resolve(self._client, source.ref)
+            except CondctlError as error:
+                level: Level = "failed" if source.purpose is Purpose.COMPANION else "warning"
+                yield Finding(level, "schema", str(error), "install the CRD, or correct the entry")
+        rights = needed_rights(self._rules, self._resources, self._spec_kinds, leases, related)
         try:
             async for finding in self._check_rights(rights, as_user):
                 yield finding
@@ -69,17 +85,8 @@ class Preflight:
             yield Finding("failed", "schema", str(error), "install the CRD, or correct the target")
             return
         self._resources[rule.kind] = resource
-        if obstacle := shape.obstacle(rule):
-            yield Finding("failed", "schema", f"{resource} cannot be written", obstacle)
-        elif gap := shape.gap(rule):
-            yield Finding("warning", "schema", f"{resource} holds only some conditions", gap)
-        else:
-            yield Finding("ok", "schema", f"{resource} takes the conditions by {rule.strategy}")
-        if not obstacle and (lost := {"reason", "message", "lastTransitionTime"} - shape.kept):
-            fields = ", ".join(sorted(lost))
-            yield Finding(
-                "warning", "schema", f"{resource} drops {fields}", "add to the CRD's conditions"
-            )
+        async for finding in self._check_shape(rule, resource, shape):
+            yield finding
         try:
             targets = await self._survey.targets(resource, rule)
             for finding in await self._check_targets(resource, rule, targets):
@@ -97,6 +104,38 @@ class Preflight:
                 "warning", "targets", str(error), "run check as someone who may list them"
             )
 
+    async def _check_shape(
+        self, rule: Rule, resource: Resource, shape: Shape
+    ) -> AsyncIterator[Finding]:
+        if rule.to is not Destination.TARGET:
+            yield Finding("ok", "schema", f"{resource} is only read; write.to is {rule.to}")
+            return
+        if not resource.has_status:
+            message = f"{resource} has no status subresource, so each write raises its generation"
+            fix = "set write.to: OperatorStatus, if its operator acts on each new generation"
+            yield Finding("warning", "schema", message, fix)
+        if obstacle := shape.obstacle(rule):
+            fix = obstacle
+            if obstacle == ADD_CONDITIONS:
+                fix = await self._crd_patch(resource, rule) or obstacle
+            yield Finding("failed", "schema", f"{resource} cannot be written", fix)
+        elif gap := shape.gap(rule):
+            yield Finding("warning", "schema", f"{resource} holds only some conditions", gap)
+        else:
+            yield Finding("ok", "schema", f"{resource} takes the conditions by {rule.strategy}")
+        if not obstacle and (lost := {"reason", "message", "lastTransitionTime"} - shape.kept):
+            fields = ", ".join(sorted(lost))
+            yield Finding(
+                "warning", "schema", f"{resource} drops {fields}", "add to the CRD's conditions"
+            )
+
+    async def _crd_patch(self, resource: Resource, rule: Rule) -> str:
+        try:
+            crd = await self._client.get(CRDS.path("", str(resource)))
+        except ApiError:
+            return f"{ADD_CONDITIONS}. With the right to get CRDs, check prints the exact patch"
+        return patch_command(crd, resource, rule)
+
     async def _check_targets(
         self, resource: Resource, rule: Rule, targets: list[Target]
     ) -> list[Finding]:
@@ -105,13 +144,18 @@ class Preflight:
             return [Finding("warning", "targets", f"no {resource.kind} matches", fix)]
         problems: list[Finding] = []
         for target in targets:
-            queries = Tracker(rule, target).queries
+            name, look = f"{resource.kind} {target.path}", Snapshot(time.time())
+            tracker = look.track(rule, target, await self._survey.surroundings(rule, target))
+            look.unreadable = self._survey.unreadable
             if rule.reads_spec:
-                self._spec_kinds |= {query.entry.kind for query in queries}
-            tracker = Snapshot(time.time()).track(
-                rule, target, await self._survey.workloads(queries)
-            )
-            problems += self._target_problems(f"{resource.kind} {target.path}", tracker)
+                self._spec_kinds |= {q.kind for q in tracker.queries if not q.is_lenient}
+            problems += self._target_problems(name, tracker)
+            problems += _judging_problems(name, assess(tracker, look))
+            for label in await self._survey.uncovered(tracker):
+                fix = 'add an entry for it, or one with kind: "*" and owned: true'
+                problems.append(
+                    Finding("warning", "workloads", f"{name}: no entry covers its {label}", fix)
+                )
         # A fleet with one mistake should show it a few times, not once for each object.
         shown = [
             p
@@ -140,6 +184,7 @@ class Preflight:
                 problems.append(
                     Finding("failed", "targets", f"{name}: two rules own {shared[0]}", fix)
                 )
+        target = tracker.bearer
         published = target.published()
         present = [published[kind] for kind in rule.types if kind in published]
         foreign = [c.type for c in present if not authorship.is_ours(c, target)]
@@ -170,6 +215,18 @@ class Preflight:
                     yield _denial(right, denied, as_user or "you")
         if complete:
             yield Finding("ok", "rights", f"{as_user or 'you'} may do all that is needed")
+
+
+def _judging_problems(name: str, assessment: Assessment) -> Iterator[Finding]:
+    for complaint in assessment.complaints:
+        yield Finding("warning", "targets", f"{name}: {complaint}", "guard the field with has()")
+    for need in assessment.needs:
+        if need.state == MISSING:
+            fix = "create it, correct the entry, or mark it optional: true"
+            yield Finding("warning", "needs", f"{name}: found no {need.name}", fix)
+        elif need.state == Health.UNKNOWN:
+            fix = "grant the right, or say when it is well with a `current` expression"
+            yield Finding("warning", "needs", f"{name}: {need.name} is Unknown: {need.why}", fix)
 
 
 def _reporting(name: str, live: Liveness) -> Finding:

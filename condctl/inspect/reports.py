@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from condctl.core.judge.result import Need
 from condctl.core.model.conditions import Condition
 
 
@@ -94,7 +95,13 @@ class Explanation(_Output):
     # Who keeps them, or why nobody does, or why it cannot be told.
     reporter: str = ""
     timeline: list[Happening] = []
+    needs: list[Need] = []
+    # The workloads that it owns, and that no entry finds.
+    uncovered: list[str] = []
+    versions: dict[str, str] = {}
 
     @property
     def unhealthy(self) -> bool:
-        return bool(self.stale) or any(Condition(c.type, c.status).is_bad for c in self.conditions)
+        return bool(self.stale) or any(
+            Condition(c.type, c.status, c.reason).is_bad for c in self.conditions
+        )

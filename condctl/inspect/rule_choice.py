@@ -13,7 +13,7 @@ from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import AVAILABLE
 from condctl.core.model.resources import Resource
 from condctl.core.model.selectors import EVERYTHING, Requirement, Selector
-from condctl.core.model.targets import Target
+from condctl.core.model.targets import Target, TargetReader, read_whole_target
 from condctl.core.model.text import printable
 from condctl.core.model.workloads import Workload
 from condctl.core.publish.heartbeat import Beat, Coverage
@@ -48,7 +48,7 @@ class RuleChooser:
         home = target.namespace or namespace
         rule = rule_for(resource.ref, namespace=home)
         if rule.reads_spec:
-            return [Choice(rule)]
+            return [] if target.is_companion else [Choice(rule)]
         if self.configured is not None:
             rules = [replace(rule, namespace=rule.namespace or home) for rule in self.configured]
             return [Choice(r) for r in rules if r.kind.key == rule.kind.key and r.selects(target)]
@@ -61,6 +61,12 @@ class RuleChooser:
             if (found := coverage.rule(resource))
         }
         return list(reported.values()) or [_guess(rule, target, nearby)]
+
+
+def reader_for(resource: Resource) -> TargetReader:
+    """It keeps all that any rule could ask of a target."""
+    rule = rule_for(resource.ref)
+    return rule.reader if rule.reads_spec else read_whole_target
 
 
 def keepers(

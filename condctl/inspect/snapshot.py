@@ -8,6 +8,7 @@ from condctl.core.judge.evidence import PodList
 from condctl.core.judge.history import History
 from condctl.core.judge.record import target_key
 from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.related import Source
 from condctl.core.model.clocks import Moment
 from condctl.core.model.pods import Pod
 from condctl.core.model.resources import KindRef
@@ -22,12 +23,13 @@ class Snapshot:
         self.at = Moment(taken, taken)
         # By workload uid. None: they may not be read.
         self.pods_by_workload: dict[str, Sequence[Pod] | None] = {}
+        self.unreadable: set[Source] = set()
 
     def moment(self, query: Query | None) -> Moment:
         return self.at
 
     def is_unreadable(self, query: Query) -> bool:
-        return False
+        return query.entry.source in self.unreadable
 
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
         return PodList(self.pods_by_workload.get(workload.uid))
@@ -41,10 +43,19 @@ class Snapshot:
         has_subresource: bool = True,
         checkpoint: Ledger | None = None,
     ) -> Tracker:
-        tracker, history = Tracker(rule, target), History.found_on(target, rule.prefix)
+        tracker, things = Tracker(rule, target), list(workloads)
         tracker.has_subresource = has_subresource
-        for workload in workloads:
-            tracker.see(workload, self.at, lambda: history)
+
+        def past() -> History:
+            return History.found_on(tracker.bearer, rule.prefix)
+
+        is_new = True
+        while is_new:
+            for thing in things:
+                if tracker.whole or not thing.source:
+                    tracker.see(thing, self.at, past)
+            is_new = tracker.requery()
+        history = past()
         recall.begin(
             tracker, history, self, checkpoint.claim(target_key(tracker)) if checkpoint else None
         )

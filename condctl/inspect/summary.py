@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from condctl.core.model.conditions import (
+    AT_EASE,
     FALSE,
     MAIN_TYPES,
     ROLLOUT_REASONS,
@@ -38,13 +39,13 @@ class Summary(Struct, frozen=True):
 
     @property
     def unhealthy(self) -> bool:
-        bad = self.available == FALSE or self.degraded == TRUE
+        bad = (self.available == FALSE and self.reason not in AT_EASE) or self.degraded == TRUE
         return bad or bool(self.stale) or self.reason == Reason.UNREADABLE
 
     def urgency(self) -> tuple[object, ...]:
         """Sorts worst first."""
         well = (
-            self.available != FALSE,
+            self.available != FALSE or self.reason in AT_EASE,
             self.degraded != TRUE,
             not self.stale,
             self.available == TRUE,
@@ -78,7 +79,8 @@ def _summary(
     ):
         telling = degraded
     elif available.status != FALSE and (
-        progressing.status == TRUE or progressing.reason in (*ROLLOUT_REASONS, Reason.SCALING)
+        progressing.status == TRUE
+        or progressing.reason in (*ROLLOUT_REASONS, *AT_EASE, Reason.SCALING)
     ):
         telling = progressing
     else:

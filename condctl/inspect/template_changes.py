@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from condctl.core.model.nesting import dig
+
 _MOST = 12
 _FREE_KEYS = ("labels", "annotations", "nodeSelector")
 _DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
@@ -36,12 +38,6 @@ def changes(template: Any, revisions: Sequence[Json], serving: Collection[str]) 
 def is_owned_by(revision: Json, uid: str) -> bool:
     owners = dig(revision, "metadata", "ownerReferences")
     return isinstance(owners, list) and any(dig(owner, "uid") == uid for owner in owners)
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _differences(before: Any, after: Any, path: str) -> Iterator[str]:

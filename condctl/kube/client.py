@@ -111,13 +111,15 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str]
+        self, path: str, query: Mapping[str, str], accept: str = JSON
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """A watch. Opening it is timed here; how long it may stay open is up to the caller."""
         await self._credentials.ensure_fresh()
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                reply = await self._send(self._watches, "GET", path, query, None, {})
+                reply = await self._send(
+                    self._watches, "GET", path, query, None, {"Accept": accept}
+                )
             try:
                 yield reply.content
             finally:

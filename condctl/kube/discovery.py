@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from condctl.core.kinds.related import Source
 from condctl.core.model.errors import InputError
 from condctl.core.model.metadata import Wire
 from condctl.core.model.nesting import shallow
@@ -52,7 +53,7 @@ class _Kinds(Struct, rename={"kinds": "x-kubernetes-group-version-kind"}):
 
 
 async def resolve(client: Client, ref: KindRef) -> Resource:
-    if ref.group and ref.version:
+    if ref.group is not None and ref.version:
         groups = [_Group(ref.group, [_Version(ref.version)])]
     else:
         listed = decode_reply(await client.request("GET", "/apis"), _Groups).groups
@@ -67,7 +68,9 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
         return found[0]
     for answer in answers:
         # One broken aggregated API should not hide the answer about all the others.
-        if isinstance(answer, BaseException) and (ref.group or not isinstance(answer, ApiError)):
+        if isinstance(answer, BaseException) and (
+            ref.group is not None or not isinstance(answer, ApiError)
+        ):
             raise answer
     version = f" in version {ref.version}" if ref.version else ""
     raise NotFound(
@@ -75,11 +78,17 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
     )
 
 
+async def resolve_source(client: Client, source: Source) -> Resource:
+    return source.known_resource or source.narrowed(await resolve(client, source.ref))
+
+
 async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | None:
     # The server lists a group's versions best first.
     for version in (entry.version for entry in group.versions):
         try:
-            reply = await client.request("GET", f"/apis/{group.name}/{version}")
+            reply = await client.request(
+                "GET", f"/apis/{group.name}/{version}" if group.name else f"/api/{version}"
+            )
         except NotFound:
             continue
         listed = decode_reply(reply, _Resources).resources

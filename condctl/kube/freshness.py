@@ -7,7 +7,7 @@ class Freshness:
     def __init__(self) -> None:
         self.problem = "not listed yet"
         self._heard_at = self._stopped_at = time.monotonic()
-        self._lost = 0.0
+        self._back_at, self._lost = self._heard_at, 0.0
 
     @property
     def current(self) -> bool:
@@ -27,11 +27,14 @@ class Freshness:
     def down_for(self) -> float:
         return time.monotonic() - self._stopped_at if self.problem else 0.0
 
+    def up_for(self) -> float:
+        return 0.0 if self.problem else time.monotonic() - self._back_at
+
     def heard(self) -> None:
         self._heard_at = time.monotonic()
         if self.problem:
             self._lost += self._heard_at - self._stopped_at
-            self.problem = ""
+            self.problem, self._back_at = "", self._heard_at
 
     def lose(self, problem: str) -> None:
         if not self.problem:

@@ -23,7 +23,7 @@ from condctl.kube.cache import Cache, Identified
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError, Expired, Unreachable
 from condctl.kube.freshness import Freshness
-from condctl.kube.listing import cached_version, pages, scope_query, stored_version
+from condctl.kube.listing import accepted, cached_version, pages, scope_query, stored_version
 from condctl.kube.pacing import backoff
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
@@ -178,7 +178,8 @@ class Informer(Generic[T]):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with self._client.stream(self.resource.path(self.scope.namespace), query) as stream:
+        path, accept = self.resource.path(self.scope.namespace), accepted(self.resource, watch=True)
+        async with self._client.stream(path, query, accept) as stream:
             try:
                 async with self._time_limit(seconds + _SILENT_AFTER):
                     self._settling = asyncio.get_running_loop().call_later(_QUIET, self._settle)

@@ -17,7 +17,6 @@ T = TypeVar("T")
 PAGE_SIZE = 100
 _LARGE_PAGE = 20_000
 LIST_TIMEOUT = 30.0
-METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class _ListMeta(Wire):
@@ -33,6 +32,12 @@ class Page(Wire):
 _decode_page = msgspec.json.Decoder(Page).decode
 
 
+def accepted(resource: Resource, *, watch: bool = False) -> str:
+    """There is no fallback to whole objects, so a server that ignores this sends nothing."""
+    partial = f"{JSON};as=PartialObjectMetadata{'' if watch else 'List'};g=meta.k8s.io;v=v1"
+    return partial if resource.metadata_only else JSON
+
+
 def scope_query(scope: Scope) -> dict[str, str]:
     query = {"labelSelector": str(scope.selector)} if scope.selector else {}
     fields = ",".join(filter(None, [scope.name and f"metadata.name={scope.name}", scope.fields]))
@@ -44,7 +49,7 @@ async def pages(
 ) -> AsyncIterator[Page]:
     query = scope_query(scope) | {"limit": str(PAGE_SIZE)}
     while True:
-        page = await _page(client, resource.path(scope.namespace), query, exempt)
+        page = await _page(client, resource, scope, query, exempt)
         yield page
         if not page.metadata.next_page:
             return
@@ -54,14 +59,14 @@ async def pages(
 async def stored_version(client: Client, resource: Resource, scope: Scope) -> str:
     """The version that storage is at. With no label selector, the server reads just one object."""
     query = scope_query(Scope(scope.namespace, scope.name)) | {"limit": "1"}
-    page = await _page(client, resource.path(scope.namespace), query, exempt=True)
+    page = await _page(client, resource, scope, query, exempt=True)
     return page.metadata.resource_version
 
 
 async def cached_version(client: Client, resource: Resource, scope: Scope) -> str:
     """The version of the server's watch cache. It ignores a limit, so this asks for one name."""
     query = scope_query(Scope(scope.namespace, scope.name or "none")) | {"resourceVersion": "0"}
-    page = await _page(client, resource.path(scope.namespace), query, exempt=True)
+    page = await _page(client, resource, scope, query, exempt=True)
     return page.metadata.resource_version
 
 
@@ -70,14 +75,16 @@ async def list_all(
     resource: Resource,
     scope: Scope,
     read: Callable[[bytes | Raw], T],
-    *,
-    accept: str = JSON,
 ) -> list[T]:
     """For a command that looks once: it spends memory to make few requests."""
     query, found = scope_query(scope) | {"limit": str(_LARGE_PAGE)}, list[T]()
     while True:
         reply = await client.request(
-            "GET", resource.path(scope.namespace), query=query, accept=accept, timeout=120
+            "GET",
+            resource.path(scope.namespace),
+            query=query,
+            accept=accepted(resource),
+            timeout=120,
         )
         with readable_reply():
             page = at_any_depth(_decode_page, reply)
@@ -87,7 +94,12 @@ async def list_all(
         query["continue"] = page.metadata.next_page
 
 
-async def _page(client: Client, path: str, query: dict[str, str], exempt: bool) -> Page:
-    reply = await client.request("GET", path, query=query, timeout=LIST_TIMEOUT, exempt=exempt)
+async def _page(
+    client: Client, resource: Resource, scope: Scope, query: dict[str, str], exempt: bool
+) -> Page:
+    path = resource.path(scope.namespace)
+    reply = await client.request(
+        "GET", path, query=query, accept=accepted(resource), timeout=LIST_TIMEOUT, exempt=exempt
+    )
     with readable_reply():
         return at_any_depth(_decode_page, reply)

@@ -7,9 +7,10 @@ from condctl.core.config.rules import Rule
 from condctl.core.model import ownership
 from condctl.core.model.ownership import MANAGER
 from condctl.core.model.resources import Resource
-from condctl.core.model.targets import Target
+from condctl.core.model.targets import COMPANION_LABEL, Target
 from condctl.core.publish import patches
 from condctl.core.publish.patches import Json
+from condctl.core.select.related import companion_name
 from condctl.kube.client import Transport, decode_reply
 from condctl.kube.errors import Conflict
 from condctl.kube.pacing import backoff
@@ -33,6 +34,28 @@ class StatusWriter:
 
     async def read(self, namespace: str, name: str) -> bytes:
         return await self._transport.request("GET", self._resource.path(namespace, name))
+
+    async def create_companion(self, owner: Resource, target: Target, namespace: str) -> bytes:
+        """The garbage collector deletes it with its target."""
+        reference = {"apiVersion": owner.api_version, "kind": owner.kind, "name": target.name}
+        metadata = {
+            "name": companion_name(owner.kind, target.name),
+            "labels": {COMPANION_LABEL: owner.kind.lower()[:63]},
+            "ownerReferences": [reference | {"uid": target.uid}],
+        }
+        head = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
+        return await self._transport.request(
+            "POST",
+            self._resource.path(namespace),
+            query={"fieldManager": self._manager},
+            body=head | {"metadata": metadata},
+        )
+
+    async def delete_companion(self, companion: Target) -> None:
+        path = self._resource.path(companion.namespace, companion.name)
+        await self._transport.request(
+            "DELETE", path, body={"preconditions": {"uid": companion.uid}}
+        )
 
     async def patch_conditions(
         self,

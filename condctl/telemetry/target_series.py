@@ -27,6 +27,7 @@ class Shown(Struct, gc=False):
     # These are decided, but the object does not show them.
     unpublished: Sequence[Condition] = ()
     stale: bool = False
+    versions: Mapping[str, str] = {}
 
 
 # The labels that follow the target's own, and the value, of each of a target's series.
@@ -69,6 +70,7 @@ def expose(targets: Iterable[Shown], labels: Mapping[str, str]) -> Iterator[byte
             "A target that asks for no alert.",
             lambda s: [("", "1")] * s.target.muted,
         ),
+        ("workload_version_info", "The version that a workload has rolled out.", _versions),
     ]
     if labels:
         families.append(("target_labels", "The labels that --metric-labels names.", chosen_labels))
@@ -103,6 +105,12 @@ def _conditions(conditions: Sequence[Condition]) -> Iterator[tuple[str, str]]:
 def _transitions(shown: Shown) -> Iterator[tuple[str, str]]:
     for c in shown.published:
         yield f',condition="{c.type}"', f"{parse_time(c.since) or 0:.0f}"
+
+
+def _versions(shown: Shown) -> Iterator[tuple[str, str]]:
+    for name, version in shown.versions.items():
+        if version:
+            yield f',workload="{_escape(name)}",version="{_escape(version)}"', "1"
 
 
 def _escape(text: str) -> str:

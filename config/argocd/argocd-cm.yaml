@@ -20,11 +20,16 @@ data:
     if progressing.status == "True" then
       return {status = "Progressing", message = progressing.message}
     end
-    if progressing.reason == "Paused" or progressing.reason == "AwaitingPodDeletion" then
+    if progressing.reason == "Paused" or progressing.reason == "AwaitingPodDeletion"
+        or progressing.reason == "Suspended" then
       return {status = "Suspended", message = progressing.message}
     end
     if degraded.reason == "Unreadable" then
       return {status = "Unknown", message = degraded.message}
+    end
+    -- A need that is not met, or a deletion, shows only in Ready.
+    if found.Ready and found.Ready.status == "False" then
+      return {status = "Progressing", message = found.Ready.message}
     end
     if available.status == "True" or available.reason == "ScaledToZero" then
       return {status = "Healthy", message = available.message}

@@ -7,10 +7,13 @@ targets:
     name: widgets
     workloads:
       - name: widget-controller
+        # OpenShift's upgrades wait for the version of this name.
+        versionName: operator
         namespace: openshift-widgets
       - kind: DaemonSet
         name: widget-agent
         namespace: openshift-widgets
     write:
+      versions: true
       # The field manager that set these conditions before condctl did.
       adoptFrom: [widget-operator]

@@ -1,4 +1,4 @@
-# What `condctl run --leader-elect` needs to serve OperatorStatus objects of Deployments in its own
+# What `condctl run --leader-elect` needs to serve OperatorStatus objects in its own
 # namespace. For any other config, `condctl rbac` prints the rights.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -12,7 +12,7 @@ rules:
     resources: [operatorstatuses/status]
     verbs: [patch]
   - apiGroups: [apps]
-    resources: [deployments]
+    resources: [deployments, statefulsets, daemonsets]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]

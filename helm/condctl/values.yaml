@@ -3,10 +3,13 @@
 #   resource: octopi         the plural, where it is not the usual one
 #   scope: Cluster           for a cluster-scoped kind
 #   subresource: false       for a kind with no status subresource
+# An entry in `needs` or `through` may have the first two.
 targets: []
 
-# The kinds that OperatorStatus objects may name. Add StatefulSet and DaemonSet to allow those.
-workloadKinds: [Deployment]
+# The kinds of workload that OperatorStatus objects may have.
+workloadKinds: [Deployment, StatefulSet, DaemonSet]
+# The kinds that they may name in `needs` or `through`, such as Job.batch or Secret.
+needKinds: []
 
 # false leaves out the Deployment, for a chart that includes condctl as a sidecar.
 standalone: true
@@ -65,6 +68,9 @@ rbac:
   readPods: true
   # Without it, Degraded does not name a failing liveness probe, or a volume's missing source.
   readEvents: true
+  # Tells a workload that `helm upgrade` removed from one that was lost, when nothing else changed.
+  # condctl fetches only metadata, but Kubernetes grants that only with the right to list Secrets.
+  readHelmReleases: false
 
 fullnameOverride: ""
 podAnnotations: {}

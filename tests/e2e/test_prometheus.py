@@ -245,3 +245,13 @@ def test_values_shape_the_rules(world):
     )
     typo = {"prometheusRule": {"enabled": True, "rules": {"Absent": {"enabled": False}}}}
     assert "there is no alert Absent" in helm(world, "template", CHART, values=typo, code=1).stderr
+
+
+@pytest.mark.slow
+def test_a_suspension_ends_every_alert(world):
+    condctl = world.run(suspendWhen="has(spec.suspend)")
+    prometheus = Prometheus(world, condctl.address)
+    for name in ("CondctlTargetUnavailable", "CondctlTargetDegraded"):
+        prometheus.fires(name)
+    world.api.merge(f"{world.targets}/main", {"spec": {"suspend": True}})
+    eventually(lambda: not prometheus.firing())

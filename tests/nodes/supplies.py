@@ -17,6 +17,8 @@ from tests.support.plane import ROOT
 DEBIAN = cache_folder() / "node-programs"
 IMAGES = ROOT / "build/images"
 APP, CONDCTL = "localhost/app", "localhost/condctl"
+_DASK_VERSION = "2026.3.0"
+DASK = cache_folder() / f"dask-kubernetes-{_DASK_VERSION}"
 _TOOLS = {"buildah": "buildah", "debootstrap": "debootstrap", "ip": "iproute2"}
 _UNPACKED = ("containerd", "containernetworking-plugins", "busybox-static")
 
@@ -43,10 +45,19 @@ def _install_from_debian():
         unpacked.touch()
 
 
+def _install_dask_operator():
+    if not (DASK / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", DASK], check=True)
+        package = f"dask-kubernetes=={_DASK_VERSION}"
+        subprocess.run([DASK / "bin/pip", "install", "--quiet", package], check=True)
+        (DASK / ".installed").touch()
+
+
 def main():
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         sys.exit("make test-nodes needs root, on Debian or a system like it")
     _install_from_debian()
+    _install_dask_operator()
     control_plane_folder(), crun(), helm.program()
     shutil.rmtree(IMAGES, ignore_errors=True)
     IMAGES.mkdir(parents=True)

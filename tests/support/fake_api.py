@@ -101,7 +101,7 @@ class FakeApi:
         return json.dumps(reply).encode()
 
     @contextlib.asynccontextmanager
-    async def stream(self, path, query):
+    async def stream(self, path, query, accept):
         plural, _ = await self._admit("WATCH", path, query)
         stream = _Stream(query)
         for version, event, thing in self._events[plural]:

@@ -51,7 +51,7 @@ class Judge:
         return Moment(self.cluster.now + self._origin, self.cluster.now + EPOCH)
 
     def is_unreadable(self, query):
-        return query.entry.kind in self.cluster.forbidden
+        return query.kind in self.cluster.forbidden
 
     def pods(self, workload, *, needed):
         return PodList(self.cluster.pods_of(workload)) if needed else UNREAD

@@ -303,7 +303,7 @@ class SimCluster:
     def delete(self, name):
         gone = self.by_name.pop(name)
         for judge in self.judges:
-            judge.tracker.forget(gone.uid)
+            judge.tracker.forget(gone.read())
             judge.look()
 
     def emit(self, workload):

@@ -3,18 +3,11 @@
 import json
 
 import pytest
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from condctl.core.config.reader import read_entries
-from condctl.core.config.rules import Entry
-from condctl.core.config.validation import Place, validate
-from condctl.core.config.writer import written_entries
-from condctl.core.config.written import WorkloadsSection
 from condctl.core.model import causes
 from condctl.core.model.pod_events import read_pod_event, with_events
 from condctl.core.model.pods import as_of, read_pod
-from condctl.core.model.policy import Policy
-from condctl.core.model.selectors import EVERYTHING, parse_selector
 from condctl.core.model.text import format_time
 from condctl.inspect.template_changes import changes
 
@@ -183,17 +176,3 @@ def test_changes_are_given_by_name_and_only_images_by_value():
     assert changes(now, revisions[2:], ()) == []
     saved = {"revision": 1, "data": {"spec": {"template": template() | {"$patch": "replace"}}}}
     assert changes(template(value="x"), [saved], ()) == ["containers[app].env[TOKEN] changed"]
-
-
-def test_entries_come_back_as_they_were_written_out():
-    policy = Policy(1.5, 60, 2, True, "10%", 30, 45, 300)
-    assert all(a != b for a, b in zip(astuple(policy), astuple(Policy()), strict=True))
-    selector = parse_selector("a={name},b in (c,d),!e", placeholders=True)
-    entries = (
-        Entry(),
-        Entry("StatefulSet", "{name}-db", namespace="other", optional=True, policy=policy),
-        Entry(selector=selector),
-        Entry(selector=EVERYTHING),
-    )
-    place = Place({"workloads": list(written_entries(entries))})
-    assert read_entries(validate(place, WorkloadsSection), place) == entries

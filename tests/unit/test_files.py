@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from condctl.cli.main import condctl
 from condctl.core.config.documents import MAX_BYTES
 from condctl.core.config.reader import read_config
-from condctl.core.config.rules import Entry
+from condctl.core.config.rules import ALL_OWNED
 from condctl.core.config.written import json_schema
 from condctl.core.model.errors import InputError
 from condctl.core.model.policy import Policy
@@ -106,7 +106,7 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
     def workloads(text):
         return read_config((RULE + text).encode(), "f")[0].workloads
 
-    assert workloads("") == (Entry(),)
+    assert workloads("") == (ALL_OWNED,)
     assert workloads("    workloads: []") == ()
     [entry] = workloads(
         "    policy: {minAvailable: 2}\n    workloads: [{name: a, policy: {degradedAfter: 1s}}]"
@@ -147,10 +147,13 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
             "f:7: targets[0].workloads[0].name: expected text, got a mapping; put it in quotes",
         ),
         (RULE + "    workloads: [{name: ../x}]", "expected a name of lower-case letters"),
-        (RULE + "    workloads: [{optional: true}]", "exactly one of name, selector and owned"),
+        (
+            RULE + "    workloads: [{optional: true}]",
+            "exactly one of name, selector, helmRelease and owned",
+        ),
         (
             RULE + "    workloads: [{kind: Job, name: a}]",
-            "expected DaemonSet or Deployment or StatefulSet",
+            "expected * or DaemonSet or Deployment or StatefulSet",
         ),
         (
             RULE + "    policy: {maxUnavailable: -1}",

@@ -15,7 +15,7 @@ from condctl.core.publish.heartbeat import Beat, Coverage, Standing
 from condctl.core.publish.liveness import Roll, liveness
 
 WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
-ALL = replace(Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS), workloads=None)
+ALL = replace(Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS), judging=None)
 NOW = 1_000_000.0
 # A beat as the first release with a heartbeat wrote it.
 STORED = (
@@ -68,6 +68,8 @@ def test_the_stored_format_opens_and_tolerates_what_it_does_not_know():
         ([beat(cover=replace(ALL, selector="team=a"))], {"strangers": {"ns"}}, None, "no heart"),
         ([beat(cover=replace(ALL, name="other"))], {}, None, "no heartbeat covers it"),
         ([beat(cover=replace(ALL, types=("WebAvailable",)))], {}, None, "no heartbeat covers it"),
+        ([beat(cover=replace(ALL, to="metrics"))], {}, True, "writes its conditions elsewhere"),
+        ([beat(cover=replace(ALL, to="metrics")), beat(46)], {}, True, "last reported"),
         ([beat(cover=replace(ALL, namespace="*"))], {}, False, "pod"),
     ],
 )

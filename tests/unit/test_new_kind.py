@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.protocol import Details
+from condctl.core.kinds.protocol import Details, Tally
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.clocks import Clock, SavedClock
 from condctl.core.model.conditions import Reason
@@ -72,6 +72,9 @@ class LampKind:
     def restore(self, record, gap, lamp, prior, policy, at):
         saved = msgspec.msgpack.decode(record, type=SavedClock | None)
         return self.observe(saved and saved.resumed(at.now), lamp, policy, at.now)
+
+    def tally(self, dark):
+        return Tally()
 
     def details(self, dark, judgement, pods, policy, wall):
         return Details("dark" if dark else "lit")

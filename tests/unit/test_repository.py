@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import condctl
 from condctl.cli import main
 from condctl.cli.run import run
-from condctl.core.config.written import PolicySection, WorkloadEntry, json_schema
+from condctl.core.config.written import NeedEntry, PolicySection, WorkloadEntry, json_schema
 from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
@@ -27,7 +27,7 @@ CRD = ROOT / "config/crd/operatorstatuses.yaml"
 
 
 WRITERS = {
-    "kube/status.py": {"PATCH"},
+    "kube/status.py": {"PATCH", "POST", "DELETE"},
     "kube/lease.py": {"POST", "PUT"},
     "kube/checkpoint_store.py": {"PUT", "DELETE"},
     "kube/heartbeat_store.py": {"PUT", "DELETE"},
@@ -91,7 +91,7 @@ def test_only_a_kinds_own_file_names_it():
         if isinstance(node, ast.Constant) and node.value in (*KINDS, "OperatorStatus")
     }
     own = {f"core/kinds/{name}.py" for name in ("deployment", "stateful_set", "daemon_set")}
-    assert naming == own | {"core/config/reader.py"}
+    assert naming == own | {"core/model/resources.py"}
 
 
 def test_no_two_classes_share_a_public_name():
@@ -131,13 +131,16 @@ def test_the_crd_takes_what_the_config_takes_and_defaults_nothing():
     spec = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"][
         "properties"
     ]["spec"]
-    assert set(spec["properties"]["workloads"]["items"]["properties"]) == set(
-        WorkloadEntry.__struct_encode_fields__
-    )
+    for key, section, expressions in (
+        ("workloads", WorkloadEntry, {"desired"}),
+        ("needs", NeedEntry, {"current", "failed", "inProgress"}),
+    ):
+        fields = set(section.__struct_encode_fields__) - expressions
+        assert set(spec["properties"][key]["items"]["properties"]) == fields
     assert set(spec["properties"]["policy"]["properties"]) == set(
         PolicySection.__struct_encode_fields__
     )
-    assert spec["properties"]["workloads"]["items"]["properties"]["kind"]["enum"] == list(KINDS)
+    assert spec["properties"]["workloads"]["items"]["properties"]["kind"]["enum"] == [*KINDS, "*"]
     assert '"default"' not in json.dumps(spec)
 
 
@@ -145,8 +148,9 @@ def test_the_shipped_role_is_what_rbac_prints():
     def rules(text):
         role = next(document for document in yaml.safe_load_all(text) if document["kind"] == "Role")
         return {
-            (r["apiGroups"][0], r["resources"][0], verb)
+            (r["apiGroups"][0], resource, verb)
             for r in role["rules"]
+            for resource in r["resources"]
             for verb in r["verbs"]
         }
 

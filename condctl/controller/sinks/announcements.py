@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from condctl.controller.served import ServedRule
 from condctl.controller.tracked import Tracked
+from condctl.core.config.rules import Destination
 from condctl.core.model.conditions import KSTATUS_TYPES, Condition
 from condctl.core.model.ownership import MANAGER
 from condctl.kube.events import EventRecorder
@@ -58,7 +59,13 @@ class Superseded(Struct, frozen=True):
     because: str
 
 
-News = Changed | Repaired | Clashed | Superseded
+class Complained(Struct, frozen=True):
+    """An expression cannot be evaluated."""
+
+    cause: str
+
+
+News = Changed | Repaired | Clashed | Superseded | Complained
 
 
 class Sink(Protocol):
@@ -71,6 +78,8 @@ class Announcer:
 
     def tell(self, served: ServedRule, tracked: Tracked, news: News) -> None:
         if isinstance(news, Clashed) and not tracked.first_warning_of(news.remedy):
+            return
+        if isinstance(news, Complained) and not tracked.first_warning_of(news.cause):
             return
         for sink in self._sinks:
             sink.take(served, tracked, news)
@@ -123,6 +132,8 @@ class LogSink:
                 log.warning(
                     "leaving a target to another condctl", **identity, to=by, because=because
                 )
+            case Complained(cause):
+                log.warning("cannot evaluate an expression", **identity, error=cause)
 
 
 class MetricSink:
@@ -143,6 +154,8 @@ class EventSink:
         self._recorder = recorder
 
     def take(self, served: ServedRule, tracked: Tracked, news: News) -> None:
+        if served.rule.to is Destination.METRICS:
+            return
         warning = True
         match news:
             # The kstatus conditions only restate the other three.
@@ -163,6 +176,8 @@ class EventSink:
                 message = (
                     f"Two instances of condctl keep these conditions; {by} writes, as {because}"
                 )
+            case Complained(cause):
+                reason, message = "ExpressionFailed", cause
             case _:
                 return
         self._recorder.record(served.resource, tracked.target, reason, message, warning=warning)

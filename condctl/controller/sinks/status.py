@@ -13,14 +13,18 @@ from condctl.controller.runtime import Runtime
 from condctl.controller.served import ServedRule
 from condctl.controller.sinks.announcements import Announcer, Repaired
 from condctl.controller.tracked import Tracked
+from condctl.core.config.rules import Destination
 from condctl.core.judge.result import Assessment
+from condctl.core.judge.versions import versions_of
 from condctl.core.model import ownership
 from condctl.core.model.errors import CondctlError
-from condctl.core.model.targets import Target
+from condctl.core.model.targets import Target, read_target_with_spec
 from condctl.core.model.text import format_time
 from condctl.core.publish import publication
 from condctl.core.publish.publication import Plan, Written
-from condctl.core.publish.status_fields import changed_fields, wanted_fields
+from condctl.core.publish.status_fields import changed_fields, wanted_fields, wanted_versions
+from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE
+from condctl.kube.client import readable_reply
 from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnreadableReply
 from condctl.kube.pacing import backoff
 from condctl.kube.status import StatusWriter, conflict_pause, needs_adoption
@@ -78,22 +82,24 @@ class StatusSink:
     ) -> Outcome:
         if served.obstacle:
             return self._obstructed(served, tracked, assessment)
-        sent_against = tracked.target
+        sent_against = tracked.bearer
         try:
+            if served.rule.to is Destination.COMPANION and not sent_against.uid:
+                return await self._create_companion(served, tracked)
             try:
                 outcome = await self._attempt(served, tracked, assessment)
             except Conflict as conflict:
                 return await self._read_afresh(served, tracked, sent_against, conflict)
         except CondctlError as error:
             decided = [c for c in assessment.conditions if served.shape.holds(c.type)]
-            tracked.undelivered = publication.undelivered(decided, tracked.target, served.shape)
+            tracked.undelivered = publication.undelivered(decided, tracked.bearer, served.shape)
             return Outcome(self._failed(served, tracked, error))
         tracked.conflicts = 0
         return outcome
 
     def _obstructed(self, served: ServedRule, tracked: Tracked, assessment: Assessment) -> Outcome:
         """The target is still judged, so that its outage reaches an alert."""
-        missing = publication.undelivered(assessment.conditions, tracked.target, served.shape)
+        missing = publication.undelivered(assessment.conditions, tracked.bearer, served.shape)
         if {(c.type, c.status) for c in missing} - {
             (c.type, c.status) for c in tracked.undelivered
         }:
@@ -104,11 +110,13 @@ class StatusSink:
     async def _attempt(
         self, served: ServedRule, tracked: Tracked, assessment: Assessment
     ) -> Outcome:
-        rule, target, now = served.rule, tracked.target, time.monotonic()
+        rule, target, now = served.rule, tracked.bearer, time.monotonic()
         if (plan := self._plan_beside_replicas(served, tracked, assessment, now)) is None:
             return Outcome(0.0)
         last = tracked.written
         wanted = wanted_fields(rule, target, list(assessment.judgements.values()))
+        if (rule.versions or rule.owns_status) and not served.drops_versions:
+            wanted |= wanted_versions(rule, target, versions_of(tracked))
         fields, at = changed_fields(target, wanted), plan.at
         if last and fields.keys() == {"workloads"}:
             at = min(at, last.written_at + publication.MESSAGE_INTERVAL)
@@ -133,7 +141,8 @@ class StatusSink:
                 if adopting:
                     await self._adopt(served, tracked)
                     return Outcome(0.0)
-                await self._write(served, tracked, plan, wanted, fields)
+                if not await self._write(served, tracked, plan, wanted, fields):
+                    return Outcome(0.0)
         except TimeoutError:
             return Outcome(0.0)
         return Outcome(_resend_after(tracked) if tracked.undelivered else math.inf, stands=True)
@@ -150,7 +159,7 @@ class StatusSink:
         if (
             plan.repair
             and last
-            and publication.changed_by_replica(served.rule, tracked.target, last)
+            and publication.changed_by_replica(served.rule, tracked.bearer, last)
         ):
             self._look_for_peers()
             if not last.is_in_a_fight(now):
@@ -179,21 +188,28 @@ class StatusSink:
         plan: Plan,
         wanted: dict[str, Any],
         changed: dict[str, Any],
-    ) -> None:
-        rule, shape, target, before = served.rule, served.shape, tracked.target, tracked.published()
+    ) -> bool:
+        """Whether the conditions were part of the write."""
+        rule, shape, target, before = served.rule, served.shape, tracked.bearer, tracked.published()
         last = tracked.written
         padding = shape.padding(format_time(time.time()))
         entries = [shape.render(condition) | padding for condition in plan.conditions]
         # An apply cannot be relied on to remove anything, because another manager may share it.
+        if rule.strategy == "apply" and not rule.owns_status and changed:
+            # An apply of the versions would take over other writers' entries in that list.
+            reply = await self._writer(served).patch_conditions(target, [], (), changed)
+            self._check_versions(served, self._take(served, tracked, reply), changed)
+            return False
         if rule.strategy == "apply" and not plan.dropped:
             # The server turns an object whose last field an apply removes into a null.
-            fields = {key: value for key, value in wanted.items() if value != {}}
+            fields = {k: v for k, v in wanted.items() if v != {} and rule.owns_status}
             reply = await self._writer(served).apply_conditions(target, entries, fields)
         else:
             reply = await self._writer(served).patch_conditions(
                 target, entries, plan.dropped, changed
             )
-        stored = self._offer(served, tracked, reply)
+        stored = self._take(served, tracked, reply)
+        self._check_versions(served, stored, changed)
         # A record from long before a transition is taken for another instance's, so it is renewed.
         tracked.changed = True
         tracked.written = publication.after_write(plan, rule, stored, shape, last, time.monotonic())
@@ -215,11 +231,38 @@ class StatusSink:
             again = not tracked.first_warning_of(f"rival {rival}")
             self._announcer.tell(served, tracked, Repaired(rival, again))
         self._announcer.tell_changes(served, tracked, before, plan.conditions)
+        return True
+
+    def _check_versions(self, served: ServedRule, stored: Target, sent: dict[str, Any]) -> None:
+        if "versions" in changed_fields(stored, sent):
+            served.drops_versions = True
+            remedy = "add status.versions to the CRD, as a list of name and version; then restart"
+            log.warning("the server drops versions", kind=str(served.bearer), remedy=remedy)
+
+    def _take(self, served: ServedRule, tracked: Tracked, reply: bytes) -> Target:
+        if served.rule.to is Destination.TARGET:
+            return self._offer(served, tracked, reply)
+        with readable_reply():
+            companion = read_target_with_spec(reply)
+        tracked.more().take_companion(companion)
+        return companion
+
+    async def _create_companion(self, served: ServedRule, tracked: Tracked) -> Outcome:
+        target = tracked.target
+        # The garbage collector is about to take it, or already has.
+        if target.deleting or self._term_left() <= 0:
+            tracked.written = None
+            return Outcome()
+        home = target.namespace or served.rule.namespace.strip("*") or CLUSTER_EVENTS_NAMESPACE
+        reply = await self._writer(served).create_companion(served.resource, target, home)
+        self._take(served, tracked, reply)
+        tracked.written = None
+        return Outcome(0.0)
 
     async def _adopt(self, served: ServedRule, tracked: Tracked) -> None:
         try:
-            reply = await self._writer(served).adopt(tracked.target, served.rule)
-            self._offer(served, tracked, reply)
+            reply = await self._writer(served).adopt(tracked.bearer, served.rule)
+            self._take(served, tracked, reply)
             log.info("took over the ownership of its conditions", **served.identity(tracked))
         except (Forbidden, Invalid, UnreadableReply) as error:
             # The conditions matter more than who is on record as their owner.
@@ -234,7 +277,7 @@ class StatusSink:
         tracked.conflicts += 1
         await asyncio.sleep(conflict_pause(tracked.conflicts))
         reply = await self._writer(served).read(sent_against.namespace, sent_against.name)
-        fresh = self._offer(served, tracked, reply)
+        fresh = self._take(served, tracked, reply)
         if fresh.uid != sent_against.uid:
             return Outcome()
         if fresh.version == sent_against.version and tracked.conflicts > 1:
@@ -257,7 +300,7 @@ class StatusSink:
         return backoff(tracked.failures)
 
     def _writer(self, served: ServedRule) -> StatusWriter:
-        return StatusWriter(self._client, served.resource)
+        return StatusWriter(self._client, served.bearer)
 
 
 def _resend_after(tracked: Tracked) -> float:
@@ -268,7 +311,7 @@ def _plan(served: ServedRule, tracked: Tracked, assessment: Assessment) -> Plan:
     return publication.plan(
         assessment.conditions,
         served.rule,
-        tracked.target,
+        tracked.bearer,
         served.shape,
         tracked.written,
         time.time(),

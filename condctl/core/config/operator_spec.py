@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from condctl.core.config.reader import read_entries
-from condctl.core.config.rules import Entry
+from condctl.core.config.entries import read_entries, read_needs
+from condctl.core.config.rules import Entry, Rule
 from condctl.core.config.validation import Place, validate
 from condctl.core.config.written import WorkloadsSection
 from condctl.core.model.durations import format_duration
@@ -18,7 +18,8 @@ from condctl.core.model.targets import LARGEST_SPEC, Target
 
 _POLICY = Policy()
 BUILT_IN: dict[str, Any] = {
-    "workloads": [{"selector": "app.kubernetes.io/instance={name}"}],
+    # It names no kind, so that an older CRD only prunes helmRelease, which leaves the old default.
+    "workloads": [{"selector": "app.kubernetes.io/instance={name}", "helmRelease": "{name}"}],
     "policy": {
         "degradedAfter": format_duration(_POLICY.degraded_after),
         "progressDeadline": format_duration(_POLICY.progress_deadline),
@@ -50,14 +51,23 @@ def stored_extras(target: Target) -> dict[str, Any]:
     return dict(msgspec.json.decode(target.extras_json or b"{}"))
 
 
-def entries(target: Target) -> tuple[Entry, ...]:
-    found = _read_spec(msgspec.json.encode(resolve_defaults(target)[1]))
-    for index, entry in enumerate(found):
-        if fill(entry.namespace, target.name, target.namespace) not in ("", target.namespace):
-            raise InputError(
-                f"spec.workloads[{index}].namespace: an OperatorStatus sees only its own namespace"
-            )
-    return found
+def entries(rule: Rule, target: Target) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
+    """Its workloads and its needs."""
+    workloads, needs = _read_spec(msgspec.json.encode(resolve_defaults(target)[1]))
+    allowed = rule.need_kinds and {kind.key for kind in rule.need_kinds}
+    for key, found in (("workloads", workloads), ("needs", needs)):
+        for index, entry in enumerate(found):
+            if fill(entry.namespace, target.name, target.namespace) not in ("", target.namespace):
+                raise InputError(
+                    f"spec.{key}[{index}].namespace: an OperatorStatus sees only its own namespace"
+                )
+            for kind in [*entry.through, *([entry.source.ref] if entry.source else [])]:
+                if allowed is not None and kind.key not in allowed:
+                    raise InputError(
+                        f"spec.{key}[{index}]: {kind} is not allowed; condctl's installer can "
+                        "allow it with --need-kind, or the chart's needKinds"
+                    )
+    return workloads, needs
 
 
 def resolve_defaults(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -75,6 +85,12 @@ def resolve_defaults(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 @lru_cache(maxsize=64)  # Most objects have the same spec, and can share what is read from it.
-def _read_spec(computed: bytes) -> tuple[Entry, ...]:
+def _read_spec(computed: bytes) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
     place = Place(msgspec.json.decode(computed), path="spec")
-    return read_entries(validate(place, WorkloadsSection), place)
+    spec = validate(place, WorkloadsSection)
+    # Whoever may make an OperatorStatus could otherwise have condctl run what they wrote.
+    texts = [entry.desired for entry in spec.workloads or ()]
+    texts += [text for n in spec.needs or () for text in (n.current, n.failed, n.in_progress)]
+    if any(text is not None for text in texts):
+        raise InputError("spec: an expression belongs in condctl's config, not an OperatorStatus")
+    return read_entries(spec, place), read_needs(spec, place)

@@ -1,22 +1,30 @@
 """The config as the rest of condctl uses it: checked, with its defaults filled in."""
 
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.kinds.table import DEFAULT_KIND
+from condctl.core.kinds.related import Source
+from condctl.core.kinds.table import ANY_KIND, DEFAULT_KIND, KINDS
 from condctl.core.model.conditions import KSTATUS_TYPES, MAIN_TYPES
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.policy import Policy
-from condctl.core.model.resources import KindRef
+from condctl.core.model.resources import OPERATOR_STATUSES, KindRef
 from condctl.core.model.selectors import EVERYTHING, Selector
-from condctl.core.model.targets import Target, TargetReader, read_target, read_target_with_spec
+from condctl.core.model.targets import (
+    Target,
+    TargetReader,
+    read_target,
+    read_target_with_spec,
+    read_whole_target,
+)
 
 
 class Entry(Struct, frozen=True, gc=False):
-    """One way to find workloads: by name, by selector, or (with neither) by owner."""
+    """One way to find objects: by name, selector or Helm release, or (with none) by owner."""
 
     kind: str = DEFAULT_KIND
     name: str = ""
@@ -24,6 +32,31 @@ class Entry(Struct, frozen=True, gc=False):
     namespace: str = ""
     optional: bool = False
     policy: Policy = Policy()
+    helm_release: str = ""
+    through: tuple[KindRef, ...] = ()
+    # Its kind was left to condctl, so all but the default kind count only where they may be read.
+    lenient: bool = False
+    pool: bool = False
+    desired: str = ""
+    version_name: str = ""
+    # It finds objects that are not workloads.
+    source: Source | None = None
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(KINDS) if self.kind == ANY_KIND else (self.kind,)
+
+    def can_do_without(self, kind: str) -> bool:
+        return self.lenient and kind != DEFAULT_KIND
+
+
+ALL_OWNED = Entry(ANY_KIND, lenient=True)
+
+
+class Destination(StrEnum):
+    TARGET = "target"
+    COMPANION = OPERATOR_STATUSES.kind
+    METRICS = "metrics"
 
 
 class Rule(Struct, frozen=True):
@@ -33,13 +66,22 @@ class Rule(Struct, frozen=True):
     namespace: str = ""
     name: str = ""
     selector: Selector = EVERYTHING
-    workloads: tuple[Entry, ...] = (Entry(),)
+    workloads: tuple[Entry, ...] = (ALL_OWNED,)
     prefix: str = ""
     kstatus: bool = False
     strategy: Literal["patch", "apply"] = "patch"
     adopt_from: tuple[str, ...] = ()
     # Each target names its own workloads and policy in its spec, and its status is all condctl's.
     reads_spec: bool = False
+    needs: tuple[Entry, ...] = ()
+    # The kinds that a spec may name as needs. None: any, for a reader with rights of their own.
+    need_kinds: tuple[KindRef, ...] | None = None
+    suspend_when: str = ""
+    include: tuple[str, ...] = ()
+    # What times the conditions of `include`.
+    policy: Policy = Policy()
+    to: Destination = Destination.TARGET
+    versions: bool = False
 
     @property
     def selection(self) -> str:
@@ -48,7 +90,15 @@ class Rule(Struct, frozen=True):
 
     @property
     def reader(self) -> TargetReader:
-        return read_target_with_spec if self.reads_spec else read_target
+        if self.reads_spec:
+            return read_target_with_spec
+        whole = self.suspend_when or self.versions or any(e.desired for e in self.workloads)
+        return read_whole_target if whole else read_target
+
+    @property
+    def owns_status(self) -> bool:
+        """Its conditions go onto an OperatorStatus, all of whose status is condctl's."""
+        return self.reads_spec or self.to is Destination.COMPANION
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -61,10 +111,12 @@ class Rule(Struct, frozen=True):
             (not target.namespace or self.namespace in (ALL_NAMESPACES, target.namespace))
             and self.name in ("", target.name)
             and self.selector.matches(target.labels)
+            and not (self.reads_spec and target.is_companion)
         )
 
     def shared_types(self, other: "Rule") -> list[str]:
         """The conditions that both rules would own on an object that both select."""
+        # Two rules must also differ in their series, so it does not matter where each writes.
         if self.kind.key != other.kind.key:
             return []
         return [name for name in self.types if name in other.types]

@@ -1,36 +1,67 @@
-"""From a rule's entries back to the config's own format."""
+"""From a rule back to the config's own format."""
 
 import math
 from functools import lru_cache
 from typing import Any
 
-from condctl.core.config.rules import Entry
+from msgspec.structs import replace
+
+from condctl.core.config.rules import ALL_OWNED, Entry, Rule
 from condctl.core.model.durations import format_duration
 from condctl.core.model.policy import Policy
+from condctl.core.model.resources import KindRef
 
 
 @lru_cache(maxsize=64)
-def written_entries(entries: tuple[Entry, ...]) -> tuple[dict[str, Any], ...]:
-    return tuple(map(_entry, entries))
+def written_rule(rule: Rule) -> dict[str, Any]:
+    """How it judges, without which objects it selects and how it patches them."""
+    is_default = [replace(e, policy=Policy()) for e in rule.workloads] == [ALL_OWNED]
+    # An entry can set a key of the rule's policy but not unset one, so the rule keeps only these.
+    policy = Policy(degraded_after=rule.policy.degraded_after)
+    policy = rule.workloads[0].policy if is_default else policy
+    conditions = {"prefix": rule.prefix, "kstatus": rule.kstatus, "include": [*rule.include]}
+    return _given(
+        needs=[_entry(entry, policy) for entry in rule.needs],
+        policy=written_policy(policy),
+        suspendWhen=rule.suspend_when,
+        conditions=_given(**conditions),
+        write={"to": rule.to.value},
+    ) | ({} if is_default else {"workloads": [_entry(e, policy) for e in rule.workloads]})
 
 
-def written_policy(policy: Policy) -> dict[str, Any]:
-    """The keys that differ from the defaults."""
-    defaults = _all_keys(Policy())
-    return {key: value for key, value in _all_keys(policy).items() if value != defaults[key]}
+def written_policy(policy: Policy, inherited: Policy | None = None) -> dict[str, Any]:
+    """The keys that differ from those that it would inherit."""
+    before = _all_keys(inherited or Policy())
+    return {key: value for key, value in _all_keys(policy).items() if value != before[key]}
 
 
-def _entry(entry: Entry) -> dict[str, Any]:
-    given = {
-        "kind": entry.kind,
-        "name": entry.name,
-        "owned": not entry.name and entry.selector is None,
-        "namespace": entry.namespace,
-        "optional": entry.optional,
-        "policy": written_policy(entry.policy),
-    }
-    selector = {} if entry.selector is None else {"selector": str(entry.selector)}
-    return {key: value for key, value in given.items() if value} | selector
+def _entry(entry: Entry, inherited: Policy) -> dict[str, Any]:
+    source = entry.source
+    own = _given(kind="" if entry.lenient else entry.kind)
+    if source:
+        expressions = _given(current=source.current, failed=source.failed)
+        own = _kind(source.ref) | expressions | _given(inProgress=source.in_progress)
+    own |= {} if entry.selector is None else {"selector": str(entry.selector)}
+    return own | _given(
+        name=entry.name,
+        owned=not (entry.name or entry.helm_release) and entry.selector is None,
+        helmRelease=entry.helm_release,
+        through=[_kind(kind) for kind in entry.through],
+        namespace=entry.namespace,
+        optional=entry.optional,
+        policy=written_policy(entry.policy, inherited),
+        pool=entry.pool,
+        desired=entry.desired,
+        versionName=entry.version_name,
+    )
+
+
+def _kind(ref: KindRef) -> dict[str, Any]:
+    return {"apiVersion": f"{ref.group}/{ref.version}".lstrip("/"), "kind": ref.name}
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
 
 
 def _all_keys(policy: Policy) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from condctl.core.kinds.table import DEFAULT_KIND, KINDS
+from condctl.core.config.rules import Destination
+from condctl.core.kinds.table import ANY_KIND, DEFAULT_KIND, KINDS
 from condctl.core.model import durations
 
 GROUP = "condctl.io"
@@ -17,8 +18,10 @@ Percentage = Annotated[str, Meta(extra_json_schema={"pattern": PERCENTAGE})]
 
 if TYPE_CHECKING:
     KindName = str
+    DestinationName = str
 else:
-    KindName = Literal[tuple(KINDS)]
+    KindName = Literal[(*KINDS, ANY_KIND)]
+    DestinationName = Literal[tuple(place.value for place in Destination)]
 
 
 def _about(text: str) -> Meta:
@@ -69,24 +72,56 @@ class PolicySection(_Section):
     ] = None
 
 
-class WorkloadEntry(_Section):
-    """Exactly one of name, selector and owned. {name} and {namespace} are the target's."""
+class OwnerKind(_Section):
+    api_version: str
+    kind: str
 
-    kind: KindName = DEFAULT_KIND
+
+class Finder(_Section):
     name: str | None = None
     selector: str | LabelSelector | None = None
-    owned: Annotated[bool, _about("Workloads with an ownerReference to the target.")] = False
+    owned: Annotated[bool, _about("Objects with an ownerReference to the target.")] = False
+    through: Annotated[
+        list[OwnerKind] | None, _about("With owned: the kinds of the owners in between.")
+    ] = None
     namespace: Annotated[str | None, _about("Default: the target's.")] = None
     optional: Annotated[bool, _about("May be missing, and never affects Available.")] = False
     policy: PolicySection | None = None
 
 
+class WorkloadEntry(Finder):
+    """One of name, selector, owned and helmRelease. {name} and {namespace} are the target's."""
+
+    kind: Annotated[
+        KindName | None, _about(f"Default: {DEFAULT_KIND}, or with helmRelease every kind.")
+    ] = None
+    helm_release: Annotated[str | None, _about("Workloads that this Helm release made.")] = None
+    pool: Annotated[bool, _about("Judges the workloads as one, by their sums.")] = False
+    desired: Annotated[str | None, _about("CEL on the target: how many pods a pool wants.")] = None
+    version_name: Annotated[str | None, _about("Its name in status.versions.")] = None
+
+
+class NeedEntry(Finder, kw_only=True):
+    """Other objects that the target depends on. One of name, selector and owned."""
+
+    api_version: str
+    kind: str
+    current: Annotated[str | None, _about("CEL on the object: it is as it should be.")] = None
+    failed: Annotated[str | None, _about("CEL on the object: it has failed.")] = None
+    in_progress: Annotated[str | None, _about("CEL on the object: it is under way.")] = None
+
+
 class ConditionsSection(_Section):
     prefix: Annotated[str, _about("Web gives WebAvailable, WebProgressing, WebDegraded.")] = ""
     kstatus: Annotated[bool, _about("Adds Ready, Reconciling and Stalled.")] = False
+    include: Annotated[
+        list[str] | None, _about("The operator's own conditions that count. * is a wildcard.")
+    ] = None
 
 
 class WriteSection(_Section):
+    to: Annotated[DestinationName, _about("Where the conditions go.")] = "target"
+    versions: Annotated[bool, _about("Keeps each workload's entry in status.versions.")] = False
     strategy: Literal["patch", "apply"] = "patch"
     adopt_from: Annotated[
         list[str] | None, _about("Field managers that used to own these conditions.")
@@ -97,6 +132,7 @@ class WorkloadsSection(_Section):
     """What a config rule and an OperatorStatus have in common."""
 
     workloads: list[WorkloadEntry] | None = None
+    needs: list[NeedEntry] | None = None
     policy: PolicySection | None = None
 
 
@@ -108,6 +144,7 @@ class TargetRule(WorkloadsSection, kw_only=True):
     namespace: Annotated[str | None, _about("* for all. Default: the pod's or context's.")] = None
     name: str | None = None
     selector: str | LabelSelector | None = None
+    suspend_when: Annotated[str | None, _about("CEL on the target: it is not judged.")] = None
     conditions: ConditionsSection | None = None
     write: WriteSection | None = None
 

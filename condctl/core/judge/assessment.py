@@ -1,17 +1,34 @@
 """The judge. Every command that decides conditions calls `assess`, and differs in its sinks."""
 
+import math
+
 from msgspec.structs import replace
 
-from condctl.core.judge.decision import combine_all, decide, undecided, with_fault
+from condctl.core.judge.concerns import (
+    assess_needs,
+    assess_own_conditions,
+    blind_helper,
+    missing_right,
+)
+from condctl.core.judge.decision import (
+    at_ease,
+    combine_all,
+    decide,
+    undecided,
+    with_concerns,
+    with_fault,
+)
 from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.pools import assess_pool
 from condctl.core.judge.result import Assessment
+from condctl.core.judge.roster import follow_roster
 from condctl.core.judge.target_clocks import bridge_gap, follow_lags
-from condctl.core.judge.tracker import Hold, Link, Tracker
-from condctl.core.kinds.table import KINDS
+from condctl.core.judge.timers import Timers
+from condctl.core.judge.tracker import Hold, Link, Tracker, first_queries
 from condctl.core.model import messages
 from condctl.core.model.clocks import Clock, Moment
-from condctl.core.model.conditions import DEGRADED, TRUE, Reason
-from condctl.core.model.names import ALL_NAMESPACES
+from condctl.core.model.conditions import DEGRADED, TRUE, Condition, Reason
+from condctl.core.model.expressions import ExpressionError, evaluate
 from condctl.core.model.verdicts import Judgement, Verdict
 from condctl.core.select.queries import Query
 
@@ -19,35 +36,113 @@ from condctl.core.select.queries import Query
 def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
     """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it."""
     result = Assessment()
-    unreadable = [query for query in tracker.queries if evidence.is_unreadable(query)]
+    ease = _reason_for_ease(tracker, result)
+    if ease or (tracker.whole and tracker.whole.is_held):
+        _restart_clocks(tracker, evidence)
+        tracker.more().is_held = ease is not None
+    _assess_workloads(tracker, evidence, result)
+    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.queries)):
+        _assess_whole(tracker, evidence, result)
+    if tracker.problem:
+        result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
+    elif not (tracker.queries or result.needs or tracker.rule.needs or tracker.rule.include):
+        result.conditions = undecided(tracker.rule, Reason.NO_WORKLOADS, messages.NO_WORKLOADS)
+    else:
+        result.conditions = _conditions(tracker, evidence, result)
+    if ease:
+        result.conditions = at_ease(result.conditions, ease)
+        result.deadlines, result.overdue, result.wait = {}, [], math.inf
+        result.pods_wanted, result.pods_pending = [], False
+    tracker.was_available = result.conditions[0].status == TRUE
+    return result
+
+
+def _is_more(query: Query) -> bool:
+    return query.entry.pool or bool(query.release)
+
+
+def _reason_for_ease(tracker: Tracker, result: Assessment) -> Reason | None:
+    if tracker.target.deleting:
+        return Reason.DELETING
+    try:
+        when = tracker.rule.suspend_when
+        return Reason.SUSPENDED if when and evaluate(when, tracker.target.whole(), bool) else None
+    except ExpressionError as error:
+        result.complaints.append(f"suspendWhen: {error}")
+        return None
+
+
+def _restart_clocks(tracker: Tracker, evidence: Evidence) -> None:
     for link in tracker.links.values():
-        if link.query not in unreadable:
+        link.memory = link.kind.restart_clocks(link.memory, evidence.moment(link.query).now)
+    whole = tracker.more()
+    tracker.missing, tracker.spec_lags, tracker.gap, tracker.holds = {}, None, None, None
+    # An operator may remove its workloads for as long as it is suspended.
+    whole.timers, whole.roster, tracker.changed = {}, None, True
+
+
+def _assess_workloads(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
+    blind = {
+        query: by
+        for query in tracker.queries
+        if (
+            by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
+        )
+    }
+    for link in tracker.links.values():
+        if link.query not in blind:
             _assess_link(tracker, link, evidence, result)
-    before = tracker.missing
+    before, unseen = tracker.missing, {id(query.entry) for query in blind}
     tracker.missing = {
         query: _assess_missing(tracker, query, evidence.moment(query), result)
         for query in tracker.unmatched()
-        if query not in unreadable
+        if id(query.entry) not in unseen
     }
     tracker.changed |= tracker.missing != before
-    for query in unreadable:
-        result.judgements[query] = _judge_unreadable(query, tracker.target.namespace)
-    if tracker.problem:
-        result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
-    elif not tracker.queries:
-        result.conditions = undecided(tracker.rule, Reason.NO_WORKLOADS, messages.NO_WORKLOADS)
-    else:
-        bridge_gap(tracker, evidence, result)
-        operator_lags = follow_lags(tracker, evidence, result)
-        verdicts = combine_all(list(result.judgements.values()))
-        if operator_lags:
-            fault = Verdict(True, Reason.SPEC_NOT_OBSERVED, messages.OPERATOR_LAGS)
-            verdicts[DEGRADED] = with_fault(verdicts[DEGRADED], fault)
-        if tracker.holds:
-            verdicts |= _keep_holds(tracker, verdicts, result)
-        result.conditions = decide(tracker.rule, list(result.judgements.values()), verdicts)
-    tracker.was_available = result.conditions[0].status == TRUE
-    return result
+    for query in first_queries(blind):
+        result.judgements[query] = _judge_unreadable(query, blind[query], tracker.target.namespace)
+
+
+def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
+    whole, timers = tracker.more(), Timers(tracker, evidence, result)
+    unseen = {
+        id(subject.entry)
+        for subject in result.judgements
+        if isinstance(subject, Query) and subject not in tracker.missing
+    }
+    for query in first_queries(tracker.queries):
+        if query.entry.pool and id(query.entry) not in unseen:
+            assess_pool(tracker, query, timers, result)
+    releases = [query for query in tracker.queries if query.release]
+    if not releases:
+        whole.roster = None
+    for label in follow_roster(tracker, evidence.moment(None).wall) if releases else ():
+        release = releases[0]
+        overdue = timers.has_lasted(
+            label, Reason.WORKLOAD_MISSING, release.entry.policy.degraded_after
+        )
+        kind, _, path = label.partition(" ")
+        query = Query(release.entry, kind, release.namespace, path)
+        result.judgements[query] = judge_missing(label, Clock(0.0, expired=overdue))
+    assess_needs(tracker, evidence, timers, result)
+    assess_own_conditions(tracker, timers, result)
+    tracker.changed |= result.timers != whole.timers
+    whole.timers, whole.published_fault = result.timers, ""
+
+
+def _conditions(tracker: Tracker, evidence: Evidence, result: Assessment) -> tuple[Condition, ...]:
+    bridge_gap(tracker, evidence, result)
+    operator_lags = follow_lags(tracker, evidence, result)
+    judgements = list(result.judgements.values())
+    verdicts = combine_all(judgements)
+    if operator_lags:
+        fault = Verdict(True, Reason.SPEC_NOT_OBSERVED, messages.OPERATOR_LAGS)
+        verdicts[DEGRADED] = with_fault(verdicts[DEGRADED], fault)
+    if result.concerns:
+        verdicts[DEGRADED] = with_concerns(verdicts[DEGRADED], result.concerns)
+    if tracker.holds:
+        verdicts |= _keep_holds(tracker, verdicts, result)
+    return decide(tracker.rule, judgements, verdicts, result.concerns)
 
 
 def judge_missing(label: str, clock: Clock) -> Judgement:
@@ -58,10 +153,9 @@ def judge_missing(label: str, clock: Clock) -> Judgement:
     return Judgement(label, missing, missing, degraded)
 
 
-def _judge_unreadable(query: Query, home: str) -> Judgement:
-    label, resource = query.label(home), KINDS[query.entry.kind].resource
-    where = "cluster-wide" if query.namespace == ALL_NAMESPACES else f"in {query.namespace}"
-    right = f"condctl needs the right to list and watch {resource} {where}"
+def _judge_unreadable(query: Query, blind: Query, home: str) -> Judgement:
+    """`blind` is the query itself, or that of its owners in between."""
+    label, right = query.label(home), missing_right(blind)
     unknown = Verdict.about(label, None, Reason.UNREADABLE, causes=right)
     return Judgement(label, unknown, unknown, unknown, query.entry.optional)
 

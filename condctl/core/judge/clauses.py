@@ -11,7 +11,7 @@ from condctl.core.model.text import CUT
 _REASONS = {phrase: reason for reason, phrase in messages.PHRASES.items()}
 _REASONS[messages.IS_STUCK_SCALING_DOWN] = Reason.SCALING_STALLED
 _SHORTEST_CUT = 8
-_LABEL = rf"(?:Owned )?(?:{'|'.join(KINDS)})\b"
+_LABEL = rf"(?:Owned )?(?:{'|'.join(KINDS)}|[Ww]orkload|Pool|Dependency|Condition)\b"
 _CLAUSE = re.compile(
     rf"(?P<label>{_LABEL}.*?) (?P<phrase>{'|'.join([*_REASONS, *messages.WELL])})"
     r"(?: \((?P<counts>[^)]*)\))?(?:: (?P<causes>.*))?"

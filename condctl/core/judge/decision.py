@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from condctl.core.config.rules import Rule
+from condctl.core.judge.result import Concern
 from condctl.core.model import messages
 from condctl.core.model.conditions import (
     AVAILABLE,
     DEGRADED,
+    FALSE,
     PROGRESSING,
     RANK,
+    READY,
     ROLLOUT_REASONS,
+    TRUE,
     UNKNOWN,
     Condition,
     Reason,
@@ -30,16 +34,49 @@ def with_fault(degraded: Verdict, fault: Verdict) -> Verdict:
     return _combine([degraded, fault], decisive=True)
 
 
+def with_concerns(degraded: Verdict, concerns: Sequence[Concern]) -> Verdict:
+    """One that is not overdue yet is still named, so that the message does not call all well."""
+
+    def as_fault(concern: Concern) -> Verdict:
+        if concern.is_overdue or concern.verdict.holds is None:
+            return _restate(concern.is_overdue or None, concern.verdict)
+        return Verdict(False, Reason.AS_EXPECTED, concern.verdict.message, noteworthy=True)
+
+    return _combine([degraded, *map(as_fault, concerns)], decisive=True)
+
+
 def decide(
-    rule: Rule, judgements: Sequence[Judgement], combined: Mapping[str, Verdict] | None = None
+    rule: Rule,
+    judgements: Sequence[Judgement],
+    combined: Mapping[str, Verdict] | None = None,
+    concerns: Sequence[Concern] = (),
 ) -> tuple[Condition, ...]:
     """`combined` is what `combine_all` gave, with any amendments."""
     verdicts = [*(combined or combine_all(judgements)).values()]
     if rule.kstatus:
-        verdicts += _kstatus(judgements, *verdicts)
+        ready, reconciling, stalled = _kstatus(judgements, *verdicts)
+        if concerns and ready.holds is not False:
+            ready = _combine([_restate(False, c.verdict) for c in concerns], decisive=False)
+        moving = [_restate(True, c.verdict) for c in concerns if c.is_moving]
+        if moving and not (reconciling.holds or stalled.holds):
+            reconciling = _combine(moving, decisive=True)
+        verdicts += [ready, reconciling, stalled]
     return tuple(
         Condition(name, verdict.status, verdict.reason.value, verdict.message)
         for name, verdict in zip(rule.types, verdicts, strict=True)
+    )
+
+
+def at_ease(conditions: Sequence[Condition], reason: Reason) -> tuple[Condition, ...]:
+    """The conditions of a target that is suspended or being deleted."""
+    suspended = reason is Reason.SUSPENDED
+    message = messages.SUSPENDED if suspended else messages.DELETING
+    available, *others = conditions
+    if available.status == FALSE:
+        available = Condition(available.type, FALSE, reason.value, message)
+    statuses = (TRUE if suspended and c.type == READY else FALSE for c in others)
+    return available, *(
+        Condition(c.type, s, reason.value, message) for c, s in zip(others, statuses, strict=True)
     )
 
 
@@ -99,5 +136,5 @@ def _kstatus(
     return [ready, reconciling, unknown if unknown and not progressing.holds else not_stalled]
 
 
-def _restate(holds: bool, verdict: Verdict) -> Verdict:
+def _restate(holds: bool | None, verdict: Verdict) -> Verdict:
     return Verdict(holds, verdict.reason, verdict.message)

@@ -64,6 +64,20 @@ class History:
         missing = clause is not None and clause.reason is Reason.WORKLOAD_MISSING
         return self._since(AVAILABLE) if missing else None
 
+    def missing_by_name(self) -> list[str]:
+        """The labels of the single workloads that Available calls missing."""
+        clauses = self._clauses.get(AVAILABLE, {})
+        named = (label for label in clauses if label.count(" ") == 1 and "Owned" not in label)
+        return [label for label in named if clauses[label].reason is Reason.WORKLOAD_MISSING]
+
+    @property
+    def fault(self) -> str:
+        return self._own[DEGRADED].message if self._is(DEGRADED, TRUE) else ""
+
+    @property
+    def is_rolling_out(self) -> bool:
+        return self._is(PROGRESSING, TRUE)
+
     @property
     def is_available(self) -> bool:
         return self._is(AVAILABLE, TRUE)

@@ -3,12 +3,14 @@
 from enum import StrEnum
 
 import msgspec
+from msgspec.structs import replace
 
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.history import History
 from condctl.core.judge.record import TargetRecord, decode_record, query_key, workload_key
 from condctl.core.judge.target_clocks import lagging
-from condctl.core.judge.tracker import Hold, SpecLag, Tracker
+from condctl.core.judge.tracker import Hold, SpecLag, Tracker, first_queries
+from condctl.core.judge.whole import Roster
 from condctl.core.model.clocks import ROUNDING, Clock
 from condctl.core.model.conditions import Reason
 from condctl.core.select.queries import Query
@@ -62,6 +64,8 @@ def follow_leader(tracker: Tracker, history: History) -> None:
         if not clock.expired and _was_missing(tracker, query, history):
             tracker.missing[query], tracker.changed = clock.run_out(), True
     _take_over_lags(tracker, history, _NO_RECORD)
+    if tracker.whole:
+        tracker.whole.published_fault = history.fault
 
 
 def _begin(
@@ -74,6 +78,13 @@ def _begin(
         at = evidence.moment(link.query)
         label = tracker.label(link.workload)
         prior = history.about(label, alone=alone, only_suspect=suspects == [uid])
+        if link.query.entry.pool:
+            # A member's first rollout is published as scaling, which must not end that rollout.
+            prior = replace(
+                prior,
+                no_rollouts=False,
+                progressing=None if prior.progressing is Reason.SCALING else prior.progressing,
+            )
         if (saved := record.workloads.get(workload_key(uid))) is None:
             link.memory = link.kind.first_sight(link.workload, prior, link.policy, at)
         else:
@@ -91,6 +102,7 @@ def _begin(
             clock = Clock(at.now).with_gap(_LONG_AGO).proved_since(proof)
         tracker.missing[query] = clock.run_out() if _was_missing(tracker, query, history) else clock
     _resume_target_clocks(tracker, history, evidence, saved_at, record)
+    _resume_whole(tracker, history, evidence, saved_at, record)
     if record is _NO_RECORD:
         tracker.holds = {name: Hold(v) for name, v in history.anonymous().items()} or None
     tracker.begun = True
@@ -115,6 +127,52 @@ def _resume_target_clocks(
         lags[subject] = SpecLag(generation, clock)
     tracker.spec_lags = lags or None
     _take_over_lags(tracker, history, unless_moved=record)
+
+
+def _resume_whole(
+    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
+) -> None:
+    entries = [query.entry for query in tracker.queries]
+    if not (
+        tracker.whole or tracker.rule.include or any(e.pool or e.helm_release for e in entries)
+    ):
+        return
+    whole, at = tracker.more(), evidence.moment(None)
+    # What was wrong then and is wrong now has not been shown to have been right in between.
+    resumed_at = min(at.now, at.reading_at(saved_at))
+    whole.timers = {key: clock.resumed(resumed_at) for key, clock in record.timers.items()}
+    whole.published_fault, whole.established = history.fault, frozenset(record.established_pools)
+    if record is _NO_RECORD and not history.is_rolling_out:
+        settled = {
+            id(link.query.entry)
+            for link in tracker.links.values()
+            if not link.kind.tally(link.memory).installing
+        }
+        pools = (
+            q for q in first_queries(tracker.queries) if q.entry.pool and id(q.entry) in settled
+        )
+        whole.established = frozenset(map(query_key, pools))
+    if roster := record.roster:
+        # Any upgrade since the record was made may be what removed a workload.
+        here = {tracker.label(link.workload) for link in tracker.links.values()}
+        gone = dict.fromkeys(roster.present.keys() - here, saved_at)
+        upgraded = any(
+            roster.present.get(tracker.label(link.workload))
+            != link.kind.tally(link.memory).template
+            for link in tracker.links.values()
+            if link.query.entry.helm_release and not (link.optional or link.query.entry.pool)
+        )
+        present = {label: template for label, template in roster.present.items() if label in here}
+        whole.roster = replace(
+            roster, present=present, vanished=({} if upgraded else gone) | roster.vanished
+        )
+    elif any(entry.helm_release for entry in entries):
+        named = {query.label(tracker.target.namespace) for query in tracker.queries}
+        missing = (label for label in history.missing_by_name() if label not in named)
+        whole.roster = Roster(
+            vanished={label: history.missing_since(label) or at.wall for label in missing}
+        )
+    whole.leads_on |= bool(whole.roster and whole.roster.vanished)
 
 
 def _take_over_lags(tracker: Tracker, history: History, unless_moved: TargetRecord) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from condctl.core.judge.result import THE_TARGET
 from condctl.core.judge.tracker import Tracker
+from condctl.core.judge.whole import Roster
 from condctl.core.model.clocks import Moment, SavedClock
 from condctl.core.select.queries import Query
 
@@ -21,6 +23,10 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     gap: SavedClock | None = None
     # By `workload_key`, which is 0 for the target itself: a generation, and its clock.
     spec_lags: dict[int, tuple[int, SavedClock]] = {}
+    timers: dict[int, SavedClock] = {}
+    # By `query_key`.
+    established_pools: tuple[int, ...] = ()
+    roster: Roster | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -63,4 +69,8 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
     }
     gap = SavedClock.of(tracker.gap, moment(None).now) if tracker.gap else None
     record = TargetRecord(workloads, missing, gap, lags)
-    return _encode(record) if workloads or missing or lags else b""
+    if whole := tracker.whole:
+        timers = {key: SavedClock.of(c, moment(None).now) for key, c in whole.timers.items()}
+        pools = tuple(sorted(whole.established))
+        record = replace(record, timers=timers, established_pools=pools, roster=whole.roster)
+    return b"" if record == TargetRecord({}) else _encode(record)

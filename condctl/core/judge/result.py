@@ -4,9 +4,9 @@ import math
 
 from msgspec import Struct
 
-from condctl.core.model.clocks import Deadline, Moment
+from condctl.core.model.clocks import Clock, Deadline, Moment
 from condctl.core.model.conditions import Condition
-from condctl.core.model.verdicts import Judgement
+from condctl.core.model.verdicts import Judgement, Verdict
 from condctl.core.select.queries import Query
 
 # What a judgement or a clock is about: a workload's uid, a query that has none, or the target.
@@ -23,6 +23,20 @@ class Overdue(Struct, frozen=True):
     seconds: float
 
 
+class Concern(Struct, frozen=True):
+    """A need that is not Current, or a bad condition of the operator's. It keeps Ready False."""
+
+    verdict: Verdict
+    is_overdue: bool = False
+    is_moving: bool = False
+
+
+class Need(Struct, frozen=True):
+    name: str
+    state: str
+    why: str = ""
+
+
 class Assessment(Struct):
     conditions: tuple[Condition, ...] = ()
     judgements: dict[Subject, Judgement] = {}
@@ -33,6 +47,11 @@ class Assessment(Struct):
     # The uids of the workloads whose pods should be followed.
     pods_wanted: list[str] = []
     pods_pending: bool = False
+    needs: list[Need] = []
+    concerns: list[Concern] = []
+    # The expressions that could not be evaluated, and why.
+    complaints: list[str] = []
+    timers: dict[int, Clock] = {}
 
     @property
     def has_running_clock(self) -> bool:

@@ -1,15 +1,17 @@
 """One target's workloads, and the memory of each. `run` keeps one alive; `explain` fills one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
 
 from condctl.core.config import operator_spec
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Destination, Entry, Rule
 from condctl.core.judge.history import History
+from condctl.core.judge.whole import Whole
 from condctl.core.kinds.protocol import Kind
+from condctl.core.kinds.related import Purpose, Related
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.clocks import Clock, Moment
 from condctl.core.model.conditions import Reason
@@ -19,7 +21,8 @@ from condctl.core.model.targets import Target
 from condctl.core.model.text import printable, shorten
 from condctl.core.model.verdicts import Verdict
 from condctl.core.model.workloads import Workload
-from condctl.core.select.queries import Query, query_for, workload_label
+from condctl.core.select import related
+from condctl.core.select.queries import Query, queries_for, workload_label
 
 
 class Link:
@@ -80,6 +83,7 @@ class Tracker:
         "spec_lags",
         "target",
         "was_available",
+        "whole",
     )
 
     def __init__(self, rule: Rule, target: Target) -> None:
@@ -94,6 +98,8 @@ class Tracker:
         self.holds: dict[str, Hold] | None = None
         self.queries: tuple[Query, ...] = ()
         self.problem = ""
+        # Only a target that uses more than plain workloads has this.
+        self.whole: Whole | None = None
         # `recall.begin` has given each link its memory.
         self.begun = False
         # Some memory is not as it was when a checkpoint last took it.
@@ -106,22 +112,51 @@ class Tracker:
         same = (before.spec_json, before.extras_json) == (target.spec_json, target.extras_json)
         return not same and self._read_entries()
 
+    @property
+    def all_queries(self) -> tuple[Query, ...]:
+        return self.queries + self.whole.queries if self.whole else self.queries
+
+    @property
+    def bearer(self) -> Target:
+        """The object that holds the conditions, or a blank one where there is none."""
+        if self.rule.to is Destination.TARGET:
+            return self.target
+        companion = self.whole and self.whole.companion
+        return companion or Target(self.target.namespace, self.target.name, "", "", 0, {})
+
+    def more(self) -> Whole:
+        self.whole = self.whole or Whole()
+        return self.whole
+
     def label(self, workload: Workload) -> str:
         return workload_label(workload, self.target.namespace)
 
     def unmatched(self) -> list[Query]:
-        """The required entries that find nothing."""
-        found = {id(query) for link in self.links.values() for query in link.matched}
-        return [q for q in self.queries if id(q) not in found and not q.entry.optional]
+        """The required entries that find nothing, each by its first query."""
+        found = {id(query.entry) for link in self.links.values() for query in link.matched}
+        return [
+            q
+            for q in first_queries(self.queries)
+            if id(q.entry) not in found and not (q.entry.optional or q.entry.pool)
+        ]
+
+    def requery(self) -> bool:
+        """Whether related objects have changed the queries, so that all must be seen again."""
+        if not (self.whole and self.whole.leads_on):
+            return False
+        self.whole.leads_on = False
+        return self._read_entries()
 
     def see(self, workload: Workload, at: Moment, history: Callable[[], History]) -> bool:
         """Advance on one event, and say whether the target should be judged again.
 
         The workload may be joining the target, or leaving it.
         """
+        if isinstance(workload, Related):
+            return self.more().see(workload)
         matched = tuple([query for query in self.queries if query.matches(workload)])
         if not matched:
-            return self.forget(workload.uid)
+            return self.forget(workload)
         link = self.links.get(workload.uid)
         if link is None or not self.begun:
             link = self.links[workload.uid] = Link(workload, matched)
@@ -133,26 +168,74 @@ class Tracker:
             kind, before, news = link.kind, link.memory, link.matched != matched
             if link.policy.reconcile_deadline < math.inf:
                 news = news or link.workload.unobserved_since != workload.unobserved_since
+            if self.whole and self.whole.roster:
+                news = news or link.workload.labels != workload.labels
             link.workload, link.matched = workload, matched
             link.memory = kind.observe(before, workload, link.policy, at.now)
             news = news or kind.is_news(before, link.memory)
         self.changed |= news
         return news
 
-    def forget(self, uid: str) -> bool:
-        known = self.links.pop(uid, None) is not None
+    def forget(self, workload: Workload) -> bool:
+        if isinstance(workload, Related):
+            return self.more().forget(workload)
+        known = self.links.pop(workload.uid, None) is not None
         self.changed |= known
         return known
 
+    def seen(self) -> list[Workload]:
+        others = self.whole.objects.values() if self.whole else ()
+        return [*(link.workload for link in self.links.values()), *others]
+
     def _read_entries(self) -> bool:
-        entries, self.problem = self.rule.workloads, ""
-        if self.rule.reads_spec:
+        rule, target, before = self.rule, self.target, self.all_queries
+        workloads, needs, self.problem = rule.workloads, rule.needs, ""
+        if rule.reads_spec:
             try:
-                entries = operator_spec.entries(self.target)
+                workloads, needs = operator_spec.entries(rule, target)
             except InputError as error:
-                entries, self.problem = (), shorten(printable(str(error)), 1024)
-        queries = tuple(dict.fromkeys(query_for(e, self.rule, self.target) for e in entries))
-        if queries == self.queries:
+                workloads, needs, self.problem = (), (), shorten(printable(str(error)), 1024)
+        seen = [*self.whole.objects.values()] if self.whole else []
+        itself = (target.uid,)
+
+        def queries(entries: tuple[Entry, ...]) -> tuple[Query, ...]:
+            found = []
+            for entry in dict.fromkeys(entries):
+                between = (
+                    r
+                    for r in seen
+                    if r.source.purpose is Purpose.OWNER and r.source.ref in entry.through
+                )
+                owners = (
+                    related.owned_by(target, between) or related.NOBODY if entry.through else itself
+                )
+                found += queries_for(entry, rule, target, owners)
+            return tuple(found)
+
+        own, others = queries(workloads), queries(needs)
+        helpers = related.helpers(rule, workloads + needs)
+        others += tuple(related.helper_query(entry, rule, target, seen) for entry in helpers)
+        if self.whole and (roster := self.whole.roster) and roster.vanished:
+            releases = ((query.namespace, query.release) for query in own if query.release)
+            others += tuple(related.release_query(*release) for release in dict.fromkeys(releases))
+        if own + others == before:
             return False
-        self.queries = queries
+        # A clock goes on when its query only gains or loses an owner in between.
+        clocks = {(query.entry, query.namespace): clock for query, clock in self.missing.items()}
+        self.missing = {
+            query: clocks[query.entry, query.namespace]
+            for query in first_queries(own)
+            if (query.entry, query.namespace) in clocks
+        }
+        self.queries = own
+        if others or self.whole:
+            self.more().queries = others
         return True
+
+
+def first_queries(queries: Iterable[Query]) -> list[Query]:
+    """One for each entry."""
+    found: dict[int, Query] = {}
+    for query in queries:
+        found.setdefault(id(query.entry), query)
+    return list(found.values())

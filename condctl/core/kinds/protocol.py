@@ -35,6 +35,19 @@ class Details(Struct, frozen=True):
     new_pods: Sequence[Pod] = ()
 
 
+class Tally(Struct, frozen=True, gc=False):
+    """What a pool adds up, and what a target's versions are taken from."""
+
+    desired: int = 1
+    available: int = 0
+    # It is in its very first rollout.
+    installing: bool = False
+    # Of the last rollout to have ended. Empty: that is not known.
+    version: str = ""
+    # It changes with the pod template.
+    template: int = 0
+
+
 class Kind(Protocol[W, M]):
     """`W` is the kind's record of one object, and `M` its immutable memory of one."""
 
@@ -91,6 +104,11 @@ class Kind(Protocol[W, M]):
 
     def rollout_began(self, memory: M) -> float | None:
         """When the rollout that is under way began, if this process saw it begin."""
+
+    def tally(self, memory: M) -> Tally: ...
+
+    def restart_clocks(self, memory: M, now: float) -> M:
+        """The memory as if all that is wrong had only just begun."""
 
     def details(
         self,

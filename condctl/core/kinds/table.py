@@ -14,6 +14,8 @@ _ROWS: list[Kind[Any, Any]] = [
 KINDS = {kind.resource.kind: kind for kind in _ROWS}
 # What an entry means when it names no kind.
 DEFAULT_KIND = deployment.KIND.resource.kind
+# An entry of this kind finds workloads of every kind.
+ANY_KIND = "*"
 
 
 def workload_kind(ref: KindRef) -> str | None:

@@ -13,6 +13,8 @@ TRUE, FALSE, UNKNOWN = "True", "False", "Unknown"
 class Reason(StrEnum):
     """In order of precedence, which is the same for all three conditions."""
 
+    DELETING = "Deleting"
+    SUSPENDED = "Suspended"
     INVALID_SPEC = "InvalidSpec"
     UNREADABLE = "Unreadable"
     NO_WORKLOADS = "NoWorkloads"
@@ -29,10 +31,16 @@ class Reason(StrEnum):
     REPLICAS_UNAVAILABLE = "ReplicasUnavailable"
     SCALING_STALLED = "ScalingStalled"
     SPEC_NOT_OBSERVED = "SpecNotObserved"
+    DEPENDENCY_MISSING = "DependencyMissing"
+    DEPENDENCY_FAILED = "DependencyFailed"
+    OPERATOR_REPORTED = "OperatorReported"
+    DEPENDENCY_NOT_READY = "DependencyNotReady"
     AS_EXPECTED = "AsExpected"
 
 
 RANK = {reason: rank for rank, reason in enumerate(Reason)}
+# The target is not meant to be running, so nobody should be told that it is not.
+AT_EASE = frozenset({Reason.DELETING, Reason.SUSPENDED})
 ROLLOUT_REASONS = frozenset(
     {
         Reason.PROGRESS_DEADLINE_EXCEEDED,
@@ -66,7 +74,8 @@ class Condition(Struct, frozen=True, gc=False):
     def is_bad(self) -> bool:
         """Whether someone should look at it."""
         if self.type.endswith(AVAILABLE):
-            return self.status == FALSE or self.reason == Reason.UNREADABLE
+            down = self.status == FALSE and self.reason not in AT_EASE
+            return down or self.reason == Reason.UNREADABLE
         return self.type.endswith(DEGRADED) and self.status == TRUE
 
 

@@ -23,6 +23,10 @@ PHRASES = {
     Reason.SCALING_STALLED: "is stuck scaling up",
     Reason.SPEC_NOT_OBSERVED: "has a spec that its controller has not seen",
     Reason.UNREADABLE: "cannot be read",
+    Reason.DEPENDENCY_MISSING: "does not exist",
+    Reason.DEPENDENCY_FAILED: "has failed",
+    Reason.DEPENDENCY_NOT_READY: "is not ready",
+    Reason.OPERATOR_REPORTED: "is reported by the operator",
 }
 # This goes with ScalingStalled too.
 IS_STUCK_SCALING_DOWN = "is stuck scaling down"
@@ -34,12 +38,14 @@ IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP = WELL = 
     "has new pods that are failing",
     "is short of pods for less than unavailableAfter",
 )
-NO_WORKLOADS, NONE_REQUIRED, NOT_MOVING, NOT_STALLED, OPERATOR_LAGS = FIXED = (
+NO_WORKLOADS, NONE_REQUIRED, NOT_MOVING, NOT_STALLED, OPERATOR_LAGS, DELETING, SUSPENDED = FIXED = (
     "No workloads are configured",
     "No workload is required",
     "No rollout is moving",
     "Nothing is stalled",
     "The operator has not observed the latest spec",
+    "It is being deleted",
+    "It is suspended",
 )
 SEPARATOR = "; "
 _MOST_LISTED = 5

@@ -21,11 +21,13 @@ class Annotations(
         "deployment_revision": "deployment.kubernetes.io/revision",
         "daemon_set_revision": "deprecated.daemonset.template.generation",
         "mute": "condctl.io/mute",
+        "helm_release": "meta.helm.sh/release-name",
     },
 ):
     deployment_revision: str | int = ""
     daemon_set_revision: str | int = ""
     mute: str | bool = ""
+    helm_release: str | int = ""
 
 
 class Metadata(Wire):

@@ -6,6 +6,7 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.text import quoted, suggestion
 
 ALL_NAMESPACES = "*"
+KIND_PATTERN = r"[A-Za-z][-A-Za-z0-9]*"
 _PLACEHOLDERS = ("{name}", "{namespace}")
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")

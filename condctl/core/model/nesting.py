@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Raw
 
 T = TypeVar("T")
@@ -38,3 +39,17 @@ def at_any_depth(decode: Callable[[bytes | Raw], T], data: bytes | Raw) -> T:
         return decode(data)
     except RecursionError:
         return decode(shallow(bytes(data)))
+
+
+def read_whole(data: bytes | Raw) -> dict[str, Any]:
+    """An object as plain values, without its managedFields, which nothing reads this way."""
+    whole = msgspec.json.decode(shallow(bytes(data)), type=dict[str, Any])
+    if isinstance(metadata := whole.get("metadata"), dict):
+        metadata.pop("managedFields", None)
+    return whole
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

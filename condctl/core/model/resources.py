@@ -33,6 +33,8 @@ class Resource(Struct, frozen=True):
     kind: str = ""
     namespaced: bool = True
     has_status: bool = True
+    # The server is asked for each object's metadata, and sends nothing else of it.
+    metadata_only: bool = False
 
     @property
     def api_version(self) -> str:
@@ -71,3 +73,6 @@ def guess_resource(ref: KindRef) -> Resource:
     else:
         plural = name + "s"
     return Resource(ref.group or "", ref.version, plural, ref.name)
+
+
+OPERATOR_STATUSES = Resource("condctl.io", "v1alpha1", "operatorstatuses", "OperatorStatus")

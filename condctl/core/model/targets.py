@@ -9,11 +9,12 @@ from msgspec import Raw, Struct
 
 from condctl.core.model.conditions import Condition, as_generation
 from condctl.core.model.metadata import Metadata, Wire, is_earlier
-from condctl.core.model.nesting import at_any_depth, shallow
+from condctl.core.model.nesting import at_any_depth, read_whole, shallow
 from condctl.core.model.ownership import Claim, read_claims
 
 # This holds the 100 entries that the CRD allows, each with the longest name and a whole policy.
 LARGEST_SPEC = 64 * 1024
+COMPANION_LABEL = "condctl.io/companion"
 _NO_LABELS: dict[str, str] = {}
 
 
@@ -34,6 +35,17 @@ class Target(Struct, frozen=True, gc=False):
     extras_json: bytes = b""
     # An annotation asks that no alert fire for it.
     muted: bool = False
+    deleting: bool = False
+    # Only under a rule that has an expression or writes versions: the object itself.
+    whole_json: bytes = b""
+
+    @property
+    def is_companion(self) -> bool:
+        """It holds the conditions of another object, which owns it."""
+        return COMPANION_LABEL in self.labels
+
+    def whole(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.whole_json or b"{}", type=dict[str, Any])
 
     @property
     def path(self) -> str:
@@ -85,6 +97,11 @@ def read_target(data: bytes | Raw) -> Target:
     return at_any_depth(lambda readable: _target(_decode(readable)), data)
 
 
+def read_whole_target(data: bytes | Raw) -> Target:
+    whole = msgspec.json.encode(read_whole(data))
+    return msgspec.structs.replace(read_target(data), whole_json=whole)
+
+
 def read_target_with_spec(data: bytes | Raw) -> Target:
     return at_any_depth(_with_spec, data)
 
@@ -122,6 +139,7 @@ def _target(wire: _Object) -> Target:
         labels=meta.labels or _NO_LABELS,
         acted_on=acted_on,
         conditions_json=conditions,
+        deleting=meta.deletion_timestamp is not None,
         claims=read_claims(meta.managed_fields),
         muted=meta.annotations is not None and str(meta.annotations.mute).lower() == "true",
     )

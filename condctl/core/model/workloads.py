@@ -21,6 +21,13 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     selector_json: bytes
     created: str
     deleting: bool
+    # The Helm release that made it.
+    release: str = ""
+
+    @property
+    def source(self) -> object:
+        """What it was read as. None for a workload, which its kind says enough of."""
+        return None
 
     @property
     def has_status(self) -> bool:
@@ -53,4 +60,5 @@ def identity(kind: str, meta: Metadata, selector: Raw) -> dict[str, Any]:
         "selector_json": bytes(selector),
         "created": meta.creation_timestamp or "",
         "deleting": meta.deletion_timestamp is not None,
+        "release": sys.intern(str(meta.annotations.helm_release)) if meta.annotations else "",
     }

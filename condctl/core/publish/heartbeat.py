@@ -12,17 +12,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.core.config.reader import read_entries
-from condctl.core.config.rules import Rule
+from condctl.core.config.reader import read_rule
+from condctl.core.config.rules import Destination, Rule
 from condctl.core.config.validation import Place, validate
-from condctl.core.config.writer import written_entries
-from condctl.core.config.written import WorkloadsSection
-from condctl.core.model.conditions import AVAILABLE, READY
+from condctl.core.config.writer import written_rule
+from condctl.core.config.written import TargetRule
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.resources import Resource
+from condctl.core.model.resources import OPERATOR_STATUSES, Resource
 from condctl.core.model.selectors import Selector, parse_selector
-from condctl.core.model.targets import Target
+from condctl.core.model.targets import COMPANION_LABEL, Target
+from condctl.core.select.related import companion_name
 
 S = TypeVar("S", bound=Struct)
 PREFIX = "heartbeat.condctl.io/"
@@ -31,7 +31,7 @@ PREFIX = "heartbeat.condctl.io/"
 _REMEMBERED_FOR = 600.0
 _MOST_ENDED = 30
 # The API server allows 256 KiB for all of an object's annotations.
-_LARGEST, _LARGEST_ENTRIES = 200 * 1024, 4096
+_LARGEST, _LARGEST_RULE = 200 * 1024, 4096
 
 
 class _Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -53,28 +53,47 @@ class Coverage(_Stored, frozen=True):
     # Why some are not, by their paths, and whether there are more than are listed.
     unkept: dict[str, str] = {}
     more: bool = False
-    # The rule's entries as a config has them, so that `explain` and `wait` need no config.
-    workloads: tuple[dict[str, Any], ...] | None = None
+    # How the rule judges, as a config has it, so that `explain` and `wait` need no config.
+    judging: dict[str, Any] | None = None
+    # It covers the companions of a rule's targets, and no other OperatorStatus.
+    companions: bool = False
+    # Where the conditions of the objects that it selects go.
+    to: str = Destination.TARGET.value
 
     @classmethod
     def of(cls, rule: Rule, resource: Resource) -> "Coverage":
-        entries = None if rule.reads_spec else written_entries(rule.workloads)
-        if len(msgspec.json.encode(entries)) > _LARGEST_ENTRIES:
-            entries = None
+        judging = None if rule.reads_spec else written_rule(rule)
+        if len(msgspec.json.encode(judging)) > _LARGEST_RULE:
+            judging = None
         where = (str(resource), rule.namespace, rule.types, rule.name, str(rule.selector))
-        return cls(*where, workloads=entries)
+        return cls(*where, judging=judging, to=rule.to.value)
+
+    def of_companions(self, kind: str) -> "Coverage":
+        def path(target: str) -> str:
+            namespace, _, name = target.rpartition("/")
+            return f"{namespace or self.namespace}/{companion_name(kind, name)}"
+
+        return replace(
+            self,
+            resource=str(OPERATOR_STATUSES),
+            name=self.name and companion_name(kind, self.name),
+            selector=f"{COMPANION_LABEL}={kind.lower()[:63]}",
+            unkept={path(target): problem for target, problem in self.unkept.items()},
+            judging=None,
+            companions=True,
+            to=Destination.TARGET.value,
+        )
 
     def rule(self, resource: Resource) -> Rule | None:
-        """None if its entries were left out, or are of a newer release."""
-        if self.workloads is None or not self.types:
+        """None if it was left out, or is of a newer release."""
+        if self.judging is None:
             return None
-        place = Place({"workloads": list(self.workloads)})
+        where = {"apiVersion": resource.api_version, "kind": resource.kind}
+        place = Place(self.judging | where | {"namespace": self.namespace})
         try:
-            entries = read_entries(validate(place, WorkloadsSection), place)
+            return read_rule(validate(place, TargetRule), place)
         except InputError:
             return None
-        prefix, kstatus = self.types[0].removesuffix(AVAILABLE), READY in self.types
-        return Rule(resource.ref, self.namespace, workloads=entries, prefix=prefix, kstatus=kstatus)
 
     @property
     def selection(self) -> tuple[object, ...]:
@@ -86,6 +105,7 @@ class Coverage(_Stored, frozen=True):
             self.resource == str(resource)
             and (not target.namespace or self.namespace in (ALL_NAMESPACES, target.namespace))
             and self.name in ("", target.name)
+            and self.companions == target.is_companion
             and any(name in self.types for name in types)
         )
 

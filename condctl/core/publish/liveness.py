@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from condctl.core.config.rules import Destination
 from condctl.core.judge.authorship import is_ours
 from condctl.core.model.conditions import MAIN_TYPES
 from condctl.core.model.resources import Resource
@@ -41,11 +42,20 @@ class Roll(Struct, frozen=True):
 def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liveness:
     types = [prefix + name for name in MAIN_TYPES]
     covering = [(b, c) for b in roll.beats for c in b.covers if c.selects(resource, target, types)]
+    published = target.published()
+    ours = [published[t] for t in types if t in published and is_ours(published[t], target)]
+    if (
+        ours
+        and covering
+        and all(c.to != Destination.TARGET for b, c in covering if roll.now < b.expiry)
+    ):
+        # An instance that writes elsewhere does not keep what is left on the object itself.
+        covering = [(beat, c) for beat, c in covering if c.to == Destination.TARGET]
+        if not covering:
+            return Liveness(True, "its instance now writes its conditions elsewhere")
     # A clean stop counts as live until its beat expires, so that a restart alarms nobody.
     if writers := [(b, c) for b, c in covering if roll.now < b.expiry and not b.standby]:
         return _by_writers(writers, target, roll.now)
-    published = target.published()
-    ours = [published[t] for t in types if t in published and is_ours(published[t], target)]
     if covering:
         last = max((beat for beat, _ in covering), key=lambda beat: beat.expiry)
         changed = max((parse_time(condition.since) or 0.0 for condition in ours), default=0.0)

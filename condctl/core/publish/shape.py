@@ -12,10 +12,14 @@ Schema = dict[str, Any]
 _TEXT_FIELDS = ("type", "status", "reason", "message", "lastTransitionTime")
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False}
 # A CRD whose enum lists just these is served. Only a write of one of the others would fail.
-_USUAL_REASONS = set(Reason) - {Reason.UNREADABLE, Reason.SPEC_NOT_OBSERVED}
-_ADD_CONDITIONS = (
+_USUAL_REASONS = set(Reason) - {
+    *(Reason.UNREADABLE, Reason.SPEC_NOT_OBSERVED, Reason.DELETING, Reason.SUSPENDED),
+    *(Reason.DEPENDENCY_MISSING, Reason.DEPENDENCY_FAILED, Reason.DEPENDENCY_NOT_READY),
+    Reason.OPERATOR_REPORTED,
+}
+ADD_CONDITIONS = (
     "add status.conditions to the CRD, as an array of objects with the string fields type, "
-    "status, reason, message and lastTransitionTime"
+    "status, reason, message and lastTransitionTime, or set write.to: OperatorStatus"
 )
 
 
@@ -92,7 +96,7 @@ def read_shape(schema: Schema, *, subresource: bool) -> Shape:
     status = _member(schema, "status")
     conditions = _member(status, "conditions")
     if conditions is None or conditions.get("type", "array") != "array":
-        return Shape(subresource, problem=_ADD_CONDITIONS)
+        return Shape(subresource, problem=ADD_CONDITIONS)
     item = conditions.get("items") or _ANYTHING
     fields = {
         key: field
@@ -100,7 +104,7 @@ def read_shape(schema: Schema, *, subresource: bool) -> Shape:
         if (field := _member(item, key)) is not None and field.get("type", "string") == "string"
     }
     if "type" not in fields or "status" not in fields:
-        return Shape(subresource, problem=_ADD_CONDITIONS)
+        return Shape(subresource, problem=ADD_CONDITIONS)
     generation = _member(item, "observedGeneration")
     # Without the subresource each write raises the generation, so reporting it would never end.
     kept = {*fields, "observedGeneration"} if subresource and generation is not None else {*fields}

@@ -1,23 +1,25 @@
-"""The fields beside the conditions, for a target whose whole status is condctl's."""
+"""The fields beside the conditions: versions, and all the rest of an OperatorStatus's status."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from condctl.core.config.operator_spec import resolve_defaults, stored_extras
 from condctl.core.config.rules import Rule
 from condctl.core.model.conditions import RANK
 from condctl.core.model.errors import InputError
+from condctl.core.model.nesting import dig
 from condctl.core.model.targets import Target
 from condctl.core.model.verdicts import Judgement
 
 MOST_ROWS = 50
+_MOST_VERSIONS = 100
 
 
 def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -> dict[str, Any]:
-    if not rule.reads_spec:
+    if not rule.owns_status:
         return {}
     try:
-        defaults, computed = resolve_defaults(target)
+        defaults, computed = resolve_defaults(target) if rule.reads_spec else ({}, {})
     except InputError:
         # A copy of a spec that is too large could keep the conditions from being stored.
         defaults, computed = stored_extras(target).get("defaults", {}), {}
@@ -32,8 +34,28 @@ def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -
     }
 
 
+def wanted_versions(rule: Rule, target: Target, versions: Mapping[str, str]) -> dict[str, Any]:
+    """The stored list with condctl's entries set. One whose version is unknown stays as it is."""
+    stored = _stored(target).get("versions")
+    if not isinstance(stored, list | None):
+        return {}
+    entries = [e for e in stored or () if not rule.owns_status or str(dig(e, "name")) in versions]
+    for name, version in list(versions.items())[:_MOST_VERSIONS]:
+        index = next((i for i, entry in enumerate(entries) if dig(entry, "name") == name), None)
+        if version and index is None:
+            entries.append({"name": name, "version": version})
+        elif version and index is not None:
+            entries[index] = entries[index] | {"version": version}
+    return {"versions": entries} if entries or stored else {}
+
+
+def _stored(target: Target) -> dict[str, Any]:
+    status = target.whole().get("status") if target.whole_json else stored_extras(target)
+    return status if isinstance(status, dict) else {}
+
+
 def changed_fields(target: Target, wanted: dict[str, Any]) -> dict[str, Any]:
-    stored = stored_extras(target) if wanted else {}
+    stored = _stored(target) if wanted else {}
     return {key: value for key, value in wanted.items() if stored.get(key, {}) != value}
 
 

@@ -10,7 +10,7 @@ from condctl.core.select.queries import Query
 W = TypeVar("W")
 # Whether it spans namespaces, and a label key or one of these, which no label key can be.
 Axis = tuple[bool, str]
-_NAME, _OWNER, _ANY = ":name", ":owner", ":any"
+_NAME, _OWNER, _RELEASE, _ANY = ":name", ":owner", ":release", ":any"
 
 
 class _Table(Generic[W]):
@@ -50,7 +50,12 @@ class Index(Generic[W]):
 
     def update(self, old: Workload | None, new: Workload | None) -> dict[W, None]:
         """File the change, and return those who may care about it."""
-        moved = not (old and new) or old.labels != new.labels or old.owners != new.owners
+        moved = (
+            not (old and new)
+            or old.labels != new.labels
+            or old.owners != new.owners
+            or old.release != new.release
+        )
         watchers: dict[W, None] = {}
         for axis, table in self._tables.items():
             if old and moved:
@@ -75,12 +80,16 @@ class Index(Generic[W]):
 
 
 def _anchor(query: Query) -> tuple[Axis, list[str]]:
-    wide = query.namespace == ALL_NAMESPACES
-    by, values = (_NAME, [query.name]) if query.name else (_OWNER, [query.owner])
-    if query.selector is not None and query.entry.selector is not None:
+    # An object that is no workload may be of a kind that has no namespace.
+    source = query.entry.source
+    wide = query.namespace == ALL_NAMESPACES or bool(source and not source.known_resource)
+    by, values = (_NAME, [query.name]) if query.name else (_OWNER, [*query.owners])
+    if query.release:
+        by, values = _RELEASE, [query.release]
+    if query.selector is not None:
         equalities = [r for r in query.selector.requirements if r.operator == "in"]
         # One that was filled in from the target, or that names an instance, singles out the fewest.
-        written = query.entry.selector.requirements
+        written = (query.entry.selector or query.selector).requirements
         equalities.sort(key=lambda r: (r in written, "instance" not in r.key))
         by, values = (equalities[0].key, [*equalities[0].values]) if equalities else (_ANY, [""])
     return (wide, by), _qualify(values, wide or by == _OWNER, query.namespace)
@@ -90,6 +99,8 @@ def _tokens(axis: Axis, workload: Workload) -> list[str]:
     wide, by = axis
     if by == _OWNER:
         values = [*workload.owners]
+    elif by == _RELEASE:
+        values = [workload.release] * bool(workload.release)
     elif by in (_NAME, _ANY):
         values = [workload.name if by == _NAME else ""]
     else:

@@ -1,8 +1,9 @@
-"""A workload entry, filled in for one target."""
+"""An entry, filled in for one target."""
 
 from msgspec import Struct
 
 from condctl.core.config.rules import Entry, Rule
+from condctl.core.kinds.table import ANY_KIND, DEFAULT_KIND
 from condctl.core.model import names
 from condctl.core.model.selectors import Selector
 from condctl.core.model.targets import Target
@@ -10,44 +11,68 @@ from condctl.core.model.workloads import Workload
 
 
 class Query(Struct, frozen=True, gc=False):
+    """One kind, found in one way. An entry can come to several."""
+
     entry: Entry
+    kind: str
     namespace: str
     name: str = ""
     selector: Selector | None = None
-    owner: str = ""
+    owners: tuple[str, ...] = ()
+    release: str = ""
 
     def matches(self, workload: Workload) -> bool:
-        if workload.deleting or workload.kind != self.entry.kind:
+        if workload.deleting or workload.kind != self.kind or workload.source != self.entry.source:
             return False
-        if self.namespace not in (workload.namespace, names.ALL_NAMESPACES):
+        if workload.namespace and self.namespace not in (workload.namespace, names.ALL_NAMESPACES):
             return False
         if self.selector is not None:
             return self.selector.matches(workload.labels)
-        return workload.name == self.name if self.name else self.owner in workload.owners
+        if self.name or self.release:
+            return workload.name == self.name if self.name else workload.release == self.release
+        return any(owner in self.owners for owner in workload.owners)
+
+    @property
+    def is_lenient(self) -> bool:
+        return self.entry.can_do_without(self.kind)
 
     def label(self, home: str) -> str:
-        """How a message names what was not found."""
-        kind, elsewhere = self.entry.kind, self.namespace not in (home, names.ALL_NAMESPACES)
+        """How a message names what was not found. An entry is named by its first query."""
+        kind, elsewhere = self.kind, self.namespace not in (home, names.ALL_NAMESPACES)
+        # The default keeps the words that it had when it found Deployments alone.
+        if self.entry.kind == ANY_KIND and kind == DEFAULT_KIND and not self.entry.lenient:
+            kind = "Workload"
         if self.name:
             return f"{kind} {self.namespace}/{self.name}" if elsewhere else f"{kind} {self.name}"
         where = f" in {self.namespace}" if elsewhere else ""
         if self.selector is not None:
             return f"{kind} matching {self.selector or 'anything'}{where}"
-        return f"Owned {kind}{where}"
+        if self.release:
+            return f"Workload of release {self.release}{where}"
+        through = "".join(f" through {owner.name}" for owner in self.entry.through[-1:])
+        return f"Owned {kind}{through}{where}"
 
 
-def query_for(entry: Entry, rule: Rule, target: Target) -> Query:
+def queries_for(entry: Entry, rule: Rule, target: Target, owners: tuple[str, ...]) -> list[Query]:
+    """`owners` are the uids that an owned object must name one of."""
     # A cluster-scoped target has no namespace of its own, so the rule's stands in.
     home = target.namespace or rule.namespace
     namespace = names.fill(entry.namespace, target.name, home) or home
-    if entry.selector is not None:
-        return Query(entry, namespace, selector=entry.selector.fill(target.name, home))
-    if entry.name:
-        return Query(entry, namespace, name=names.fill(entry.name, target.name, home))
-    return Query(entry, namespace, owner=target.uid)
+    found = []
+    for kind in entry.kinds:
+        if entry.selector is not None:
+            found.append(Query(entry, kind, namespace, "", entry.selector.fill(target.name, home)))
+        if entry.helm_release:
+            release = names.fill(entry.helm_release, target.name, home)
+            found.append(Query(entry, kind, namespace, release=release))
+        elif entry.name:
+            found.append(Query(entry, kind, namespace, names.fill(entry.name, target.name, home)))
+        elif entry.selector is None:
+            found.append(Query(entry, kind, namespace, owners=owners))
+    return found
 
 
 def workload_label(workload: Workload, home: str) -> str:
-    if workload.namespace == home:
+    if workload.namespace in (home, ""):
         return f"{workload.kind} {workload.name}"
     return f"{workload.kind} {workload.namespace}/{workload.name}"

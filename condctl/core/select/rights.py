@@ -5,11 +5,21 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Destination, Entry, Rule
+from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.resources import EVENTS, LEASES, PODS, KindRef, Resource
-from condctl.core.select.scopes import target_scopes, workload_scopes
+from condctl.core.model.resources import (
+    EVENTS,
+    LEASES,
+    OPERATOR_STATUSES,
+    PODS,
+    KindRef,
+    Resource,
+    guess_resource,
+)
+from condctl.core.select.related import helpers
+from condctl.core.select.scopes import entry_scope, target_scopes, workload_scopes
 
 # A Lease's annotations hold 256 KiB, so a large checkpoint is spread over up to this many.
 CHECKPOINT_PARTS = 4
@@ -55,8 +65,12 @@ def needed_rights(
     resources: Mapping[KindRef, Resource],
     spec_kinds: Collection[str],
     leases: Leases,
+    related: Mapping[KindRef, Resource] | None = None,
 ) -> list[Right]:
-    """`spec_kinds` are the workload kinds that OperatorStatus objects may name."""
+    """`spec_kinds` are the workload kinds that OperatorStatus objects are known to name.
+
+    `related` has what the cluster says of the kinds of `related_entries`. The rest are guessed.
+    """
     rights: set[Right] = set()
 
     def need(
@@ -71,19 +85,39 @@ def needed_rights(
             need(scope.namespace, resource, "get list watch", scope.name)
         for rule in same_kind:
             namespace = rule.namespace if resource.namespaced else ALL_NAMESPACES
-            need(namespace, resource, "patch", rule.name, part="/status" * resource.has_status)
+            if rule.to is Destination.METRICS:
+                continue
+            if rule.to is Destination.COMPANION:
+                need(rule.namespace, OPERATOR_STATUSES, "create get")
+                need(rule.namespace, OPERATOR_STATUSES, "patch", part="/status")
+            else:
+                need(namespace, resource, "patch", rule.name, part="/status" * resource.has_status)
             if rule.adopt_from:
                 need(namespace, resource, "patch", rule.name)
             home = namespace if resource.namespaced else CLUSTER_EVENTS_NAMESPACE
             need(home, EVENTS, "create", lost="there will be no Events")
     for name, kind in KINDS.items():
-        users = [rule for rule in rules if name in spec_kinds or not rule.reads_spec]
-        for scope in workload_scopes(users, name):
-            need(scope.namespace, kind.resource, "list watch", scope.name)
+        strict = any(
+            name in spec_kinds if rule.reads_spec else is_required(rule, name) for rule in rules
+        )
+        for scope in workload_scopes(rules, name):
+            unseen = "" if strict else f"a default will not find {kind.resource.plural}"
+            need(scope.namespace, kind.resource, "list watch", scope.name, lost=unseen)
             if kind.has_pods:
                 need(scope.namespace, PODS, "list watch", lost="Degraded will name no cause")
                 lost = "Degraded will not name a failing liveness probe or a missing volume"
                 need(scope.namespace, EVENTS, "list watch", lost=lost)
+    for rule, entry, source in related_entries(rules):
+        resource = (
+            source.known_resource or (related or {}).get(source.ref) or guess_resource(source.ref)
+        )
+        scope = entry_scope(rule, entry)
+        need(
+            scope.namespace if resource.namespaced else ALL_NAMESPACES,
+            resource,
+            "list watch",
+            scope.name,
+        )
     if leases.election:
         need(leases.namespace, LEASES, "create")
         need(leases.namespace, LEASES, "get update", leases.name)
@@ -96,9 +130,25 @@ def needed_rights(
     return sorted(r for r in rights if not any(_implies(other, r) for other in rights - {r}))
 
 
+def is_required(rule: Rule, kind: str) -> bool:
+    return any(kind in entry.kinds and not entry.can_do_without(kind) for entry in rule.workloads)
+
+
+def related_entries(rules: Sequence[Rule]) -> list[tuple[Rule, Entry, Source]]:
+    """Each entry of these rules that finds something other than workloads."""
+    found = []
+    for rule in rules:
+        allowed = [Entry(kind.name, source=Source(kind)) for kind in rule.need_kinds or ()]
+        needs = [*rule.needs, *allowed]
+        for entry in [*needs, *helpers(rule, [*rule.workloads, *needs])]:
+            found += [(rule, entry, entry.source)] if entry.source else []
+    return found
+
+
 def _implies(wide: Right, narrow: Right) -> bool:
     return (
         (wide.group, wide.resource, wide.verbs) == (narrow.group, narrow.resource, narrow.verbs)
         and wide.namespace in (ALL_NAMESPACES, narrow.namespace)
         and wide.names in ((), narrow.names)
+        and (not wide.lost_without or wide.lost_without == narrow.lost_without)
     )

@@ -38,7 +38,7 @@ def workload_scopes(rules: Iterable[Rule], kind: str) -> list[Scope]:
     for rule in rules:
         if rule.reads_spec:
             wanted.append(Scope(rule.namespace))
-        wanted += [_entry_scope(rule, entry) for entry in rule.workloads if entry.kind == kind]
+        wanted += [entry_scope(rule, entry) for entry in rule.workloads if kind in entry.kinds]
     return _merge(wanted)
 
 
@@ -60,14 +60,16 @@ def share(needs: Collection[Scope], working: Mapping[Scope, Scope]) -> dict[Scop
     }
 
 
-def _entry_scope(rule: Rule, entry: Entry) -> Scope:
+def entry_scope(rule: Rule, entry: Entry) -> Scope:
     # Placeholders that are the same for all of the rule's targets can be filled in now.
     name = rule.name or "{name}"
     home = "{namespace}" if rule.namespace == ALL_NAMESPACES else rule.namespace
     namespace = names.fill(entry.namespace, name, home) or home
     workload = names.fill(entry.name, name, home)
     requirements = []
-    for requirement in (entry.selector or EVERYTHING).fill(name, home).requirements:
+    # The server cannot select by Helm's annotation, so such an entry takes every label.
+    selector = EVERYTHING if entry.helm_release else entry.selector or EVERYTHING
+    for requirement in selector.fill(name, home).requirements:
         if all(map(names.is_label_value, requirement.values)):
             requirements.append(requirement)
         elif requirement.operator == "in":

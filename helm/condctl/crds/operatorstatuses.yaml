@@ -51,41 +51,65 @@ spec:
               properties: &spec
                 workloads:
                   description: >-
-                    Unset means the Deployments labelled app.kubernetes.io/instance={name}.
+                    Unset means the workloads labelled app.kubernetes.io/instance={name}, or made
+                    by the Helm release {name}.
                     An empty list means none.
                   type: array
                   maxItems: 100
                   x-kubernetes-list-type: atomic
                   items:
-                    description: Exactly one of name, selector and owned.
+                    description: One of name, selector, owned and helmRelease.
                     type: object
                     oneOf:
                       - required: [name]
-                      - required: [selector]
+                      - anyOf: [{required: [selector]}, {required: [helmRelease]}]
                       - required: [owned]
                         properties:
                           owned: {enum: [true]}
                     properties:
                       kind:
-                        description: Unset means Deployment.
+                        description: Unset means Deployment, or with helmRelease every kind.
                         type: string
-                        enum: [Deployment, StatefulSet, DaemonSet]
-                      name:
+                        enum: [Deployment, StatefulSet, DaemonSet, "*"]
+                      helmRelease:
+                        description: The workloads that this Helm release made.
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      pool:
+                        description: Judges the workloads as one, by their sums.
+                        type: boolean
+                      versionName:
+                        description: Its name in status.versions.
+                        type: string
+                        maxLength: 253
+                      through: &through
+                        description: With owned, the kinds of the owners in between.
+                        type: array
+                        maxItems: 8
+                        x-kubernetes-list-type: atomic
+                        items:
+                          type: object
+                          required: [apiVersion, kind]
+                          properties:
+                            apiVersion: &text {type: string, maxLength: 253}
+                            kind: *text
+                      name: &name
                         description: "{name} and {namespace} stand for this object's."
                         type: string
                         minLength: 1
                         maxLength: 253
-                      selector:
+                      selector: &selector
                         description: A label selector, as text or as matchLabels and matchExpressions.
                         x-kubernetes-preserve-unknown-fields: true
-                      owned:
+                      owned: &owned
                         description: The workloads that have an ownerReference to this object.
                         type: boolean
-                      namespace:
+                      namespace: &namespace
                         description: If given, it must be this object's own.
                         type: string
                         maxLength: 63
-                      optional:
+                      optional: &optional
                         description: May be missing, and never affects Available.
                         type: boolean
                       policy: &policy
@@ -129,6 +153,25 @@ spec:
                             type: string
                             maxLength: 64
                             pattern: *duration
+                needs:
+                  description: Other objects that it depends on, of the kinds that are allowed.
+                  type: array
+                  maxItems: 100
+                  x-kubernetes-list-type: atomic
+                  items:
+                    description: One of name, selector and owned.
+                    type: object
+                    required: [apiVersion, kind]
+                    properties:
+                      apiVersion: *text
+                      kind: *text
+                      name: *name
+                      selector: *selector
+                      owned: *owned
+                      through: *through
+                      namespace: *namespace
+                      optional: *optional
+                      policy: *policy
                 policy: *policy
             status:
               type: object
@@ -158,6 +201,15 @@ spec:
                       progressing: {type: string}
                       degraded: {type: string}
                       reason: {type: string}
+                versions:
+                  description: The version that each workload has finished rolling out.
+                  type: array
+                  x-kubernetes-list-type: atomic
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      version: {type: string}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map

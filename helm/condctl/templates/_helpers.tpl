@@ -42,6 +42,12 @@ labels:
 {{- if dig "enabled" true (.Values.heartbeat | default dict) }}true{{ end -}}
 {{- end -}}
 
+{{/* The plural of `.kind`, unless `.resource` gives it. */}}
+{{- define "condctl.plural" -}}
+{{- $usual := regexReplaceAll "(s|x|z|ch|sh)$" (lower .kind) "${1}e" -}}
+{{- .resource | default (printf "%ss" (regexReplaceAll "([^aeiou])y$" $usual "${1}ie")) -}}
+{{- end -}}
+
 {{/* The rules, as a JSON array. */}}
 {{- define "condctl.targets" -}}
 {{- .Values.targets | default (list (dict "apiVersion" "condctl.io/v1alpha1" "kind" "OperatorStatus")) | toJson -}}
@@ -50,6 +56,12 @@ labels:
 {{- define "condctl.config" -}}
 {{- $targets := list -}}
 {{- range include "condctl.targets" . | fromJsonArray -}}
+{{- /* These keys only shape the rights. */ -}}
+{{- range concat (.workloads | default list) (.needs | default list) -}}
+{{- range append (.through | default list) . -}}
+{{- $_ := unset (unset . "resource") "scope" -}}
+{{- end -}}
+{{- end -}}
 {{- $targets = append $targets (omit . "resource" "scope" "subresource") -}}
 {{- end -}}
 {{- dict "apiVersion" "condctl.io/v1alpha1" "kind" "Config" "targets" $targets | toYaml -}}
@@ -73,6 +85,9 @@ args:
   {{- end }}
   {{- if not (include "condctl.keepsHeartbeat" .) }}
   - --no-heartbeat
+  {{- end }}
+  {{- range .Values.needKinds }}
+  - --need-kind={{ . }}
   {{- end }}
   {{- with .Values.metricLabels }}
   - {{ printf "--metric-labels=%s" (join "," .) | quote }}

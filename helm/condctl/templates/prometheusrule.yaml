@@ -21,12 +21,13 @@
 A crash loop is up for a moment now and then, which would restart a `for`. So this adds up the time
 that a target was down: unavailableFor in the last twice that. It ends after a third of that up.
 */}}
-{{- $down := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Available", status="False", reason!="ScaledToZero"`) $base) }}
+{{- $down := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Available", status="False", reason!~"ScaledToZero|Deleting|Suspended"`) $base) }}
 {{- $for := include "condctl.seconds" $v.unavailableFor | atoi }}
 {{- $step := max 1 (div $for 30) }}
-{{- $present := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Available"`) $base) }}
+{{- /* An alert that looks back in time ends once its target is gone, suspended or being deleted. */}}
+{{- $present := include "condctl.conditionIs" (merge (dict "matchers" `reason!~"Deleting|Suspended", condition=~".*Degraded"`) $base) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"`
-  "expr" (printf "count_over_time((%s)[%ds:%ds]) > %d\nand last_over_time((%s)[%ds:%ds])\nand %s" $down (mul 2 $for) $step (div $for $step) $down (max 2 (div $for 3)) $step $present)
+  "expr" (printf "count_over_time((%s)[%ds:%ds]) > %d\nand last_over_time((%s)[%ds:%ds])\nand on (job, kind, namespace, name) %s" $down (mul 2 $for) $step (div $for $step) $down (max 2 (div $for 3)) $step $present)
   "summary" (printf "%s has been unavailable for %s" $target $v.unavailableFor)) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetDegraded" "for" $v.degradedFor "ofTarget" `,status="True"`
   "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="True"`) $base))
@@ -35,9 +36,8 @@ that a target was down: unavailableFor in the last twice that. It ends after a t
   "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="Unknown", reason!="NoWorkloads"`) $base))
   "summary" (printf "%s has not been judged for %s" $target $v.unknownFor)) }}
 {{- $times := printf `condctl_condition_last_transition_timestamp_seconds{%s, condition=~".*(Available|Degraded)"}` $job }}
-{{- $present = include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*(Available|Degraded)"`) $base) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetFlapping" "ofTarget" `,reason!="AsExpected"`
-  "expr" (printf "changes((max by (job, kind, namespace, name, condition) (%s))[%s:]) >= %d\nand %s" $times $v.flappingWindow (int $v.flappingTransitions) $present)
+  "expr" (printf "changes((max by (job, kind, namespace, name, condition) (%s))[%s:]) >= %d\nand on (job, kind, namespace, name) %s" $times $v.flappingWindow (int $v.flappingTransitions) $present)
   "summary" (printf "%s keeps changing {{ $labels.condition }}" $target)) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetProgressingTooLong" "for" $v.progressingFor "ofTarget" `,status="True"`
   "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Progressing", status="True"`) $base))

@@ -2,39 +2,73 @@
 {{- $home := .Release.Namespace }}
 {{- /* Each need is a namespace ("*" for all), a group, a resource, verbs and perhaps names. */}}
 {{- $needs := list }}
+{{- $writes := false }}
 {{- range include "condctl.targets" . | fromJsonArray }}
   {{- $namespace := .namespace | default $home }}
   {{- $clusterScoped := eq (.scope | default "") "Cluster" }}
   {{- $where := ternary "*" $namespace $clusterScoped }}
   {{- $group := splitList "/" .apiVersion | first }}
-  {{- $usual := regexReplaceAll "(s|x|z|ch|sh)$" (lower .kind) "${1}e" }}
-  {{- $plural := .resource | default (printf "%ss" (regexReplaceAll "([^aeiou])y$" $usual "${1}ie")) }}
+  {{- $plural := include "condctl.plural" . }}
   {{- $needs = append $needs (list $where $group $plural "get list watch" "") }}
+  {{- $to := dig "write" "to" "target" . }}
   {{- $subresource := dig "subresource" true . }}
-  {{- if $subresource }}
-    {{- $needs = append $needs (list $where $group (printf "%s/status" $plural) "patch" (.name | default "")) }}
+  {{- if eq $to "OperatorStatus" }}
+    {{- $needs = append $needs (list $namespace "condctl.io" "operatorstatuses" "create get list watch" "") }}
+    {{- $needs = append $needs (list $namespace "condctl.io" "operatorstatuses/status" "patch" "") }}
+  {{- else if eq $to "target" }}
+    {{- if $subresource }}
+      {{- $needs = append $needs (list $where $group (printf "%s/status" $plural) "patch" (.name | default "")) }}
+    {{- end }}
+    {{- if or (not $subresource) (dig "write" "adoptFrom" list .) }}
+      {{- $needs = append $needs (list $where $group $plural "patch" (.name | default "")) }}
+    {{- end }}
   {{- end }}
-  {{- if or (not $subresource) (dig "write" "adoptFrom" list .) }}
-    {{- $needs = append $needs (list $where $group $plural "patch" (.name | default "")) }}
+  {{- if ne $to "metrics" }}
+    {{- $writes = true }}
+    {{- $needs = append $needs (list (ternary "default" $namespace $clusterScoped) "" "events" "create" "") }}
   {{- end }}
-  {{- $needs = append $needs (list (ternary "default" $namespace $clusterScoped) "" "events" "create" "") }}
 
-  {{- $workloads := dig "workloads" (list dict) . }}
+  {{- $entries := concat (dig "workloads" (list (dict "kind" "*")) .) (.needs | default list) }}
   {{- if eq $plural "operatorstatuses" }}
-    {{- $workloads = list }}
+    {{- $entries = list }}
     {{- range $.Values.workloadKinds }}
-      {{- $workloads = append $workloads (dict "kind" .) }}
+      {{- $entries = append $entries (dict "kind" .) }}
+    {{- end }}
+    {{- range $.Values.needKinds }}
+      {{- $parts := splitn "." 2 . }}
+      {{- $entries = append $entries (dict "kind" $parts._0 "apiVersion" (printf "%s/v" ($parts._1 | default ""))) }}
     {{- end }}
   {{- end }}
   {{- $name := .name | default "{name}" }}
-  {{- range $workloads }}
+  {{- range $entries }}
     {{- $there := .namespace | default $namespace | replace "{namespace}" $namespace | replace "{name}" $name }}
     {{- $there = ternary "*" $there (regexMatch "[*{]" $there) }}
-    {{- $needs = append $needs (list $there "apps" (printf "%ss" (.kind | default "Deployment" | lower)) "list watch" "") }}
-    {{- if $.Values.rbac.readPods }}
-      {{- $needs = append $needs (list $there "" "pods" "list watch" "") }}
-      {{- if dig "readEvents" true $.Values.rbac }}
-        {{- $needs = append $needs (list $there "" "events" "list watch" "") }}
+    {{- $related := .through | default list }}
+    {{- if .apiVersion }}
+      {{- $related = append $related . }}
+    {{- else }}
+      {{- $kind := .kind | default (ternary "*" "Deployment" (hasKey . "helmRelease")) }}
+      {{- range ternary (list "Deployment" "StatefulSet" "DaemonSet") (list $kind) (eq $kind "*") }}
+        {{- $needs = append $needs (list $there "apps" (printf "%ss" (lower .)) "list watch" "") }}
+      {{- end }}
+      {{- if $.Values.rbac.readPods }}
+        {{- $needs = append $needs (list $there "" "pods" "list watch" "") }}
+        {{- if dig "readEvents" true $.Values.rbac }}
+          {{- $needs = append $needs (list $there "" "events" "list watch" "") }}
+        {{- end }}
+      {{- end }}
+      {{- if and $.Values.rbac.readHelmReleases (or .helmRelease (eq $plural "operatorstatuses")) }}
+        {{- $needs = append $needs (list $there "" "secrets" "list watch" "") }}
+      {{- end }}
+    {{- end }}
+    {{- range $related }}
+      {{- $itsGroup := regexFind "^[^/]*/" .apiVersion | trimSuffix "/" }}
+      {{- $itsName := .name | default "" | replace "{namespace}" $namespace | replace "{name}" $name }}
+      {{- $itsName = ternary "" $itsName (regexMatch "[*{]" $itsName) }}
+      {{- $its := ternary "*" $there (eq (.scope | default "") "Cluster") }}
+      {{- $needs = append $needs (list $its $itsGroup (include "condctl.plural" .) "list watch" $itsName) }}
+      {{- if and (eq .kind "Service") (not $itsGroup) }}
+        {{- $needs = append $needs (list $there "discovery.k8s.io" "endpointslices" "list watch" "") }}
       {{- end }}
     {{- end }}
   {{- end }}
@@ -43,11 +77,11 @@
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create" "") }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "get update" (include "condctl.fullname" .)) }}
 {{- end }}
-{{- if include "condctl.keepsCheckpoint" . }}
+{{- if and $writes (include "condctl.keepsCheckpoint" .) }}
   {{- $parts := replace "NAME" (printf "%s-checkpoint" (include "condctl.fullname" .)) "NAME NAME-2 NAME-3 NAME-4" }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" $parts) }}
 {{- end }}
-{{- if include "condctl.keepsHeartbeat" . }}
+{{- if and $writes (include "condctl.keepsHeartbeat" .) }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" "condctl-heartbeat") }}
 {{- end }}
 

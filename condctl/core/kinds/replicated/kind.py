@@ -4,15 +4,17 @@ from collections.abc import Callable
 
 from msgspec import Raw
 
+from condctl.core.kinds.protocol import Tally
 from condctl.core.kinds.replicated import saved
 from condctl.core.kinds.replicated.deadlines import deadlines, expire, pods_needed_at
 from condctl.core.kinds.replicated.details import details
 from condctl.core.kinds.replicated.first_sight import first_sight, take_over_fault
 from condctl.core.kinds.replicated.ladders import judge
-from condctl.core.kinds.replicated.memory import Memory
+from condctl.core.kinds.replicated.memory import Memory, restart_clocks
 from condctl.core.kinds.replicated.observation import observe
 from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.kinds.replicated.restore import restore
+from condctl.core.kinds.replicated.rollout import Phase
 from condctl.core.model.clocks import Moment
 from condctl.core.model.conditions import Reason
 from condctl.core.model.policy import Policy
@@ -29,6 +31,7 @@ class ReplicatedKind:
     deadlines = staticmethod(deadlines)
     pods_needed_at = staticmethod(pods_needed_at)
     expire = staticmethod(expire)
+    restart_clocks = staticmethod(restart_clocks)
     judge = staticmethod(judge)
     details = staticmethod(details)
 
@@ -77,3 +80,10 @@ class ReplicatedKind:
 
     def rollout_began(self, memory: Memory) -> float | None:
         return memory.rollout.began
+
+    def tally(self, memory: Memory) -> Tally:
+        workload, phase = memory.workload, memory.rollout.phase
+        never_changed = workload.generation == 1 and memory.rollout.active
+        # One that is first seen in the midst of its first rollout has had no other spec.
+        installing = phase is Phase.INSTALLING or never_changed
+        return Tally(memory.size, workload.available, installing, memory.version, workload.template)

@@ -66,6 +66,13 @@ class Memory(Struct, frozen=True, gc=False):
     # When a scale-down began, if this process saw that. It waits for a pod on a dead node.
     shrinking_since: float = -math.inf
     cannot_shrink: bool = False
+    # The version from before the rollout that is under way.
+    former_version: str = ""
+
+    @property
+    def version(self) -> str:
+        settled = self.rollout.phase is Phase.SETTLED
+        return self.workload.version if settled else self.former_version
 
     @property
     def size(self) -> int:
@@ -116,6 +123,24 @@ def latch(memory: Memory, faults: set[Reason]) -> Memory:
         loss = replace(memory.loss, clock=memory.loss.clock.run_out(), excused_until=None)
         memory = replace(memory, loss=replace(loss, origin=Origin.SEEN))
     return memory
+
+
+def restart_clocks(memory: Memory, now: float) -> Memory:
+    if memory.at_rest:
+        return memory
+    rollout, loss, fresh = memory.rollout, memory.loss, Clock(now)
+    if rollout.exceeded:
+        rollout = replace(rollout, phase=Phase.ROLLING, clock=fresh)
+    return replace(
+        memory,
+        rollout=replace(rollout, clock=rollout.clock and fresh, spent=0.0),
+        growth=memory.growth and fresh,
+        failure=memory.failure and fresh,
+        loss=loss and (None if loss.recovery else replace(loss, clock=fresh, excused_until=None)),
+        shrinking_since=now,
+        cannot_shrink=False,
+        causes="",
+    )
 
 
 def with_gap(memory: Memory, seconds: float) -> Memory:

@@ -23,6 +23,10 @@ def observe(before: Memory, workload: Replicas, policy: Policy, now: float) -> M
         rollout=rollout,
         failing=before.failing if rollout.active and not rewritten else "",
     )
+    if rollout.active and not before.rollout.active:
+        # A rollout that shows only by its old pods does not tell what those run.
+        known = before.workload.template != workload.template
+        memory = replace(memory, former_version=before.version if known else "")
     memory = _follow_refusal(memory, policy, now)
     memory = _follow_size(before, memory)
     if memory.shrinking != before.shrinking:

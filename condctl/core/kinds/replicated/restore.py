@@ -38,7 +38,7 @@ def restore(
     elif then.rollout.active and prior.no_rollouts:
         then = end_rollout(then)
     if new_template:
-        before = replace(then.workload, template=workload.template + 1, generation=0)
+        before = replace(then.workload, template=workload.template + 1, generation=0, version="")
         memory = observe(replace(then, workload=before), workload, policy, at.now)
         memory = replace(memory, rollout=replace(memory.rollout, began=None))
     else:

@@ -63,6 +63,7 @@ class SavedMemory(_Saved, frozen=True):
     refusal: str = ""
     misscheduled: int = 0
     stranded: int = 0
+    former_version: str = ""
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -124,6 +125,7 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
         refusal=shorten(memory.refusal, 500),
         misscheduled=workload.misscheduled,
         stranded=memory.stranded,
+        former_version=memory.former_version if rollout.active else "",
     )
 
 
@@ -178,4 +180,5 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
         failing=saved.failing,
         refusal=saved.refusal,
         stranded=saved.stranded,
+        former_version=saved.former_version,
     )

@@ -1,0 +1,29 @@
+"""Clocks of the target's own, for whatever is neither a workload nor an entry that finds none."""
+
+import zlib
+
+from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.result import THE_TARGET, Assessment
+from condctl.core.judge.tracker import Tracker
+from condctl.core.model import messages
+from condctl.core.model.clocks import Clock
+from condctl.core.model.conditions import Reason
+
+
+class Timers:
+    """A clock that one assessment does not ask for is stopped and forgotten."""
+
+    def __init__(self, tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
+        self._whole, self._at, self._result = tracker.more(), evidence.moment(None), result
+
+    def has_lasted(self, label: str, reason: Reason, seconds: float) -> bool:
+        name = messages.clause(label, messages.PHRASES[reason])
+        key = zlib.crc32(name.encode())
+        clock = self._whole.timers.get(key) or Clock(self._at.now)
+        deadline = clock.deadline(seconds, reason)
+        if clock.expired or deadline.at <= self._at.known or name in self._whole.published_fault:
+            clock = clock.run_out()
+        else:
+            self._result.add_deadline(THE_TARGET, deadline, self._at, None)
+        self._result.timers[key] = clock
+        return clock.expired

@@ -1,0 +1,53 @@
+"""CEL expressions over an object's top-level fields. The library is loaded at the first one."""
+
+import re
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from condctl.core.model.errors import CondctlError, InputError
+from condctl.core.model.text import printable, shorten
+
+T = TypeVar("T", bool, int)
+_LONGEST = 4096
+_PLACE = re.compile(r"<input>:([0-9]+):([0-9]+): (.*)")
+
+
+class ExpressionError(CondctlError):
+    """An expression cannot be evaluated on one object."""
+
+
+def check_expression(text: str) -> str:
+    if not text.strip() or len(text) > _LONGEST:
+        raise InputError(f"expected a CEL expression of up to {_LONGEST} characters")
+    try:
+        _compiled(text)
+    except (RuntimeError, TypeError) as error:
+        found = _PLACE.search(str(error))
+        where = f" at line {found[1]}, column {found[2]}" if found else ""
+        raise InputError(f"bad CEL{where}: {found[3] if found else error}") from None
+    return text
+
+
+def evaluate(text: str, thing: dict[str, Any], expected: type[T]) -> T:
+    # An object that has no spec or status yet can still be asked `has(status.phase)`.
+    variables: dict[str, Any] = {"spec": {}, "status": {}} | {
+        k: v for k, v in thing.items() if v is not None
+    }
+    try:
+        result = _compiled(text).eval(data=variables)
+        value, failed = result.value(), "ERROR" in str(result.type())
+    except (RuntimeError, TypeError, ValueError) as error:
+        value, failed = error, True
+    if failed or type(value) is not expected:
+        wanted = "true or false" if expected is bool else "a whole number"
+        cause = re.sub(r"^[A-Z_]+: ", "", str(value)) if failed else f"it does not give {wanted}"
+        raise ExpressionError(printable(f"{shorten(text, 80)}: {shorten(cause, 120)}"))
+    return value
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str) -> Any:
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+
+    # The top-level fields differ from kind to kind, so names are looked up when it runs.
+    return cel.NewEnv().compile(text, disable_check=True)

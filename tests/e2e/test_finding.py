@@ -1,0 +1,164 @@
+"""Finding all of an operator's workloads, and judging some of them as a pool."""
+
+import json
+import time
+
+import pytest
+import yaml
+
+from condctl.sandbox import manifests
+from tests.support.helm import helm, write_chart
+from tests.support.plane import eventually
+from tests.support.world import PAST_DEGRADED_AFTER
+
+STS = "StatefulSet"
+THROUGH = [{"apiVersion": "example.com/v1", "kind": "Widget"}]
+
+
+def child_of(world, owner, name):
+    head = {"apiVersion": "example.com/v1", "kind": "Widget"}
+    metadata = {"name": name, "ownerReferences": manifests.owned_by(owner)}
+    return world.api.create(world.targets, head | {"metadata": metadata})
+
+
+def test_the_default_finds_every_kind_and_needs_no_new_right(world):
+    world.grant(
+        ("example.com", "widgets widgets/status", "get list watch patch"),
+        ("apps", "deployments", "list watch"),
+    )
+    narrow = {"KUBECONFIG": str(world.write_kubeconfig(world.account_api()))}
+    world.deploy(owner=world.target)
+    world.deploy("db", kind=STS, owner=world.target, image="app:crash")
+    history, condctl = world.watch(), world.start("--target=widgets.example.com", env=narrow)
+    history.settled()
+    assert not condctl.ready().lines("watch failed")
+    assert not condctl.metric("condctl_target_stale")
+    condctl.kill()
+    world.start("--target=widgets.example.com")
+    history.until("FTF", message="StatefulSet db has no pod available")
+
+
+def test_check_and_explain_name_an_owned_workload_that_no_entry_covers(world):
+    world.deploy(owner=world.target)
+    world.deploy("db", kind=STS, owner=world.target)
+    config = world.config()
+    assert "no entry covers its StatefulSet db" in world.cli("check", "--config", config).stdout
+    tree = world.cli("explain", "widget/main", "--config", config, code=None).stdout
+    assert "It owns StatefulSet db, which no entry covers" in tree
+    every = world.config(workloads=[{"kind": "*", "owned": True}])
+    assert "no entry covers" not in world.cli("check", "--config", every).stdout
+
+
+def test_through_follows_owners_in_between_as_they_come_and_go(world):
+    entry = {"kind": "*", "owned": True, "through": THROUGH}
+    world.deploy("direct", owner=world.target, image="app:crash")
+    history, _ = world.watch(), world.run(name="main", workloads=[entry])
+    history.until("FFF", "WorkloadMissing", "Owned Workload through Widget is missing")
+    leaf = child_of(world, child_of(world, world.target, "shard"), "leaf")
+    world.deploy("db", kind=STS, owner=leaf)
+    history.until("TFF", "AsExpected", "StatefulSet db is available")
+    assert "StatefulSet db" in world.cli("wait", "widget/main", "--stable-for=0s").stdout
+    world.api.merge(f"{world.targets}/shard", {"metadata": {"ownerReferences": None}})
+    history.until("FFF", "WorkloadMissing")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["a rule", "the default"])
+def test_a_workload_that_leaves_a_release_is_missing_unless_helm_removed_it(world, by):
+    def release(*names):
+        bodies = [
+            manifests.workload(name, kind=STS if name == "db" else "Deployment") for name in names
+        ]
+        chart = write_chart(world.folder / "chart", yaml.safe_dump_all(bodies))
+        helm(world, "upgrade", "--install", "main", chart)
+
+    release("web", "db", "cache")
+    if by == "a rule":
+        condctl = world.run(workloads=[{"kind": "*", "helmRelease": "{name}"}])
+    else:
+        world.use_operator_status(spec={"policy": {"degradedAfter": "4s"}})
+        condctl = world.start()
+    history = world.watch().until("TFF", "AsExpected", "StatefulSet db").begin()
+    release("web", "db")
+    eventually(lambda: "cache" not in str(history.now))
+    history.stays(3)
+    assert history.states == ["TFF"]
+
+    world.api.delete(world.workload_path("db", STS))
+    history.until("FFT", "WorkloadMissing", "StatefulSet db is missing").begin()
+    condctl.restart().has_judged()
+    condctl.stop()
+    for lease in world.checkpoints():
+        world.kubectl("delete", "lease", lease["metadata"]["name"])
+    condctl.restart().has_judged()
+    assert history.states == ["FFT"]
+    release("web")
+    history.settled()
+
+
+def test_a_recorded_default_stays_in_force(world):
+    world.use_operator_status()
+    world.set_status(
+        {"defaults": {"workloads": [{"selector": "app.kubernetes.io/instance={name}"}]}}
+    )
+    labels = {"app.kubernetes.io/instance": "main"}
+    world.deploy(labels=labels)
+    world.deploy("db", kind=STS, labels=labels, image="app:crash")
+    world.start()
+    assert "db" not in world.watch().settled().now["Available"]["message"]
+
+
+@pytest.mark.slow
+def test_a_pool_is_judged_by_its_sums(world):
+    def want(count):
+        world.api.merge(f"{world.targets}/main", {"spec": {"workers": count}})
+
+    def worker(number, image="app:slow-2"):
+        world.deploy(f"w{number}", owner=world.target, image=image)
+
+    want(2)
+    entry = {"owned": True, "pool": True, "desired": "spec.workers"}
+    history, condctl = world.watch(), world.run(workloads=[entry], policy={"degradedAfter": "8s"})
+    history.until("FTF", "RollingOut")
+    worker(0), worker(1)
+    history.settled().begin()
+
+    want(3)
+    worker(2, "app:pending")
+    history.until("TFF", "Scaling", "Deployment w2 is scaling")
+    condctl.restart().has_judged()
+    history.stays(10)
+    world.set_pods("ready", *world.pods("w2"))
+    history.settled()
+    want(2)
+    world.api.delete(world.workload_path("w2"))
+    history.settled()
+    assert history.states == ["TFF"]
+
+    world.change("w1", image="app:slow-3")
+    history.until("TTF", "RollingOut", "Deployment w1").settled()
+    world.set_pods("crash", *world.pods("w1"))
+    history.until("TFT", "ReplicasUnavailable", "Deployment w1 has lost pods")
+    world.api.delete(world.workload_path("w1"))
+    history.until("TFT", "ScalingStalled", "(1 of 2 asked for)")
+    assert "stuck scaling up" in world.cli("wait", "widget/main", code=1).stderr
+    want(0)
+    world.api.delete(world.workload_path("w0"))
+    history.until("FFF", "ScaledToZero")
+
+
+def test_blue_and_green_are_one_pool_and_a_failing_desired_is_reported_once(world):
+    for name, replicas in (("blue", 2), ("green", 0)):
+        world.deploy(name, replicas=replicas, labels={"pool": "a"})
+    entry = {"selector": "pool", "pool": True, "desired": "spec.absent"}
+    history, condctl = world.watch(), world.run(workloads=[entry])
+    history.settled().begin()
+    world.change("green", replicas=2)
+    world.counts("green", availableReplicas=2)
+    world.change("blue", replicas=0)
+    time.sleep(PAST_DEGRADED_AFTER)
+    assert history.settled().states == ["TFF"]
+    [line], [event] = condctl.lines("cannot evaluate"), world.events("ExpressionFailed")
+    assert "spec.absent" in line["error"] and "desired" in event["message"]
+    [found] = json.loads(world.cli("explain", "widget/main", "-ojson").stdout)["items"]
+    assert [w["name"] for w in found["workloads"]][-1] == "Pool of Deployment matching pool"

@@ -1,0 +1,214 @@
+"""What a target needs beside its workloads, its operator's own word, and when it is at ease."""
+
+import pytest
+
+from condctl.sandbox import manifests
+from tests.support import schemas
+from tests.support.plane import eventually, install_crd
+from tests.support.proxy import Proxy
+from tests.support.rivals import condition
+from tests.support.world import PAST_DEGRADED_AFTER
+
+KSTATUS = {"conditions": {"kstatus": True}}
+JOB = {"apiVersion": "batch/v1", "kind": "Job", "name": "{name}-migrate"}
+SECRET = {"apiVersion": "v1", "kind": "Secret", "name": "{name}-tls"}
+
+
+def shows(history, kind, status, reason, message=""):
+    def found():
+        entry = history.now.get(kind, {})
+        same = (entry.get("status"), entry.get("reason")) == (status, reason)
+        return same and message in entry["message"]
+
+    eventually(found, lambda: history.now)
+
+
+def create_job(world):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}
+    body = {"metadata": {"name": "main-migrate"}, "spec": {"template": {"spec": pod}}}
+    world.api.create(world.collection("batch/v1", "jobs"), body)
+
+
+def end_job(world, *kinds):
+    now = "2026-01-01T00:00:00Z"
+    status = {
+        "startTime": now,
+        "conditions": [
+            {"type": k, "status": "True", "reason": "BackoffLimitExceeded"} for k in kinds
+        ],
+    }
+    status |= {"completionTime": now} if "Complete" in kinds else {}
+    world.api.merge(
+        f"{world.collection('batch/v1', 'jobs')}/main-migrate/status", {"status": status}
+    )
+
+
+@pytest.mark.slow
+def test_a_job_holds_ready_back_and_then_degrades_under_exactly_what_rbac_prints(world):
+    config = world.config(needs=[JOB], policy={"progressDeadline": "10s"}, **KSTATUS)
+    world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", "--config", config).stdout)
+    world.deploy()
+    world.counts(availableReplicas=1)
+    history, condctl = (
+        world.watch(),
+        world.start("--config", config, env=world.pod_environment(world.token())),
+    )
+    shows(history, "Ready", "False", "DependencyMissing", "Job main-migrate does not exist")
+    history.until("TFT", "DependencyMissing")
+    create_job(world)
+    shows(history, "Reconciling", "True", "DependencyNotReady")
+    history.until("TFF").until("TFT", "DependencyNotReady", "it has not completed")
+    end_job(world, "FailureTarget", "Failed")
+    history.until("TFT", "DependencyFailed", "BackoffLimitExceeded").begin()
+    assert condctl.metric("rest_client_requests_total", code="403") == 0
+    assert (condctl.restart().has_judged().written, history.states) == (0, ["TFT"])
+    assert "Needs Job main-migrate: Failed" in world.cli("explain", "widget/main", code=1).stdout
+    assert "has failed" in world.cli("wait", "widget/main", "--stable-for=0s", code=1).stderr
+
+    world.kubectl("delete", "job", "main-migrate")
+    create_job(world)
+    end_job(world, "SuccessCriteriaMet", "Complete")
+    shows(history, "Ready", "True", "AsExpected")
+    assert (
+        "Job main-migrate is current" in world.cli("wait", "widget/main", "--stable-for=0s").stdout
+    )
+    assert {state[:2] for state in history.begin().states} == {"TF"}
+
+
+def test_a_secret_is_watched_by_name_and_its_data_is_never_fetched(world):
+    proxy, asked = Proxy(world), []
+
+    async def note(request):
+        if "/secrets" in request.path:
+            asked.append((request.query.get("fieldSelector"), request.headers["Accept"]))
+
+    proxy.intercept = note
+    world.deploy()
+    history = world.watch()
+    world.run(env=proxy.env, needs=[SECRET], **KSTATUS)
+    shows(history, "Ready", "False", "DependencyMissing")
+    world.kubectl("create", "secret", "generic", "main-tls", "--from-literal=a=b")
+    shows(history, "Ready", "True", "AsExpected")
+    for command in (("explain", "widget/main"), ("wait", "widget/main", "--stable-for=0s")):
+        assert "Secret main-tls" in world.cli(*command, env=proxy.env).stdout
+    assert {name for name, _ in asked} == {"metadata.name=main-tls"}
+    assert all("as=PartialObjectMetadata" in accept and "," not in accept for _, accept in asked)
+
+
+def test_a_service_needs_a_ready_endpoint(world):
+    world.deploy()
+    history = world.watch()
+    world.run(needs=[{"apiVersion": "v1", "kind": "Service", "name": "db"}], **KSTATUS)
+    world.kubectl("create", "service", "clusterip", "db", "--tcp=80")
+    shows(history, "Ready", "False", "DependencyNotReady", "no ready endpoint")
+    metadata = {"name": "db-1", "labels": {"kubernetes.io/service-name": "db"}}
+    part = {"metadata": metadata, "addressType": "IPv4", "endpoints": [{"addresses": ["10.1.0.1"]}]}
+    path = world.collection("discovery.k8s.io/v1", "endpointslices")
+    world.api.create(path, part)
+    shows(history, "Ready", "True", "AsExpected")
+    world.api.delete(f"{path}/db-1")
+    shows(history, "Ready", "False", "DependencyNotReady")
+
+
+@pytest.mark.parametrize("scope", ["Namespaced", "Cluster"])
+def test_an_absent_crd_affects_only_its_entry_and_expressions_decide(world, scope):
+    group = f"{world.name}.example.com"
+    need = {"apiVersion": f"{group}/v1", "kind": "Database", "name": "db"}
+    need |= {"current": "status.phase == 'Serving'", "failed": "status.phase == 'Lost'"}
+    world.deploy()
+    history, condctl = world.watch(), world.run(needs=[need], **KSTATUS)
+    history.until("TFT", "DependencyMissing")
+    condctl.ready()
+
+    install_crd(world.api, manifests.crd("Database", schemas.UNTYPED, group=group, scope=scope))
+    path = (
+        world.collection(f"{group}/v1", "databases")
+        if scope == "Namespaced"
+        else f"/apis/{group}/v1/databases"
+    )
+    world.api.create(
+        path, {"apiVersion": f"{group}/v1", "kind": "Database", "metadata": {"name": "db"}}
+    )
+    shows(history, "Ready", "False", "DependencyNotReady", "an expression fails on it")
+    for phase, status, reason in (
+        ("Serving", "True", "AsExpected"),
+        ("Lost", "False", "DependencyFailed"),
+    ):
+        world.api.merge(f"{path}/db/status", {"status": {"phase": phase}})
+        shows(history, "Ready", status, reason)
+    assert len(condctl.lines("cannot evaluate")) == 1
+
+
+def test_a_need_that_may_not_be_read_is_unknown_and_holds_up_nothing(world):
+    world.grant(
+        ("example.com", "widgets widgets/status", "get list watch patch"),
+        ("apps", "deployments", "list watch"),
+    )
+    world.deploy()
+    history = world.watch()
+    env = {"KUBECONFIG": str(world.write_kubeconfig(world.account_api()))}
+    world.run(env=env, needs=[JOB], policy={"degradedAfter": "1h"}, **KSTATUS)
+    history.until("TFU", "Unreadable", "list and watch jobs.batch")
+    shows(history, "Ready", "False", "Unreadable")
+
+
+def test_an_operator_status_may_need_only_allowed_kinds_in_its_own_namespace(world):
+    def ask(need):
+        world.api.merge(f"{world.targets}/main", {"spec": {"needs": [need]}})
+
+    world.use_operator_status(spec={"workloads": [], "needs": [SECRET]})
+    history, _ = world.watch(), world.start("--need-kind=job.batch")
+    history.until("UUU", "InvalidSpec", "Secret is not allowed")
+    ask(JOB | {"namespace": "default"})
+    history.until("UUU", "InvalidSpec", "only its own namespace")
+    ask(JOB)
+    shows(history, "Ready", "False", "DependencyMissing")
+    assert "jobs" in world.cli("rbac", "--need-kind=Job.batch").stdout
+
+
+def test_the_operators_own_conditions_count_where_they_are_included(world):
+    def report(*entries):
+        ours = [c for c in world.read()["status"]["conditions"] if c["reason"] != "Theirs"]
+        theirs = [condition(kind, "disk full", status, reason="Theirs") for kind, status in entries]
+        world.set_status({"conditions": ours + theirs})
+
+    history = world.healthy(
+        rule={"conditions": {"kstatus": True, "include": ["*Degraded", "Synced"]}}
+    )
+    report(("BackupDegraded", "False"), ("Synced", "True"), ("Other", "False"))
+    history.stays(1)
+    shows(history, "Ready", "True", "AsExpected")
+    report(("Synced", "False"))
+    shows(history, "Ready", "False", "OperatorReported", "Condition Synced")
+    report(("BackupDegraded", "True"))
+    history.until(
+        "TFT", "OperatorReported", "BackupDegraded is reported by the operator (True): disk full"
+    )
+    report()
+    history.settled()
+
+
+@pytest.mark.parametrize("reason", ["Suspended", "Deleting"])
+def test_a_target_at_ease_runs_no_clock_and_warns_nobody(world, reason):
+    rule = {"suspendWhen": "has(spec.suspend) && spec.suspend", **KSTATUS}
+    history = world.healthy(rule=rule, replicas=1)
+    if reason == "Deleting":
+        world.api.merge(f"{world.targets}/main", {"metadata": {"finalizers": ["example.com/hold"]}})
+        world.api.delete(f"{world.targets}/main")
+    else:
+        world.api.merge(f"{world.targets}/main", {"spec": {"suspend": True}})
+    history.until("TFF", reason)
+    warnings = [event for event in world.events() if event["type"] == "Warning"]
+    world.set_pods("crash", *world.pods())
+    history.until("FFF").stays(PAST_DEGRADED_AFTER)
+    assert {entry["reason"] for entry in history.now.values()} == {reason}
+    assert history.now["Ready"]["status"] == str(reason == "Suspended")
+    assert [event for event in world.events() if event["type"] == "Warning"] == warnings
+    for command in ("status", "explain"):
+        assert reason in world.cli(command, "widget/main").stdout
+    if reason == "Suspended":
+        world.api.merge(f"{world.targets}/main", {"spec": {"suspend": False}})
+        assert history.until("FFT").reasons("Degraded")[-2:] == [
+            "AsExpected",
+            "ReplicasUnavailable",
+        ]

@@ -1,0 +1,101 @@
+"""The unmodified dask-kubernetes operator, with its stock CRDs and the config that ships for it."""
+
+import pytest
+
+from condctl.sandbox.processes import end, spawn
+from tests.nodes.supplies import APP, DASK
+from tests.support.history import History
+from tests.support.plane import ROOT, attempt, eventually
+
+SLOWLY = {"patience": 180}
+EXAMPLE = ROOT / "config/examples/dask.yaml"
+# No scheduler or worker of dask's runs. A worker crashes while a file has its name.
+WORKER = "while ! test -e /gate/$DASK_WORKER_NAME; do sleep 1; done; exit 1"
+
+
+def cluster(world, gate):
+    def pod(name, **container):
+        containers = [{"name": name, "image": f"{APP}:v1", **container}]
+        placed = {"nodeSelector": {"test": world.name}, "terminationGracePeriodSeconds": 1}
+        return {"containers": containers, **placed}
+
+    worker = pod(
+        "worker", command=["sh", "-c", WORKER], volumeMounts=[{"name": "g", "mountPath": "/gate"}]
+    )
+    worker["volumes"] = [{"name": "g", "hostPath": {"path": str(gate)}}]
+    selector = {"dask.org/cluster-name": "main", "dask.org/component": "scheduler"}
+    service = {
+        "type": "ClusterIP",
+        "selector": selector,
+        "ports": [{"name": "tcp-comm", "port": 8786}],
+    }
+    spec = {
+        "worker": {"replicas": 2, "spec": worker},
+        "scheduler": {"spec": pod("scheduler"), "service": service},
+    }
+    head = {"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskCluster"}
+    return head | {"metadata": {"name": "main"}, "spec": spec}
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_from_creation_to_deletion(world):
+    def workers():
+        items = world.api.get(world.workload_path(""))["items"]
+        return sorted(i["metadata"]["name"] for i in items if "worker" in i["metadata"]["name"])
+
+    assert len(EXAMPLE.read_text().splitlines()) < 20
+    world.start_nodes("a")
+    crds = next(DASK.glob("lib/*/site-packages/dask_kubernetes/**/dask-kubernetes-operator/crds"))
+    world.kubectl("create", "-f", crds)
+    world.kubectl("wait", "--for=condition=Established", "-f", crds)
+    operator = [
+        DASK / "bin/kopf",
+        "run",
+        "-m",
+        "dask_kubernetes.operator.controller",
+        "--standalone",
+    ]
+    log = world.folder / "operator.log"
+    world.callback(lambda: print(log.read_text()[-3000:]))
+    world.callback(end, spawn([*operator, f"--namespace={world.name}"], log, world.environment()))
+    # Only the waiting time differs from the example.
+    quick = EXAMPLE.read_text() + "    policy: {degradedAfter: 30s}\n"
+    world.start("--config", world.file(quick)).ready()
+    statuses = world.collection("condctl.io/v1alpha1", "operatorstatuses")
+    history = History(world.api, statuses, "daskcluster-main")
+    world.callback(history.stop)
+    eventually(lambda: "authentication has finished" in log.read_text(), **SLOWLY)
+
+    (gate := world.folder / "gate").mkdir()
+    clusters = world.collection("kubernetes.dask.org/v1", "daskclusters")
+    world.api.create(clusters, cluster(world, gate))
+    history.until("TFF", "AsExpected", **SLOWLY)
+    assert {state[1:] for state in history.states[:-1]} == {"TF"}
+
+    history.begin()
+    world.api.merge(f"{clusters}/main", {"spec": {"worker": {"replicas": 4}}})
+    eventually(
+        lambda: len(workers()) == 4 and "Scaling" in history.reasons("Progressing"), **SLOWLY
+    )
+    world.cli("wait", "daskcluster/main", "--stable-for=2s")
+    assert history.settled().states == ["TFF"]
+
+    first, *others = workers()
+    (gate / first).touch()
+    history.until("TFT", "ReplicasUnavailable", f"Deployment {first} has lost pods", **SLOWLY)
+    for name in others:
+        (gate / name).touch()
+    history.until("FFT", "NoPodsAvailable", **SLOWLY)
+
+    # The deletion starts from health, so that any warning would be its own.
+    for name in (first, *others):
+        (gate / name).unlink()
+    world.kubectl("delete", "pods", "-l", "dask.org/component=worker")
+    history.until("TFF", "AsExpected", **SLOWLY).begin()
+    warnings = [event for event in world.events() if event["type"] == "Warning"]
+    world.kubectl("delete", "daskcluster/main")
+    eventually(
+        lambda: not (workers() or attempt(world.api.get, f"{statuses}/daskcluster-main")), **SLOWLY
+    )
+    assert {state[2] for state in history.states} == {"F"}
+    assert [event for event in world.events() if event["type"] == "Warning"] == warnings
