@@ -7,7 +7,7 @@ from collections import Counter
 
 from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
-from condctl.core.config.rules import Rule
+from condctl.core.config.rules import Entry, Rule
 from condctl.core.kinds.deployment import read_deployment
 from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
@@ -38,7 +38,10 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
     `make bench` does the same through it, and measures resident memory."""
     logs.configure("error", "json")
     rule = Rule(
-        KindRef("Widget", "example.com", "v1"), world.name, selector=parse_selector("churn")
+        KindRef("Widget", "example.com", "v1"),
+        world.name,
+        selector=parse_selector("churn"),
+        workloads=(Entry(),),
     )
     async with Client(find_access(str(world.kubeconfig), "")) as client:
         runtime = Runtime(client, Metrics())

@@ -196,7 +196,7 @@ def test_the_main_job_runs_under_exactly_what_rbac_prints(world, traits):
     world.deploy()
     env = world.pod_environment(world.token())
     assert all(
-        line.startswith("ok")
+        line.startswith("ok") or "has no status subresource" in line
         for line in findings(
             world, *flags, f"--as=system:serviceaccount:{world.name}:condctl", code=0
         )

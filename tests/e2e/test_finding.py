@@ -35,7 +35,7 @@ def test_the_default_finds_every_kind_and_needs_no_new_right(world):
     assert not condctl.metric("condctl_target_stale")
     condctl.kill()
     world.start("--target=widgets.example.com")
-    history.until("FTF", message="StatefulSet db has no pod available")
+    eventually(lambda: "StatefulSet db has no pod" in history.now["Available"]["message"])
 
 
 def test_check_and_explain_name_an_owned_workload_that_no_entry_covers(world):

@@ -6,7 +6,7 @@ from condctl.sandbox.api import Refused
 from tests.support.plane import eventually
 
 INSTANCE = {"app.kubernetes.io/instance": "main"}
-WORKLOADS = [{"selector": "app.kubernetes.io/instance={name}"}]
+WORKLOADS = [{"selector": "app.kubernetes.io/instance={name}", "helmRelease": "{name}"}]
 POLICY = {
     "degradedAfter": "2m",
     "progressDeadline": "10m",
@@ -141,7 +141,7 @@ def test_the_schema_refuses(world, spec):
 
 
 def test_a_kind_is_watched_only_while_something_uses_it(world):
-    world.use_operator_status()
+    world.use_operator_status(spec={"workloads": [{"name": "web"}]})
     condctl = world.start().has_judged()
     assert "statefulsets" not in condctl.get("/readyz?verbose")[1]
     world.deploy("db", kind="StatefulSet")
