@@ -16,7 +16,8 @@ from condctl.controller.reload import ConfigFile, Reloader
 from condctl.controller.runtime import Runtime
 from condctl.controller.sinks.announcements import Announcer, EventSink, LogSink, MetricSink, Sink
 from condctl.controller.sinks.checkpoint import CheckpointSink
-from condctl.controller.sinks.status import DryRunSink, Publisher, StatusSink
+from condctl.controller.sinks.publisher import Publisher, UnwrittenSink
+from condctl.controller.sinks.status import StatusSink
 from condctl.controller.wiring import Wiring
 from condctl.core.config.rules import Rule
 from condctl.core.select.rights import Leases, lease_name
@@ -61,7 +62,7 @@ class Manager:
                 runtime.client, leases.namespace, leases.name, settings.timing, beat, self._new_term
             )
         publisher: Publisher = (
-            DryRunSink(announcer)
+            UnwrittenSink(announcer)
             if dry_run
             else StatusSink(runtime, announcer, registry.offer, self._term_left, beat.wake)
         )

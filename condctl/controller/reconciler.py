@@ -13,7 +13,7 @@ from condctl.controller.runtime import Runtime, TargetKey
 from condctl.controller.served import ServedRule
 from condctl.controller.sinks.announcements import Announcer, Clashed, Complained
 from condctl.controller.sinks.checkpoint import CheckpointSink
-from condctl.controller.sinks.status import DryRunSink, Publisher
+from condctl.controller.sinks.publisher import Publisher, UnwrittenSink
 from condctl.controller.tracked import Tracked
 from condctl.core.config.rules import Destination
 from condctl.core.judge import recall
@@ -44,7 +44,7 @@ class Reconciler:
         self._queue, self._metrics = runtime.queue, runtime.metrics
         self._registry, self._pods, self._is_leading = registry, pods, is_leading
         self._publisher, self._announcer, self._checkpoint = publisher, announcer, checkpoint
-        self._heartbeat, self._unwritten = heartbeat, DryRunSink(announcer)
+        self._heartbeat, self._unwritten = heartbeat, UnwrittenSink(announcer)
 
     async def work(self, pulse: Pulse) -> None:
         while True:

@@ -8,8 +8,7 @@ from condctl.controller.watches import Listener, WorkloadWatch
 from condctl.core.config.rules import Rule
 from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS
-from condctl.core.select.rights import is_required
-from condctl.core.select.scopes import Scope, share, workload_scopes
+from condctl.core.select.scopes import Scope, by_strictness, share, workload_scopes
 
 # For one rule: the scope of the watch that serves each kind in each namespace, or in all.
 Sources = dict[tuple[str, str], Scope]
@@ -36,7 +35,10 @@ class WorkloadWatches:
                 for need, scope in self._shares[kind].items()
                 if not ((watch := self._running.get((kind, scope))) and watch.forbidden)
             }
-            self._shares[kind] = share([need for _, need in needs], working)
+            shares: dict[Scope, Scope] = {}
+            for group in by_strictness(rules, kind):
+                shares |= share([need for rule, need in needs if rule in group], working | shares)
+            self._shares[kind] = shares
             for rule, need in needs:
                 sources[rule][kind, need.namespace] = self._shares[kind][need]
         # What a config names is watched from the start. What a spec names is watched on demand.
@@ -48,7 +50,9 @@ class WorkloadWatches:
         }
         for kind, scope in self._permanent:
             self.get(kind, scope).is_required = any(
-                is_required(rule, kind) and scope in sources[rule].values() for rule in rules
+                sources[rule].get((kind, need)) == scope
+                for rule in by_strictness(rules, kind)[0]
+                for _, need in sources[rule]
             )
         self.prune_soon()
         return sources

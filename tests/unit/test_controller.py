@@ -4,7 +4,6 @@ import asyncio
 import random
 
 import pytest
-import structlog
 from msgspec.structs import replace
 
 from condctl.controller import reload
@@ -12,91 +11,14 @@ from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
 from condctl.controller.sinks import checkpoint
 from condctl.core.config.reader import read_config
-from condctl.core.config.rules import Entry, Rule, placed
-from condctl.core.judge.tracker import Tracker
-from condctl.core.model.policy import Policy
-from condctl.core.model.resources import KindRef
+from condctl.core.config.rules import Entry, placed
 from condctl.core.publish import ledger
-from condctl.core.select.index import Index
 from condctl.core.select.rights import Leases, lease_name
-from condctl.kube.errors import ApiError, Conflict, Forbidden
+from condctl.kube.errors import ApiError, Forbidden
 from condctl.telemetry.metrics import Metrics
-from tests.support.fake_api import FakeApi, until
+from tests.support.bench import LEASES, problems, rule, streams
+from tests.support.fake_api import until
 from tests.support.history import conditions_of
-
-WIDGET = KindRef("Widget", "example.com", "v1")
-LEASES = Leases("ns", "condctl", heartbeat=False)
-
-
-def rule(workload="web", prefix="", after=3600, **fields):
-    entry = Entry(name=workload, policy=Policy(after))
-    return Rule(WIDGET, "ns", workloads=(entry,), prefix=prefix, **fields)
-
-
-class Bench:
-    def __init__(self):
-        self.api, self.manager = FakeApi(), None
-        self.api.put("widgets", {"metadata": {"name": "main"}})
-        self.deploy()
-
-    def deploy(self, name="web", *, replicas=3, available=3, template=1):
-        generation = {"generation": replicas + 10 * template}
-        counts = {"replicas": replicas, "updatedReplicas": replicas, "availableReplicas": available}
-        thing = {
-            "metadata": {"name": name, **generation},
-            "spec": {"replicas": replicas, "template": {"v": template}},
-            "status": counts | {"observedGeneration": generation["generation"]},
-        }
-        self.api.put("deployments", thing)
-
-    def start(self, *rules, leases=LEASES, **settings):
-        self.runtime = Runtime(self.api, Metrics())
-        self.manager = Manager(self.runtime, Settings(rules or [rule()], leases, **settings))
-        self.manager.start()
-
-    async def shows(self, state, reason=None, **where):
-        def reasons():
-            return [
-                c["reason"] for c in conditions_of(self.api.objects["widgets"]["main"]).values()
-            ]
-
-        await until(lambda: self.api.state(**where) == state and reason in (None, *reasons()))
-
-    async def judged(self, count=1):
-        await until(lambda: self.metrics().count("\ncondctl_condition{") == 3 * count)
-
-    async def stop(self):
-        assert self.manager.faults() == []
-        await self.manager.stop()
-
-    def metrics(self):
-        return b"".join(self.manager.exposition()).decode()
-
-    def tracked(self):
-        return [tracked for _, tracked in self.manager._registry]
-
-    def loss_clocks(self):
-        links = [link for tracked in self.tracked() for link in tracked.links.values()]
-        return [link.memory.loss.clock for link in links if link.memory and link.memory.loss]
-
-
-@pytest.fixture
-def logs():
-    structlog.reset_defaults()
-    with structlog.testing.capture_logs() as lines:
-        yield lines
-    assert take_errors(lines) == []
-
-
-@pytest.fixture
-async def bench(logs):
-    bench = Bench()
-    yield bench
-    await bench.stop()
-
-
-def problems(logs):
-    return [line["problem"] for line in logs if line["event"].startswith("checkpoint not")]
 
 
 async def test_nothing_starts_before_start(bench):
@@ -259,10 +181,6 @@ async def test_a_rule_that_stays_keeps_its_clock_and_watch_beside_a_forbidden_on
     await until(lambda: not any(bench.manager.caches().values()))
 
 
-def streams(bench):
-    return list(bench.api.streams["deployments"])
-
-
 async def test_a_watch_that_has_become_too_wide_for_the_rights_is_narrowed(bench):
     async def only_web(method, plural, query):
         if plural == "deployments" and "fieldSelector" not in query:
@@ -336,92 +254,3 @@ async def test_each_version_of_the_file_is_tried_once(bench, logs, tmp_path, mon
     for result in ("success", "failure"):
         assert f'condctl_config_reloads_total{{result="{result}"}} 1.0' in bench.metrics()
     assert "condctl_config_last_reload_successful 1.0" in bench.metrics()
-
-
-def take_errors(logs):
-    found = [line for line in logs if line["event"].startswith(("unexpected", "a task has died"))]
-    logs[:] = [line for line in logs if line not in found]
-    return found
-
-
-@pytest.mark.parametrize("change", ["scaled", "deleted"])
-async def test_a_watch_that_dies_is_stale_until_it_is_back_and_loses_no_event(
-    bench, logs, monkeypatch, change
-):
-    def fail(*_):
-        raise RuntimeError
-
-    bench.start()
-    await bench.shows("TFF")
-    await until(lambda: streams(bench))
-    with monkeypatch.context() as patch:
-        patch.setattr(Index, "update", fail)
-        if change == "scaled":
-            bench.deploy(available=0)
-        else:
-            bench.api.delete("deployments", "web")
-        await until(lambda: "unexpected RuntimeError" in str(bench.manager.caches()))
-        assert bench.api.state() == "TFF"
-    await bench.shows("FFF")
-    assert not any(bench.manager.caches().values())
-    assert "condctl_internal_errors_total 0.0" not in bench.metrics()
-    assert take_errors(logs)[0]["task"] == "watch of deployments.apps in ns"
-
-
-async def test_a_target_that_raises_is_set_aside_and_stops_no_other(bench, logs, monkeypatch):
-    def fail_for_main(tracker, *args):
-        return see(tracker, *args) if tracker.target.name != "main" else 1 / 0
-
-    see = Tracker.see
-    bench.api.put("widgets", {"metadata": {"name": "other"}})
-    bench.start()
-    await bench.judged(2)
-    with monkeypatch.context() as patch:
-        patch.setattr(Tracker, "see", fail_for_main)
-        bench.deploy(available=0)
-        await bench.shows("FFF", name="other")
-        await until(lambda: len([line for line in logs if line["event"] == "unexpected error"]) > 1)
-        assert 'condctl_target_stale{kind="Widget",namespace="ns",name="main"} 1' in bench.metrics()
-        assert not any(bench.manager.caches().values())
-    await bench.shows("FFF")
-    assert "condctl_target_stale{" not in bench.metrics()
-    assert {line["name"] for line in take_errors(logs)} == {"ns/main"}
-
-
-async def test_a_conflict_with_no_other_writer_is_a_failure_and_backs_off(bench, logs):
-    async def conflict(method, plural, query):
-        if method == "PATCH":
-            raise Conflict("no", 409)
-
-    bench.api.intercept = conflict
-    bench.start()
-    await until(lambda: 'condctl_status_writes_total{result="error"} 3' in bench.metrics())
-    assert bench.api.count("PATCH", "widgets") <= 5
-    assert bench.metrics().count("\ncondctl_condition_unpublished{") == 3
-
-
-async def test_a_pinned_name_takes_over_the_checkpoint_of_the_derived_one(bench, logs):
-    bench.start(leases=replace(LEASES, name=lease_name([rule()])))
-    await until(lambda: bench.api.objects["leases"])
-    await bench.stop()
-    bench.deploy(available=2, template=2)
-    bench.start()
-    await bench.shows("TTF", "RollingOut")
-    await until(lambda: "condctl-checkpoint" in bench.api.objects["leases"])
-    assert problems(logs) == ["missing"]
-
-
-async def test_events_that_are_dropped_are_counted(bench):
-    async def refuse(method, plural, query):
-        if plural == "events":
-            raise Forbidden("no", 403)
-
-    def dropped(reason):
-        return bench.runtime.metrics.dropped_events.labels(reason)._value.get()
-
-    for name in map(str, range(49)):
-        bench.api.put("widgets", {"metadata": {"name": name}})
-    bench.api.intercept = refuse
-    bench.start()
-    await until(lambda: dropped("rate_limit") + dropped("error") == 150)
-    assert dropped("error") == bench.api.count("POST", "events") < 150

@@ -34,7 +34,7 @@ WRITERS = {
     "kube/events.py": {"POST"},
     "inspect/survey.py": {"POST"},
     # These three ask kube/status.py to write.
-    "controller/sinks/status.py": {"StatusWriter"},
+    "controller/sinks/bearers.py": {"StatusWriter"},
     "cli/release.py": {"StatusWriter"},
     "kube/library.py": {"StatusWriter"},
 }

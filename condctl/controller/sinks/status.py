@@ -4,64 +4,35 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.controller.runtime import Runtime
 from condctl.controller.served import ServedRule
 from condctl.controller.sinks.announcements import Announcer, Repaired
+from condctl.controller.sinks.bearers import Bearers
+from condctl.controller.sinks.publisher import Outcome, plan_for
 from condctl.controller.tracked import Tracked
 from condctl.core.config.rules import Destination
 from condctl.core.judge.result import Assessment
 from condctl.core.judge.versions import versions_of
 from condctl.core.model import ownership
 from condctl.core.model.errors import CondctlError
-from condctl.core.model.targets import Target, read_target_with_spec
+from condctl.core.model.targets import Target
 from condctl.core.model.text import format_time
 from condctl.core.publish import publication
 from condctl.core.publish.publication import Plan, Written
 from condctl.core.publish.status_fields import changed_fields, wanted_fields, wanted_versions
-from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE
-from condctl.kube.client import readable_reply
 from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnreadableReply
 from condctl.kube.pacing import backoff
-from condctl.kube.status import StatusWriter, conflict_pause, needs_adoption
+from condctl.kube.status import conflict_pause, needs_adoption
 from condctl.telemetry.logs import log
 
 # This is time for this replica's watch to bring the event that another one has already acted on.
 _REPLICA_GRACE = 1.0
 # A write that is accepted and then stripped is tried again after 2, 4, 8 and at most this many s.
 _LONGEST_RESEND = 60.0
-
-
-class Outcome(Struct, frozen=True, gc=False):
-    # In how many seconds to look again.
-    wait: float = math.inf
-    # The decided statuses and reasons are the published ones, though a message may still be due.
-    stands: bool = False
-
-
-class Publisher(Protocol):
-    async def publish(
-        self, served: ServedRule, tracked: Tracked, assessment: Assessment
-    ) -> Outcome: ...
-
-
-class DryRunSink:
-    def __init__(self, announcer: Announcer) -> None:
-        self._announcer = announcer
-
-    async def publish(
-        self, served: ServedRule, tracked: Tracked, assessment: Assessment
-    ) -> Outcome:
-        if served.obstacle:
-            return Outcome()
-        conditions = _plan(served, tracked, assessment).conditions
-        self._announcer.tell_changes(served, tracked, tracked.published(), conditions)
-        tracked.written = Written(conditions, served.shape)
-        return Outcome(stands=True)
 
 
 class StatusSink:
@@ -73,8 +44,8 @@ class StatusSink:
         term_left: Callable[[], float],
         look_for_peers: Callable[[], None],
     ) -> None:
-        self._client, self._metrics = runtime.client, runtime.metrics
-        self._announcer, self._offer, self._term_left = announcer, offer, term_left
+        self._bearers, self._metrics = Bearers(runtime.client, offer), runtime.metrics
+        self._announcer, self._term_left = announcer, term_left
         self._look_for_peers = look_for_peers
 
     async def publish(
@@ -100,9 +71,8 @@ class StatusSink:
     def _obstructed(self, served: ServedRule, tracked: Tracked, assessment: Assessment) -> Outcome:
         """The target is still judged, so that its outage reaches an alert."""
         missing = publication.undelivered(assessment.conditions, tracked.bearer, served.shape)
-        if {(c.type, c.status) for c in missing} - {
-            (c.type, c.status) for c in tracked.undelivered
-        }:
+        counted = {(c.type, c.status) for c in tracked.undelivered}
+        if any((c.type, c.status) not in counted for c in missing):
             self._metrics.writes.labels("error").inc()
         tracked.written, tracked.undelivered = None, missing
         return Outcome()
@@ -151,11 +121,8 @@ class StatusSink:
         self, served: ServedRule, tracked: Tracked, assessment: Assessment, now: float
     ) -> Plan | None:
         """Another condctl's write is first given time to prove right. None: that time begins."""
-        plan, last, overruled = (
-            _plan(served, tracked, assessment),
-            tracked.written,
-            tracked.overruled,
-        )
+        plan = plan_for(served, tracked, assessment)
+        last, overruled = tracked.written, tracked.overruled
         if (
             plan.repair
             and last
@@ -171,7 +138,7 @@ class StatusSink:
             if last is None and plan.at < math.inf and overruled.says(assessment.conditions):
                 # The two disagree for good, so from here on it is a fight like any other.
                 tracked.written = overruled
-                return _plan(served, tracked, assessment)
+                return plan_for(served, tracked, assessment)
         return plan
 
     def _agree(self, served: ServedRule, tracked: Tracked, plan: Plan) -> None:
@@ -194,21 +161,21 @@ class StatusSink:
         last = tracked.written
         padding = shape.padding(format_time(time.time()))
         entries = [shape.render(condition) | padding for condition in plan.conditions]
-        # An apply cannot be relied on to remove anything, because another manager may share it.
         if rule.strategy == "apply" and not rule.owns_status and changed:
             # An apply of the versions would take over other writers' entries in that list.
-            reply = await self._writer(served).patch_conditions(target, [], (), changed)
-            self._check_versions(served, self._take(served, tracked, reply), changed)
+            reply = await self._bearers.writer(served).patch_conditions(target, [], (), changed)
+            self._check_versions(served, self._bearers.take(served, tracked, reply), changed)
             return False
+        # An apply cannot be relied on to remove anything, because another manager may share it.
         if rule.strategy == "apply" and not plan.dropped:
             # The server turns an object whose last field an apply removes into a null.
             fields = {k: v for k, v in wanted.items() if v != {} and rule.owns_status}
-            reply = await self._writer(served).apply_conditions(target, entries, fields)
+            reply = await self._bearers.writer(served).apply_conditions(target, entries, fields)
         else:
-            reply = await self._writer(served).patch_conditions(
+            reply = await self._bearers.writer(served).patch_conditions(
                 target, entries, plan.dropped, changed
             )
-        stored = self._take(served, tracked, reply)
+        stored = self._bearers.take(served, tracked, reply)
         self._check_versions(served, stored, changed)
         # A record from long before a transition is taken for another instance's, so it is renewed.
         tracked.changed = True
@@ -239,30 +206,18 @@ class StatusSink:
             remedy = "add status.versions to the CRD, as a list of name and version; then restart"
             log.warning("the server drops versions", kind=str(served.bearer), remedy=remedy)
 
-    def _take(self, served: ServedRule, tracked: Tracked, reply: bytes) -> Target:
-        if served.rule.to is Destination.TARGET:
-            return self._offer(served, tracked, reply)
-        with readable_reply():
-            companion = read_target_with_spec(reply)
-        tracked.more().take_companion(companion)
-        return companion
-
     async def _create_companion(self, served: ServedRule, tracked: Tracked) -> Outcome:
-        target = tracked.target
-        # The garbage collector is about to take it, or already has.
-        if target.deleting or self._term_left() <= 0:
-            tracked.written = None
-            return Outcome()
-        home = target.namespace or served.rule.namespace.strip("*") or CLUSTER_EVENTS_NAMESPACE
-        reply = await self._writer(served).create_companion(served.resource, target, home)
-        self._take(served, tracked, reply)
+        # For a target that is being deleted, the garbage collector would only take it again.
+        wanted = not tracked.target.deleting and self._term_left() > 0
+        if wanted:
+            await self._bearers.create_companion(served, tracked)
         tracked.written = None
-        return Outcome(0.0)
+        return Outcome(0.0 if wanted else math.inf)
 
     async def _adopt(self, served: ServedRule, tracked: Tracked) -> None:
         try:
-            reply = await self._writer(served).adopt(tracked.bearer, served.rule)
-            self._take(served, tracked, reply)
+            reply = await self._bearers.writer(served).adopt(tracked.bearer, served.rule)
+            self._bearers.take(served, tracked, reply)
             log.info("took over the ownership of its conditions", **served.identity(tracked))
         except (Forbidden, Invalid, UnreadableReply) as error:
             # The conditions matter more than who is on record as their owner.
@@ -276,8 +231,8 @@ class StatusSink:
         self._metrics.writes.labels("conflict").inc()
         tracked.conflicts += 1
         await asyncio.sleep(conflict_pause(tracked.conflicts))
-        reply = await self._writer(served).read(sent_against.namespace, sent_against.name)
-        fresh = self._take(served, tracked, reply)
+        reply = await self._bearers.writer(served).read(sent_against.namespace, sent_against.name)
+        fresh = self._bearers.take(served, tracked, reply)
         if fresh.uid != sent_against.uid:
             return Outcome()
         if fresh.version == sent_against.version and tracked.conflicts > 1:
@@ -299,20 +254,6 @@ class StatusSink:
             tracked.quiet_until = time.monotonic() + error.retry_after
         return backoff(tracked.failures)
 
-    def _writer(self, served: ServedRule) -> StatusWriter:
-        return StatusWriter(self._client, served.bearer)
-
 
 def _resend_after(tracked: Tracked) -> float:
     return min(_LONGEST_RESEND, 2.0 ** min(tracked.failures, 10))
-
-
-def _plan(served: ServedRule, tracked: Tracked, assessment: Assessment) -> Plan:
-    return publication.plan(
-        assessment.conditions,
-        served.rule,
-        tracked.bearer,
-        served.shape,
-        tracked.written,
-        time.time(),
-    )

@@ -9,6 +9,7 @@ from condctl.core.judge.authorship import is_ours
 from condctl.core.judge.clauses import known_reason, read_clauses
 from condctl.core.model import messages
 from condctl.core.model.conditions import (
+    AT_EASE,
     AVAILABLE,
     DEGRADED,
     FALSE,
@@ -103,7 +104,7 @@ class History:
             and not self._clauses[name]
             and condition.status in (TRUE, FALSE)
             and (reason := known_reason(condition.reason))
-            and reason is not Reason.AS_EXPECTED
+            and reason not in (Reason.AS_EXPECTED, *AT_EASE)
         }
 
     def _clause(self, name: str, label: str, takes_anonymous: bool) -> Clause | None:

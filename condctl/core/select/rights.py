@@ -19,7 +19,7 @@ from condctl.core.model.resources import (
     guess_resource,
 )
 from condctl.core.select.related import helpers
-from condctl.core.select.scopes import entry_scope, target_scopes, workload_scopes
+from condctl.core.select.scopes import by_strictness, entry_scope, target_scopes, workload_scopes
 
 # A Lease's annotations hold 256 KiB, so a large checkpoint is spread over up to this many.
 CHECKPOINT_PARTS = 4
@@ -97,11 +97,11 @@ def needed_rights(
             home = namespace if resource.namespaced else CLUSTER_EVENTS_NAMESPACE
             need(home, EVENTS, "create", lost="there will be no Events")
     for name, kind in KINDS.items():
-        strict = any(
-            name in spec_kinds if rule.reads_spec else is_required(rule, name) for rule in rules
-        )
-        for scope in workload_scopes(rules, name):
-            unseen = "" if strict else f"a default will not find {kind.resource.plural}"
+        strict, rest = by_strictness(rules, name)
+        strict += [rule for rule in rest if rule.reads_spec and name in spec_kinds]
+        optional = f"a default will not find {kind.resource.plural}"
+        scopes = [(scope, "") for scope in workload_scopes(strict, name)]
+        for scope, unseen in scopes + [(scope, optional) for scope in workload_scopes(rest, name)]:
             need(scope.namespace, kind.resource, "list watch", scope.name, lost=unseen)
             if kind.has_pods:
                 need(scope.namespace, PODS, "list watch", lost="Degraded will name no cause")
@@ -128,10 +128,6 @@ def needed_rights(
         lost = "nobody can tell whether its conditions are stale"
         need(leases.namespace, LEASES, "create get update", HEARTBEAT_LEASE, lost=lost)
     return sorted(r for r in rights if not any(_implies(other, r) for other in rights - {r}))
-
-
-def is_required(rule: Rule, kind: str) -> bool:
-    return any(kind in entry.kinds and not entry.can_do_without(kind) for entry in rule.workloads)
 
 
 def related_entries(rules: Sequence[Rule]) -> list[tuple[Rule, Entry, Source]]:

@@ -25,7 +25,8 @@ that a target was down: unavailableFor in the last twice that. It ends after a t
 {{- $for := include "condctl.seconds" $v.unavailableFor | atoi }}
 {{- $step := max 1 (div $for 30) }}
 {{- /* An alert that looks back in time ends once its target is gone, suspended or being deleted. */}}
-{{- $present := include "condctl.conditionIs" (merge (dict "matchers" `reason!~"Deleting|Suspended", condition=~".*Degraded"`) $base) }}
+{{- $present := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*(Available|Degraded)"`) $base) }}
+{{- $present = printf `(%s unless on (job, kind, namespace, name) condctl_condition{%s, reason=~"Deleting|Suspended"})` $present $job }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"`
   "expr" (printf "count_over_time((%s)[%ds:%ds]) > %d\nand last_over_time((%s)[%ds:%ds])\nand on (job, kind, namespace, name) %s" $down (mul 2 $for) $step (div $for $step) $down (max 2 (div $for 3)) $step $present)
   "summary" (printf "%s has been unavailable for %s" $target $v.unavailableFor)) }}

@@ -1,0 +1,112 @@
+"""The controller after its own errors, and without what is optional."""
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.core.config.rules import Entry, Rule
+from condctl.core.judge.tracker import Tracker
+from condctl.core.select.index import Index
+from condctl.core.select.rights import lease_name, needed_rights
+from condctl.kube.errors import Conflict, Forbidden
+from tests.support.bench import LEASES, WIDGET, problems, rule, streams, take_errors
+from tests.support.fake_api import until
+
+
+@pytest.mark.parametrize("change", ["scaled", "deleted"])
+async def test_a_watch_that_dies_is_stale_until_it_is_back_and_loses_no_event(
+    bench, logs, monkeypatch, change
+):
+    def fail(*_):
+        raise RuntimeError
+
+    bench.start()
+    await bench.shows("TFF")
+    await until(lambda: streams(bench))
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "update", fail)
+        if change == "scaled":
+            bench.deploy(available=0)
+        else:
+            bench.api.delete("deployments", "web")
+        await until(lambda: "unexpected RuntimeError" in str(bench.manager.caches()))
+        assert bench.api.state() == "TFF"
+    await bench.shows("FFF")
+    assert not any(bench.manager.caches().values())
+    assert "condctl_internal_errors_total 0.0" not in bench.metrics()
+    assert take_errors(logs)[0]["task"] == "watch of deployments.apps in ns"
+
+
+async def test_a_target_that_raises_is_set_aside_and_stops_no_other(bench, logs, monkeypatch):
+    def fail_for_main(tracker, *args):
+        return see(tracker, *args) if tracker.target.name != "main" else 1 / 0
+
+    see = Tracker.see
+    bench.api.put("widgets", {"metadata": {"name": "other"}})
+    bench.start()
+    await bench.judged(2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Tracker, "see", fail_for_main)
+        bench.deploy(available=0)
+        await bench.shows("FFF", name="other")
+        await until(lambda: len([line for line in logs if line["event"] == "unexpected error"]) > 1)
+        assert 'condctl_target_stale{kind="Widget",namespace="ns",name="main"} 1' in bench.metrics()
+        assert not any(bench.manager.caches().values())
+    await bench.shows("FFF")
+    assert "condctl_target_stale{" not in bench.metrics()
+    assert {line["name"] for line in take_errors(logs)} == {"ns/main"}
+
+
+async def test_a_conflict_with_no_other_writer_is_a_failure_and_backs_off(bench, logs):
+    async def conflict(method, plural, query):
+        if method == "PATCH":
+            raise Conflict("no", 409)
+
+    bench.api.intercept = conflict
+    bench.start()
+    await until(lambda: 'condctl_status_writes_total{result="error"} 3' in bench.metrics())
+    assert bench.api.count("PATCH", "widgets") <= 5
+    assert bench.metrics().count("\ncondctl_condition_unpublished{") == 3
+
+
+async def test_a_pinned_name_takes_over_the_checkpoint_of_the_derived_one(bench, logs):
+    bench.start(leases=replace(LEASES, name=lease_name([rule()])))
+    await until(lambda: bench.api.objects["leases"])
+    await bench.stop()
+    bench.deploy(available=2, template=2)
+    bench.start()
+    await bench.shows("TTF", "RollingOut")
+    await until(lambda: "condctl-checkpoint" in bench.api.objects["leases"])
+    assert problems(logs) == ["missing"]
+
+
+async def test_events_that_are_dropped_are_counted(bench):
+    async def refuse(method, plural, query):
+        if plural == "events":
+            raise Forbidden("no", 403)
+
+    def dropped(reason):
+        return bench.runtime.metrics.dropped_events.labels(reason)._value.get()
+
+    for name in map(str, range(49)):
+        bench.api.put("widgets", {"metadata": {"name": name}})
+    bench.api.intercept = refuse
+    bench.start()
+    await until(lambda: dropped("rate_limit") + dropped("error") == 150)
+    assert dropped("error") == bench.api.count("POST", "events") < 150
+
+
+async def test_a_default_that_may_not_read_a_kind_blinds_no_rule_that_names_one(bench):
+    async def only_db(method, plural, query):
+        if plural in ("statefulsets", "daemonsets") and "fieldSelector" not in query:
+            raise Forbidden("no", 403)
+
+    bench.api.intercept = only_db
+    named = replace(rule(prefix="Db"), workloads=(Entry("StatefulSet", "db"),))
+    bench.start(Rule(WIDGET, "ns"), named)
+    await bench.judged(2)
+    assert (bench.api.state(), bench.api.state(prefix="Db")) == ("FFF", "FFF")
+    assert not any(bench.manager.caches().values())
+    rights = needed_rights([Rule(WIDGET, "ns"), named], {}, (), LEASES)
+    assert [r.names for r in rights if r.resource == "statefulsets" and not r.lost_without] == [
+        ("db",)
+    ]
