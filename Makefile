@@ -35,6 +35,7 @@ image-test: $(VENV)/.dev
 generate: $(VENV)/.dev
 	$(BIN)/condctl schema > config/condctl.schema.json
 	cp config/crd/operatorstatuses.yaml helm/condctl/crds/
+	cp config/rbac/role.yaml config/sidecar/
 
 clean:
 	rm -rf $(VENV) build dist

@@ -4,6 +4,7 @@ The names in `__all__` are the public Python interface. Everything else may chan
 """
 
 from condctl.core.model.errors import CondctlError
+from condctl.embedded import run
 from condctl.kube.errors import ApiError, Conflict, NotFound
 from condctl.kube.library import patch_condition, patch_status
 from condctl.version import __version__
@@ -16,4 +17,5 @@ __all__ = [
     "__version__",
     "patch_condition",
     "patch_status",
+    "run",
 ]

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from condctl.sandbox.cluster import Cluster  # noqa: E402
 from condctl.sandbox.programs import SandboxError  # noqa: E402
+from condctl.telemetry.logs import Log, log  # noqa: E402
 from tests.nodes.cluster import ISOLATED, WholeCluster  # noqa: E402
 from tests.support import plane  # noqa: E402
 
@@ -50,6 +51,13 @@ def pytest_collection_modifyitems(items):
     items[:] = dealt + slow[paired:] + rest[paired:]
 
 
+@pytest.fixture(autouse=True)
+def unconfigured_log(monkeypatch):
+    """A command that runs in the tests' own process takes the log over, for that test alone."""
+    for name, value in vars(Log()).items():
+        monkeypatch.setattr(log, name, value)
+
+
 @pytest.fixture(scope="session")
 def api():
     return plane.shared_api()
@@ -62,3 +70,9 @@ def world(api, tmp_path):
 
     with World(api, tmp_path) as world:
         yield world
+
+
+@pytest.fixture
+def restricted(world):
+    """A pod that breaks the restricted level is never created here, so never ready."""
+    world.kubectl("label", "namespace", world.name, "pod-security.kubernetes.io/enforce=restricted")

@@ -17,7 +17,8 @@ from condctl.cli.options import (
 )
 from condctl.cli.rbac import parse_account
 from condctl.core.config.rules import Rule, placed
-from condctl.inspect.preflight import Finding, Preflight
+from condctl.inspect.findings import Finding
+from condctl.inspect.preflight import Preflight
 from condctl.kube.client import Client
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}

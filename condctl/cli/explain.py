@@ -1,7 +1,6 @@
 import asyncio
 
 import click
-from msgspec.structs import replace
 
 from condctl.cli import display
 from condctl.cli.explain_tree import print_reports
@@ -16,20 +15,15 @@ from condctl.cli.options import (
 )
 from condctl.core.config.reader import parse_reference, rule_for
 from condctl.core.config.rules import placed
-from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds.table import KINDS, workload_kind
+from condctl.core.kinds.table import workload_kind
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import PODS, KindRef, guess_resource
-from condctl.core.model.text import format_time
+from condctl.core.model.resources import PODS, KindRef
 from condctl.core.select.scopes import Scope
-from condctl.inspect import explanation
-from condctl.inspect.dossier import by_subject, timeline
+from condctl.inspect.file_inquiry import explain_files, is_pod
 from condctl.inspect.inquiry import Inquiry
-from condctl.inspect.manifests import read_manifests
 from condctl.inspect.reports import Explanation
 from condctl.inspect.rule_choice import RuleChooser, reader_for
-from condctl.inspect.snapshot import Snapshot
-from condctl.inspect.survey import Survey, uncovered
+from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.listing import list_all
@@ -66,7 +60,8 @@ def explain(
     kind, name = parse_reference("/".join(reference)) if reference else (None, "")
     chooser = rule_chooser(selection)
     if filename:
-        reports = _from_files(filename, kind, name, chooser, connection.namespace or "default")
+        files = [("<stdin>" if path == "-" else path, read_input(path)) for path in filename]
+        reports = explain_files(files, kind, name, chooser, connection.namespace or "default")
     elif kind and name:
         reports = asyncio.run(_from_cluster(connection, lease_flags, kind, name, chooser))
     else:
@@ -99,7 +94,7 @@ async def _from_cluster(
     async with Client(access) as client:
         inquiry = Inquiry(client, chooser, lease_flags.leases(rules, connection.home(access)))
         survey, reports = Survey(client), []
-        if _is_pod(ref):
+        if is_pod(ref):
             kind, reports = PODS.kind, await inquiry.of_pod(namespace, name)
         elif kind := workload_kind(ref) or "":
             for workload in await survey.all_of(kind, Scope(namespace, name)):
@@ -113,81 +108,3 @@ async def _from_cluster(
     if not reports:
         raise CondctlError(f"{kind} {name} not found in {namespace}")
     return aim_commands(reports, connection)
-
-
-def _is_pod(ref: KindRef | None) -> bool:
-    return ref is not None and ref.name in ("po", "pod", "pods") and not ref.group
-
-
-def _from_files(
-    paths: tuple[str, ...], only: KindRef | None, name: str, chooser: RuleChooser, namespace: str
-) -> list[Explanation]:
-    saved = read_manifests(
-        [("<stdin>" if p == "-" else p, read_input(p)) for p in paths], namespace
-    )
-    caveat = (
-        f"One snapshot, judged at its newest timestamp ({format_time(saved.taken)}). It cannot "
-        "show what changed before it, or how long a fault has lasted since."
-    )
-    live = [workload for workload in saved.workloads if workload.has_status]
-    look, dossiers, first_pod = Snapshot(saved.taken), saved.dossiers(), ""
-    own_events = by_subject(saved.events)
-    reports: list[Explanation] = []
-    explained: set[str] = set()
-
-    def add(kind: str, tracker: Tracker, notes: list[str], published: bool) -> None:
-        own = {uid: dossiers[uid] for uid in tracker.links}
-        report = explanation.explain(
-            kind, tracker, look, own, published=published, first_pod=first_pod
-        )
-        report.uncovered = uncovered(tracker, live) if published else []
-        events = own_events.get(tracker.target.uid, []) * published
-        report.timeline = timeline(tracker.target, events, own.values())
-        reports.append(replace(report, notes=[*report.notes, *filter(None, notes), caveat]))
-        explained.update(tracker.links)
-
-    if _is_pod(only):
-        first_pod = name
-        for workload in live:
-            if any(
-                pod.metadata.name == name for pod in (dossiers[workload.uid].pods or {}).values()
-            ):
-                add(workload.kind, look.track_alone(workload), [], published=False)
-    for ref, target in saved.targets:
-        if (
-            not target.is_companion
-            and name in ("", target.name)
-            and (only is None or _names(only, ref))
-        ):
-            nearby = [w for w in live if w.namespace == (target.namespace or namespace)]
-            for choice in chooser.choose(guess_resource(ref), target, namespace, nearby):
-                tracker = look.track(
-                    choice.rule, target, [*live, *saved.related_to(choice.rule, target, namespace)]
-                )
-                # A resource with no workload in the file is just another kind mixed in.
-                if tracker.links or only or choice.rule.reads_spec:
-                    absent = "A workload that is not in the file counts as missing."
-                    add(ref.name, tracker, [choice.note, absent], published=True)
-    for workload in saved.workloads:
-        wanted = name in ("", workload.name) and (
-            only is None or workload_kind(only) == workload.kind
-        )
-        if wanted and not workload.has_status:
-            note = "It has no status, so nothing can be judged. Save it with kubectl get -o yaml."
-            reports.append(
-                Explanation(workload.kind, workload.namespace, workload.name, [], [], notes=[note])
-            )
-        elif wanted and workload.uid not in explained:
-            add(workload.kind, look.track_alone(workload), [], published=False)
-    if not reports:
-        *others, last = KINDS
-        sought = f"{only}/{name}".rstrip("/") if only else f"{', '.join(others)} or {last}"
-        raise InputError(f"{', '.join(paths)}: found no {sought}")
-    return reports
-
-
-def _names(given: KindRef, kind: KindRef) -> bool:
-    """Offline there is no discovery, so a plural is recognised by its ending."""
-    spellings = (kind.name.lower(), guess_resource(kind).plural)
-    same = given.name in spellings or rule_for(given).kind.key == kind.key
-    return same and given.group in (None, kind.group)

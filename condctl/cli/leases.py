@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from condctl.cli.options import Duration, flag, grouped, option
-from condctl.core.config.rules import Destination, Rule
+from condctl.core.config.rules import Rule
 from condctl.core.model import names
 from condctl.core.model.errors import InputError
-from condctl.core.select.rights import Leases, lease_name
+from condctl.core.select.rights import Leases, lease_name, leases_for
 from condctl.kube.lease import Timing
 
 
@@ -27,10 +29,12 @@ class LeaseFlags:
             name = names.check_name(self.leader_elect_resource_name or lease_name(rules))
         with flag("--leader-elect-resource-namespace"):
             namespace = names.check_name(self.leader_elect_resource_namespace or home)
-        # An instance that only reports metrics writes nothing at all.
-        writes = any(rule.to is not Destination.METRICS for rule in rules)
-        checkpoint, heartbeat = writes and not self.no_checkpoint, writes and not self.no_heartbeat
-        return Leases(namespace, name, self.leader_elect, checkpoint, heartbeat)
+        leases = leases_for(rules, namespace, name, election=self.leader_elect)
+        return replace(
+            leases,
+            checkpoint=leases.checkpoint and not self.no_checkpoint,
+            heartbeat=leases.heartbeat and not self.no_heartbeat,
+        )
 
     def timing(self) -> Timing:
         lease, renew = self.leader_elect_lease_duration, self.leader_elect_renew_deadline

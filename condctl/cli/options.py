@@ -12,10 +12,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from condctl.core.config.documents import MAX_BYTES
 from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config, rule_for
 from condctl.core.config.rules import Entry, Rule, check_target_group
 from condctl.core.config.validation import Place
+from condctl.core.config.yaml_values import MAX_BYTES
 from condctl.core.kinds.built_in import built_in_spelling
 from condctl.core.kinds.table import DEFAULT_KIND, KINDS, workload_kind
 from condctl.core.model import names

@@ -135,6 +135,9 @@ def _manifests(rights: Sequence[Right], home: str, account: str) -> list[dict[st
         metadata, kind = {"name": f"condctl:{home}:{account}"}, "ClusterRole"
         if namespace != names.ALL_NAMESPACES:
             metadata["namespace"], kind = namespace, "Role"
+            # kustomize refuses two Roles of one name, if it is given a namespace for all.
+            if namespace != home and len(by_namespace.keys() - {names.ALL_NAMESPACES}) > 1:
+                metadata["name"] += f":{namespace}"
         head = {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata}
         binding = {
             "kind": f"{kind}Binding",

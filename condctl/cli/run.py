@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import click
+from prometheus_client import disable_created_metrics
 
 from condctl.cli.leases import LeaseFlags, election_options
 from condctl.cli.options import (
@@ -137,6 +138,7 @@ def run(
         await startup.run(load, address, stop, retry=sidecar)
 
     logs.configure(log_level, log_format)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     # The imports live as long as the process, and the collector need not look at them again.
     gc.freeze()
     try:

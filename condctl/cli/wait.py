@@ -95,6 +95,8 @@ def wait(
     async def run() -> None:
         async with Client(access) as client:
             gate, out = Gate(fail_after, stable_for), display.console()
+            # The progress display would draw over a credential plugin's prompt.
+            await client.log_in()
             with WaitDisplay(out) as shown:
                 waiter = Waiter(client, Awaited(client, wanted, chooser), gate, shown)
                 look = await waiter.wait(timeout)

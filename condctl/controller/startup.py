@@ -78,7 +78,10 @@ async def _control(
         metrics.requests.labels(code, method, host).inc()
 
     rate = TokenBucket(settings.qps, settings.burst) if settings.qps > 0 else None
-    client = Client(access, concurrency=settings.concurrency, rate=rate, on_response=count)
+    # Each part of the controller backs off by itself, and decides afresh before it tries again.
+    client = Client(
+        access, concurrency=settings.concurrency, rate=rate, retries=0, on_response=count
+    )
     async with client:
         await server.listen(address)
         server.observed = manager = Manager(Runtime(client, metrics), settings)

@@ -1,7 +1,8 @@
 """Objects that were saved to a file."""
 
 import contextlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,9 +10,8 @@ from msgspec import Struct
 
 from condctl.core.config.documents import load_objects
 from condctl.core.config.reader import rule_for
-from condctl.core.config.rules import Rule
 from condctl.core.config.validation import Place
-from condctl.core.judge.tracker import Tracker
+from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS, workload_kind
 from condctl.core.model.errors import InputError
 from condctl.core.model.nesting import dig
@@ -19,6 +19,7 @@ from condctl.core.model.pod_events import WireEvent, decode_event
 from condctl.core.model.pod_wire import WirePod, decode_pod
 from condctl.core.model.pods import pod_record
 from condctl.core.model.resources import EVENTS, KindRef, guess_resource
+from condctl.core.model.selectors import Selector
 from condctl.core.model.targets import Target
 from condctl.core.model.text import parse_time, suggestion
 from condctl.core.model.workloads import Workload
@@ -50,25 +51,23 @@ class Manifests(Struct):
     # The newest timestamp, which is the last moment that the file is known to be true.
     taken: float = 0.0
 
-    def related_to(self, rule: Rule, target: Target, namespace: str) -> list[Workload]:
-        found: list[Workload] = []
-        sources = {query.entry.source for query in Tracker(rule, target).all_queries}
-        for source in filter(None, sources):
-            for document in self.documents.get(source.ref.key, ()):
-                meta = {"namespace": namespace, "uid": f"{source.ref.key}/{id(document)}"}
-                meta |= _without_nulls(document["metadata"])
-                with contextlib.suppress(msgspec.ValidationError):
-                    found.append(source.read(msgspec.json.encode(document | {"metadata": meta})))
-        return found
+    def related(self, source: Source, namespace: str) -> Iterator[Workload]:
+        for document in self.documents.get(source.ref.key, ()):
+            meta = {"namespace": namespace, "uid": f"{source.ref.key}/{id(document)}"}
+            meta |= _without_nulls(document["metadata"])
+            with contextlib.suppress(msgspec.ValidationError):
+                yield source.read(msgspec.json.encode(document | {"metadata": meta}))
 
     def dossiers(self) -> dict[str, Dossier]:
         events, found = by_subject(self.events), {}
+        strays = {namespace: _Strays(pods.get("", [])) for namespace, pods in self.pods.items()}
         for workload in self.workloads:
             selector, nearby = workload.pod_selector(), self.pods.get(workload.namespace, {})
-            # Two workloads can share a selector. A hand-written pod may name no controller.
+            # Two workloads can share a selector, so a pod's controller decides where it has one.
+            unclaimed = strays[workload.namespace].near(selector) if nearby and selector else ()
             pods = {
                 pod.metadata.uid: pod
-                for pod in [*nearby.get(workload.pod_controller, ()), *nearby.get("", ())]
+                for pod in [*nearby.get(workload.pod_controller, ()), *unclaimed]
                 if selector and selector.matches(pod.metadata.labels or {})
             }
             uid = workload.uid
@@ -76,6 +75,26 @@ class Manifests(Struct):
                 pods or None, events, self.templates[uid], self.revisions.get(uid, ())
             )
         return found
+
+
+class _Strays:
+    """The pods that name no controller, as a hand-written one may, by their labels."""
+
+    def __init__(self, pods: list[WirePod]) -> None:
+        self._all, self._labelled = pods, defaultdict(list)
+        for pod in pods:
+            for label in (pod.metadata.labels or {}).items():
+                self._labelled[label].append(pod)
+
+    def near(self, selector: Selector) -> list[WirePod]:
+        """The fewest that are sure to include all that match."""
+        choices = [
+            [self._labelled[need.key, value] for value in need.values]
+            for need in selector.requirements
+            if need.operator == "in"
+        ]
+        fewest = min([*choices, [self._all]], key=lambda lists: sum(map(len, lists)))
+        return [pod for pods in fewest for pod in pods]
 
 
 def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manifests:

@@ -1,11 +1,9 @@
-"""What would stand in the way of `run`, found without writing anything."""
+"""What would stand in the way of `run`, found without storing anything."""
 
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.core.config.rules import Destination, Rule, check_target_group
@@ -19,27 +17,21 @@ from condctl.core.kinds.related import Purpose
 from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.ownership import MANAGER
-from condctl.core.model.resources import LEASES, KindRef, Resource, guess_resource
+from condctl.core.model.resources import KindRef, Resource, guess_resource
 from condctl.core.model.targets import Target
 from condctl.core.publish.liveness import Liveness, liveness
 from condctl.core.publish.shape import ADD_CONDITIONS, Shape
-from condctl.core.select.rights import Leases, Right, needed_rights, related_entries
+from condctl.core.select.rights import Leases, needed_rights, related_entries
 from condctl.inspect.crd_patch import CRDS, patch_command
+from condctl.inspect.findings import Finding, Level
+from condctl.inspect.rights_check import acting_as, denials
 from condctl.inspect.roll_call import call_roll
 from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
+from condctl.inspect.trial_write import try_write, worth_trying
 from condctl.kube import discovery
 from condctl.kube.client import Client
-from condctl.kube.errors import ApiError
-
-Level = Literal["ok", "warning", "failed"]
-
-
-class Finding(Struct, frozen=True):
-    level: Level
-    topic: str
-    message: str
-    fix: str = ""
+from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unreachable
 
 
 class Preflight:
@@ -69,8 +61,12 @@ class Preflight:
                 yield Finding(level, "schema", str(error), "install the CRD, or correct the entry")
         rights = needed_rights(self._rules, self._resources, self._spec_kinds, leases, related)
         try:
-            async for finding in self._check_rights(rights, as_user):
+            async with Client(acting_as(self._client.access, as_user)) as client:
+                denied = await denials(client, rights, as_user or "you")
+            for finding in denied:
                 yield finding
+            if not denied and all(rule.kind in self._resources for rule in self._rules):
+                yield Finding("ok", "rights", f"{as_user or 'you'} may do all that is needed")
         except ApiError as error:
             yield Finding("failed", "rights", str(error), "--as needs the right to impersonate")
 
@@ -91,6 +87,8 @@ class Preflight:
             targets = await self._survey.targets(resource, rule)
             for finding in await self._check_targets(resource, rule, targets):
                 yield finding
+            if targets and rule.to is Destination.TARGET and not shape.obstacle(rule):
+                yield await self._check_write(resource, shape, rule, targets)
             roll = await call_roll(self._client, {home, *(t.namespace for t in targets)})
             states = defaultdict(list)
             for target in targets:
@@ -136,6 +134,34 @@ class Preflight:
             return f"{ADD_CONDITIONS}. With the right to get CRDs, check prints the exact patch"
         return patch_command(crd, resource, rule)
 
+    async def _judge(
+        self, resource: Resource, rule: Rule, target: Target
+    ) -> tuple[Tracker, Assessment]:
+        look, around = Snapshot(time.time()), await self._survey.surroundings(rule, target)
+        tracker = look.track(rule, target, around, has_subresource=resource.has_status)
+        look.unreadable = self._survey.unreadable
+        return tracker, assess(tracker, look)
+
+    async def _check_write(
+        self, resource: Resource, shape: Shape, rule: Rule, targets: list[Target]
+    ) -> Finding:
+        for target in worth_trying(targets, rule.types):
+            name, judged = (
+                f"{resource.kind} {target.path}",
+                await self._judge(resource, rule, target),
+            )
+            try:
+                await try_write(self._client, resource, shape, *judged)
+            except CondctlError as error:
+                # A webhook may refuse with 403 too, but only RBAC names the verb.
+                lacks_right = isinstance(error, Forbidden) and " cannot patch " in str(error)
+                if lacks_right or isinstance(error, Conflict | NotFound | Unreachable):
+                    fix = "run check again, as someone who may patch its status"
+                    return Finding("warning", "write", f"{name}: cannot try it: {error}", fix)
+                fix = "change the CRD or the admission rule, or set write.to: OperatorStatus"
+                return Finding("failed", "write", f"{name}: a dry run was refused: {error}", fix)
+        return Finding("ok", "write", f"the server accepts a dry run of the write to {resource}")
+
     async def _check_targets(
         self, resource: Resource, rule: Rule, targets: list[Target]
     ) -> list[Finding]:
@@ -144,13 +170,12 @@ class Preflight:
             return [Finding("warning", "targets", f"no {resource.kind} matches", fix)]
         problems: list[Finding] = []
         for target in targets:
-            name, look = f"{resource.kind} {target.path}", Snapshot(time.time())
-            tracker = look.track(rule, target, await self._survey.surroundings(rule, target))
-            look.unreadable = self._survey.unreadable
+            name = f"{resource.kind} {target.path}"
+            tracker, assessment = await self._judge(resource, rule, target)
             if rule.reads_spec:
                 self._spec_kinds |= {q.kind for q in tracker.queries if not q.is_lenient}
             problems += self._target_problems(name, tracker)
-            problems += _judging_problems(name, assess(tracker, look))
+            problems += _judging_problems(name, assessment)
             for label in await self._survey.uncovered(tracker):
                 fix = 'add an entry for it, or one with kind: "*" and owned: true'
                 problems.append(
@@ -187,6 +212,7 @@ class Preflight:
         target = tracker.bearer
         published = target.published()
         present = [published[kind] for kind in rule.types if kind in published]
+        present = [c for c in present if c.is_dated or not c.since]
         foreign = [c.type for c in present if not authorship.is_ours(c, target)]
         managers = {c.manager for c in target.claims if c.touches(foreign) and foreign} - {MANAGER}
         if foreign and (not managers or managers - set(rule.adopt_from)):
@@ -196,25 +222,6 @@ class Preflight:
                 Finding("warning", "writers", f"{name}: {who} writes {', '.join(foreign)}", fix)
             )
         return problems
-
-    async def _check_rights(self, rights: Sequence[Right], as_user: str) -> AsyncIterator[Finding]:
-        access = self._client.access
-        if as_user:
-            access = replace(access, user=access.user | {"as": as_user})
-        complete = all(rule.kind in self._resources for rule in self._rules)
-        async with Client(access) as client:
-            survey = Survey(client)
-            for right in rights:
-                denied = [
-                    verb
-                    for verb in right.verbs
-                    if not all([await survey.allows(right, verb, n) for n in right.names or [""]])
-                ]
-                if denied:
-                    complete = False
-                    yield _denial(right, denied, as_user or "you")
-        if complete:
-            yield Finding("ok", "rights", f"{as_user or 'you'} may do all that is needed")
 
 
 def _judging_problems(name: str, assessment: Assessment) -> Iterator[Finding]:
@@ -240,15 +247,3 @@ def _reporting(name: str, live: Liveness) -> Finding:
         message = f"{name}: kept by {live.detail}; {', '.join(live.outranked)} has another config"
         return Finding("warning", "reporter", message, "finish the upgrade, or stop one of them")
     return Finding("ok", "reporter", f"{name}: kept by {live.detail}")
-
-
-def _denial(right: Right, verbs: list[str], who: str) -> Finding:
-    plural, slash, part = right.resource.partition("/")
-    resource = f"{plural}.{right.group}".rstrip(".") + slash + part
-    where = "cluster-wide" if right.namespace == "*" else f"in {right.namespace}"
-    named = f" named {right.names[0]}" if right.names and right.resource == LEASES.plural else ""
-    message = f"{who} cannot {', '.join(verbs)} {resource}{named} {where}"
-    fix = "apply what `condctl rbac` prints for the same flags"
-    if right.lost_without:
-        return Finding("warning", "rights", f"{message}, so {right.lost_without}", fix)
-    return Finding("failed", "rights", message, fix)

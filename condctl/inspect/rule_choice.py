@@ -1,7 +1,7 @@
 """Which rules judge a target, for a command that may have been given no config."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from condctl.core.model.targets import Target, TargetReader, read_whole_target
 from condctl.core.model.text import printable
 from condctl.core.model.workloads import Workload
 from condctl.core.publish.heartbeat import Beat, Coverage
+from condctl.inspect.catalogue import Catalogue
 
 _GUESSED = "No --config was given, so this assumes the default policy"
 _MORE = re.compile(r"; and ([0-9]{1,6}) more$")
@@ -41,7 +42,7 @@ class RuleChooser:
         resource: Resource,
         target: Target,
         namespace: str,
-        nearby: Collection[Workload],
+        nearby: Iterable[Workload],
         beats: Sequence[Beat] = (),
     ) -> list[Choice]:
         """`nearby` are the workloads to guess from. With a config, there may be no choice."""
@@ -60,7 +61,11 @@ class RuleChooser:
             for beat, coverage in keepers(beats, resource, target)
             if (found := coverage.rule(resource))
         }
-        return list(reported.values()) or [_guess(rule, target, nearby)]
+        if reported:
+            return list(reported.values())
+        return [
+            _guess(rule, target, nearby if isinstance(nearby, Catalogue) else Catalogue(nearby))
+        ]
 
 
 def reader_for(resource: Resource) -> TargetReader:
@@ -96,7 +101,7 @@ def _published_prefix(target: Target) -> str:
     return "" if "" in prefixes else next(iter(prefixes), "")
 
 
-def _guess(rule: Rule, target: Target, nearby: Collection[Workload]) -> Choice:
+def _guess(rule: Rule, target: Target, nearby: Catalogue) -> Choice:
     """Go by the workloads that the conditions name, and those that the target owns."""
     published = target.published()
     messages = [published[name].message for name in rule.types if name in published]
@@ -106,15 +111,15 @@ def _guess(rule: Rule, target: Target, nearby: Collection[Workload]) -> Choice:
         if kind in KINDS and path and " " not in path:
             namespace, _, name = path.rpartition("/")
             named.append(Entry(kind, name, namespace=namespace))
-    owned = [workload for workload in nearby if target.uid in workload.owners]
+    owned = nearby.owned_by(target.uid)
     entries = [*named, *(Entry(kind) for kind in KINDS if any(w.kind == kind for w in owned))]
     note = f"{_GUESSED}, and the workloads that it names or owns."
     total = max(
         (len(read_clauses(m)) + int(more[1]) for m in messages if (more := _MORE.search(m))),
         default=0,
     )
-    wanted = {(entry.kind, entry.name) for entry in named}
-    known = [w for w in nearby if (w.kind, w.name) in wanted or target.uid in w.owners]
+    mentioned = (w for entry in named for w in nearby.named(entry.kind, entry.name))
+    known = [*{workload.uid: workload for workload in (*mentioned, *owned)}.values()]
     if len(known) < total:
         selector = _likely_selector(known, nearby, total)
         kinds = {workload.kind for workload in nearby if selector.matches(workload.labels)}
@@ -126,9 +131,7 @@ def _guess(rule: Rule, target: Target, nearby: Collection[Workload]) -> Choice:
     )
 
 
-def _likely_selector(
-    known: Sequence[Workload], nearby: Collection[Workload], total: int
-) -> Selector:
+def _likely_selector(known: Sequence[Workload], nearby: Iterable[Workload], total: int) -> Selector:
     """The labels that the known workloads share, if those find enough."""
     shared = set.intersection(*(set(w.labels.items()) for w in known)) if known else set()
     selector = Selector.of(Requirement(key, "in", (value,)) for key, value in shared)

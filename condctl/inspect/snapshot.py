@@ -16,6 +16,7 @@ from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
 from condctl.core.publish.ledger import Ledger
 from condctl.core.select.queries import Query
+from condctl.inspect.catalogue import Catalogue
 
 
 class Snapshot:
@@ -43,7 +44,8 @@ class Snapshot:
         has_subresource: bool = True,
         checkpoint: Ledger | None = None,
     ) -> Tracker:
-        tracker, things = Tracker(rule, target), list(workloads)
+        tracker = Tracker(rule, target)
+        things = workloads if isinstance(workloads, Catalogue) else list(workloads)
         tracker.has_subresource = has_subresource
 
         def past() -> History:
@@ -51,7 +53,9 @@ class Snapshot:
 
         is_new = True
         while is_new:
-            for thing in things:
+            for thing in (
+                things.candidates(tracker.all_queries) if isinstance(things, Catalogue) else things
+            ):
                 if tracker.whole or not thing.source:
                     tracker.see(thing, self.at, past)
             is_new = tracker.requery()

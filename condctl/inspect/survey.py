@@ -1,7 +1,5 @@
 """One-off reads, for the commands that look once and exit."""
 
-from collections.abc import Iterable
-
 from condctl.core.config.rules import Rule
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.related import Purpose, Source
@@ -12,6 +10,7 @@ from condctl.core.model.workloads import Workload
 from condctl.core.select.related import related_scope
 from condctl.core.select.rights import Right
 from condctl.core.select.scopes import Scope
+from condctl.inspect.catalogue import Catalogue
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.discovery import resolve_source
 from condctl.kube.errors import Forbidden, NotFound
@@ -23,6 +22,7 @@ class Survey:
         self._client = client
         self._workloads: dict[tuple[str, str], list[Workload] | Forbidden] = {}
         self._related: dict[tuple[Source, Scope], list[Workload]] = {}
+        self._catalogues: dict[str, Catalogue] = {}
         self.unreadable: set[Source] = set()
 
     async def targets(self, resource: Resource, rule: Rule) -> list[Target]:
@@ -79,9 +79,10 @@ class Survey:
 
     async def uncovered(self, tracker: Tracker) -> list[str]:
         """The workloads that the target owns, and that no entry finds."""
-        target = tracker.target
-        nearby = await self.nearby(target.namespace or tracker.rule.namespace)
-        return uncovered(tracker, nearby)
+        home = tracker.target.namespace or tracker.rule.namespace
+        if home not in self._catalogues:
+            self._catalogues[home] = Catalogue(await self.nearby(home))
+        return uncovered(tracker, self._catalogues[home])
 
     async def allows(self, right: Right, verb: str, name: str) -> bool:
         """A review is a question: the server stores nothing."""
@@ -102,10 +103,8 @@ class Survey:
         return bool(decode_reply(reply, dict).get("status", {}).get("allowed"))
 
 
-def uncovered(tracker: Tracker, nearby: Iterable[Workload]) -> list[str]:
+def uncovered(tracker: Tracker, nearby: Catalogue) -> list[str]:
     between = tracker.whole.found(Purpose.OWNER) if tracker.whole else []
     owners = {tracker.target.uid, *(thing.uid for thing in between)}
-    owned = (w for w in nearby if not (w.deleting or owners.isdisjoint(w.owners)))
-    return sorted(
-        tracker.label(workload) for workload in owned if workload.uid not in tracker.links
-    )
+    owned = {w.uid: w for owner in owners for w in nearby.owned_by(owner) if not w.deleting}
+    return sorted(tracker.label(w) for uid, w in owned.items() if uid not in tracker.links)

@@ -13,10 +13,9 @@ import msgspec
 
 from condctl.core.model.errors import InputError
 from condctl.core.model.text import parse_time, quoted
+from condctl.kube.exec_plugin import PLUGIN_TIMEOUT
 from condctl.kube.kubeconfig import Access, find_again
 
-# Long enough for a person to finish a login in the browser.
-PLUGIN_TIMEOUT = 120.0
 _OTHER_LOGINS = {"token", "tokenFile", "client-certificate", "client-certificate-data"}
 
 

@@ -11,7 +11,7 @@ from condctl.core.judge.recall import Flaw
 from condctl.core.model.resources import LEASES
 from condctl.core.publish.ledger import DATA_KEY, Ledger, Part, UnusablePart, unpack
 from condctl.core.select.rights import Leases
-from condctl.kube.client import Client, decode_reply
+from condctl.kube.client import Client, Lane, decode_reply
 from condctl.kube.errors import ApiError, Conflict, Invalid, NotFound
 
 _ATTEMPTS = 3
@@ -75,7 +75,7 @@ class CheckpointStore:
     async def _request(self, method: str, index: int, body: Any = None) -> dict[str, str]:
         path = LEASES.path(self.leases.namespace, self.name(index))
         # It is exempt from the request limits, so that it never takes a status write's turn.
-        reply = await self._client.request(method, path, body=body, exempt=True)
+        reply = await self._client.request(method, path, body=body, lane=Lane.ASIDE)
         lease = {"metadata": {}} | decode_reply(reply, dict[str, Any])
         annotations: dict[str, str] = lease["metadata"].get("annotations") or {}
         lease["metadata"].pop("managedFields", None)

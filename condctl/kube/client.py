@@ -2,28 +2,39 @@
 
 import asyncio
 import contextlib
-import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any, Protocol, Self
+from enum import Enum, auto
+from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
-from yarl import URL
 
-from condctl.core.model.errors import InputError
+from condctl.kube.connections import Connections, cause_of
 from condctl.kube.credentials import Credentials
-from condctl.kube.errors import Unreachable, UnreadableReply, error_for
+from condctl.kube.errors import ApiError, Overloaded, Unreachable, UnreadableReply, error_for
 from condctl.kube.kubeconfig import Access
-from condctl.kube.pacing import TokenBucket
-from condctl.kube.proxies import proxy_for
-from condctl.version import __version__
+from condctl.kube.pacing import Brake, TokenBucket
 
 JSON = "application/json"
 REQUEST_TIMEOUT = 15.0
+# This is as often as kubectl tries again.
+_RETRIES = 10
+T = TypeVar("T")
 _GO_ESCAPES = [(c.encode(), f"\\u{ord(c):04x}".encode()) for c in "<>&\u2028\u2029"]
+
+
+class Lane(Enum):
+    """What a request may have to wait for."""
+
+    # It waits for the request limits, and after a 429.
+    LIMITED = auto()
+    # It waits only after a 429, so it never takes the turn of a status write.
+    ASIDE = auto()
+    # It never waits, because a Lease or a watch would be lost. There are few of these.
+    VITAL = auto()
 
 
 class Transport(Protocol):
@@ -53,29 +64,26 @@ class Client:
         *,
         concurrency: int = 16,
         rate: TokenBucket | None = None,
+        retries: int = _RETRIES,
         on_response: Callable[[str, str], None] = lambda code, method: None,
     ) -> None:
-        self.access = access
+        """A request is repeated up to `retries` times, where the server asks for that."""
+        self.access, self._server = access, access.server
         self._credentials = Credentials(access)
-        self._slots, self._rate = asyncio.Semaphore(concurrency), rate
-        self._on_response = on_response
+        self._connections = Connections(access)
+        self._slots, self._rate, self._brake = asyncio.Semaphore(concurrency), rate, Brake()
+        self._retries, self._on_response = retries, on_response
         self._date, self._dated_at = "", 0.0
-        self._proxy = access.cluster.get("proxy-url") or proxy_for(access.server, os.environ)
-        if self._proxy and not str(self._proxy).startswith(("http://", "https://")):
-            raise InputError("only an http:// or https:// proxy can be used")
-        # A watch has a connection to itself, so it never inherits a dead one from the pool.
-        self._watches = _session(force_close=True)
-        self._pool = _session()
-        self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for session in (self._watches, self._pool, *self._retired):
-            await session.close()
-        for closing in self._retired.values():
-            closing.cancel()
+        await self._connections.close()
+
+    async def log_in(self) -> None:
+        """Do now what the first request would, which may be to ask a person for something."""
+        await self._credentials.ensure_fresh()
 
     async def get(self, path: str, **query: str) -> Any:
         return decode_reply(await self.request("GET", path, query=query), dict[str, Any])
@@ -89,42 +97,60 @@ class Client:
         body: Any = None,
         content_type: str = JSON,
         accept: str = JSON,
-        exempt: bool = False,
+        lane: Lane = Lane.LIMITED,
         timeout: float = REQUEST_TIMEOUT,
     ) -> bytes:
-        """An exempt request skips the limits: a Lease must not be lost to a queue of writes."""
-        if self._rate and not exempt:
-            await self._rate.take()
         data = None if body is None else encode(body)
         headers = {"Accept": accept} | ({} if data is None else {"Content-Type": content_type})
-        async with contextlib.nullcontext() if exempt else self._slots:
+
+        async def exchange() -> bytes:
+            # A login is outside the time limit, because it may wait for a person.
             await self._credentials.ensure_fresh()
-            pool = self._pool
+            pool = self._connections.pool
             try:
                 async with asyncio.timeout(timeout):
                     async with await self._send(pool, method, path, query, data, headers) as reply:
                         return await reply.read()
-            except (aiohttp.ClientError, OSError) as error:
-                if isinstance(error, TimeoutError) and pool is self._pool:
+            except self._connections.errors as error:
+                if isinstance(error, TimeoutError) and pool is self._connections.pool:
                     self.drop_connections()
                 raise self._unreachable(method, error) from None
+
+        retries = self._retries
+        while True:
+            if self._rate and lane is Lane.LIMITED:
+                await self._rate.take()
+            try:
+                async with self._slots if lane is Lane.LIMITED else contextlib.nullcontext():
+                    if lane is not Lane.VITAL:
+                        await self._brake.wait()
+                    return await _again_after_401(exchange)
+            except ApiError as error:
+                is_passing = error.status == 429 or error.status >= 500
+                if not (retries and is_passing and error.retry_after):
+                    raise
+                retries -= 1
+                await asyncio.sleep(error.retry_after)
 
     @contextlib.asynccontextmanager
     async def stream(
         self, path: str, query: Mapping[str, str], accept: str = JSON
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """A watch. Opening it is timed here; how long it may stay open is up to the caller."""
-        await self._credentials.ensure_fresh()
-        try:
+
+        async def open_watch() -> aiohttp.ClientResponse:
+            await self._credentials.ensure_fresh()
+            session, headers = self._connections.watches, {"Accept": accept}
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                reply = await self._send(
-                    self._watches, "GET", path, query, None, {"Accept": accept}
-                )
+                return await self._send(session, "GET", path, query, None, headers)
+
+        try:
+            reply = await _again_after_401(open_watch)
             try:
                 yield reply.content
             finally:
                 reply.close()
-        except (aiohttp.ClientError, OSError) as error:
+        except self._connections.errors as error:
             raise self._unreachable("GET", error) from None
 
     def server_time(self) -> float:
@@ -137,14 +163,7 @@ class Client:
 
     def drop_connections(self) -> None:
         """One silent connection means that its idle neighbours are probably dead too."""
-        retired, self._pool = self._pool, _session()
-
-        async def close_when_idle() -> None:
-            await asyncio.sleep(REQUEST_TIMEOUT)
-            await retired.close()
-            del self._retired[retired]
-
-        self._retired[retired] = asyncio.create_task(close_when_idle())
+        self._connections.replace_pool(grace=REQUEST_TIMEOUT)
 
     async def _send(
         self,
@@ -153,20 +172,14 @@ class Client:
         path: str,
         query: Mapping[str, str] | None,
         data: bytes | None,
-        headers: Mapping[str, str],
-        retry: bool = True,
+        own_headers: Mapping[str, str],
     ) -> aiohttp.ClientResponse:
         identity = self._credentials.headers
-        url = self.access.server + path + (f"?{urlencode(query)}" if query else "")
-        reply = await session.request(
-            method,
-            URL(url, encoded=True),
-            data=data,
-            headers={**identity, **headers},
-            ssl=self._credentials.tls,
-            server_hostname=self.access.cluster.get("tls-server-name") or None,
-            proxy=self._proxy,
-            allow_redirects=False,
+        headers = identity.copy()
+        headers.update(own_headers)
+        url = self._server + path + (f"?{urlencode(query)}" if query else "")
+        reply = await self._connections.send(
+            session, method, url, data, headers, self._credentials.tls
         )
         self._on_response(str(reply.status), method)
         self._date, self._dated_at = reply.headers.get("Date", ""), time.monotonic()
@@ -176,29 +189,26 @@ class Client:
             error = error_for(
                 reply.status, await reply.read(), reply.headers.get("Retry-After", "")
             )
-        if reply.status != 401 or not retry:
-            raise error
-        self._credentials.refused(identity)
-        await self._credentials.ensure_fresh()
-        return await self._send(session, method, path, query, data, headers, retry=False)
+        if reply.status == 401:
+            self._credentials.refused(identity)
+        elif isinstance(error, Overloaded):
+            self._brake.hold(error.retry_after)
+        raise error
 
     def _unreachable(self, method: str, error: Exception) -> Unreachable:
         self._on_response("<error>", method)
-        # Not str(error): that can hold the proxy's URL, password included.
-        if isinstance(error, TimeoutError):
-            cause = "no answer in time"
-        elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-            cause = str(error.certificate_error)
-        elif isinstance(error, aiohttp.ClientHttpProxyError):
-            cause = f"the proxy answered {error.status}"
-        elif isinstance(error, OSError) and error.strerror:
-            system = (
-                error.errno and error.errno > 0 and not isinstance(error, aiohttp.ClientSSLError)
-            )
-            cause = os.strerror(error.errno or 0) if system else error.strerror
-        else:
-            cause = type(error).__name__
-        return Unreachable(f"cannot reach the API server at {self.access.address}: {cause}")
+        address = self.access.address
+        return Unreachable(f"cannot reach the API server at {address}: {cause_of(error)}")
+
+
+async def _again_after_401(send: Callable[[], Awaitable[T]]) -> T:
+    """The second attempt is made with fresh credentials."""
+    try:
+        return await send()
+    except ApiError as error:
+        if error.status != 401:
+            raise
+    return await send()
 
 
 def decode_reply(data: bytes | msgspec.Raw, expected: Any) -> Any:
@@ -212,17 +222,3 @@ def readable_reply() -> Iterator[None]:
         yield
     except (ValueError, RecursionError) as error:
         raise UnreadableReply(f"the API server's reply cannot be read: {error}") from None
-
-
-def _session(*, force_close: bool = False) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
-        timeout=aiohttp.ClientTimeout(total=None),
-        # Compression costs more CPU than it saves inside a cluster.
-        headers={
-            "User-Agent": f"condctl/{__version__}",
-            "Accept": JSON,
-            "Accept-Encoding": "identity",
-        },
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )

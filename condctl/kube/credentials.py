@@ -1,4 +1,4 @@
-"""TLS and the Authorization header, kept fresh."""
+"""TLS and the headers that say who is asking, kept fresh."""
 
 import asyncio
 import base64
@@ -8,16 +8,31 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+from multidict import CIMultiDict
 
 from condctl.core.model.errors import InputError
-from condctl.core.model.text import parse_time
-from condctl.kube.auth_providers import PLUGIN_TIMEOUT, provider_token
+from condctl.kube import exec_plugin
+from condctl.kube.auth_providers import provider_token
 from condctl.kube.errors import ApiError
-from condctl.kube.kubeconfig import Access, read_file
+from condctl.kube.kubeconfig import Access, read_file, read_pem
 
 # The kubelet replaces a token well before it expires, so a minute's delay is safe.
 _REREAD_AFTER = 60.0
-_EXPIRY_MARGIN = 10.0
+# These may stand in the name of a header as they are.
+_HEADER_PUNCTUATION = "!#$&'*+-.^_`|~"
+
+
+class _Impersonation(
+    Struct, rename={"name": "as", "uid": "as-uid", "groups": "as-groups", "extra": "as-user-extra"}
+):
+    name: str | None = None
+    uid: str | None = None
+    groups: list[str] | None = None
+    extra: dict[str, list[str] | None] | None = None
 
 
 class Credentials:
@@ -26,7 +41,8 @@ class Credentials:
         self._lock = asyncio.Lock()
         self._valid_until = -math.inf
         self._material: tuple[bytes, bytes, bytes] | None = None
-        self.headers: dict[str, str] = {}
+        self._login: exec_plugin.Login | None = None
+        self.headers: CIMultiDict[str] = CIMultiDict()
         self.tls: ssl.SSLContext | bool = True
         # Read now, so that a mistake in the kubeconfig stops condctl before its first request.
         self._use(self._static_token())
@@ -37,51 +53,70 @@ class Credentials:
         async with self._lock:
             if time.monotonic() >= self._valid_until:
                 try:
-                    self._valid_until = await self._refresh() + time.monotonic()
+                    self._valid_until = await self._refresh()
                 except InputError as error:
                     raise ApiError(str(error)) from None
 
-    def refused(self, headers: dict[str, str]) -> None:
+    def refused(self, headers: CIMultiDict[str]) -> None:
         """The server answered 401 to these. Of many such answers, only the first refreshes."""
         if headers is self.headers:
             self._valid_until = -math.inf
+            if self._login:
+                self._login.valid_until = -math.inf
 
     async def _refresh(self) -> float:
-        """For how long the result holds."""
-        user = self._access.user
-        if user.get("exec") and not self._static_token():
-            answer = await _run_plugin(user["exec"])
-            certificate = str(answer.get("clientCertificateData") or "").encode()
-            key = str(answer.get("clientKeyData") or "").encode()
-            self._use(str(answer.get("token") or ""), certificate, key)
-            expiry = parse_time(answer.get("expirationTimestamp"))
-            left = math.inf if expiry is None else expiry - time.time()
-            return max(left / 2, left - _EXPIRY_MARGIN)
-        provided = await provider_token(self._access) if user.get("auth-provider") else ""
+        """Returns until when the result holds."""
+        access, user = self._access, self._access.user
+        if access.lender:
+            # The other client knows when its token changes, so it is asked for each request.
+            self.headers = CIMultiDict(await access.lender.headers())
+            return -math.inf
+        # Like kubectl, run no program for a credential that would not be sent.
+        if not access.is_encrypted:
+            return math.inf
+        if user.get("exec") and not self._has_own_login():
+            self._login = login = await exec_plugin.log_in(access)
+            self._use(login.token, login.certificate, login.key)
+            return login.valid_until
+        provided = await provider_token(access) if user.get("auth-provider") else ""
         self._use(provided or self._static_token())
-        return _REREAD_AFTER
+        return time.monotonic() + _REREAD_AFTER
+
+    def _has_own_login(self) -> bool:
+        user = self._access.user
+        has_pair = read_pem(user, "client-certificate") and read_pem(user, "client-key")
+        return bool(self._static_token() or user.get("username") or has_pair)
 
     def _static_token(self) -> str:
         user = self._access.user
-        if user.get("tokenFile"):
-            return read_file(user["tokenFile"], "token file").decode(errors="replace")
-        return str(user.get("token") or "")
+        token = str(user.get("token") or "")
+        if not user.get("tokenFile") or not self._access.is_encrypted:
+            return token
+        try:
+            return (
+                read_file(user["tokenFile"], "token file").decode(errors="replace").strip() or token
+            )
+        except InputError:
+            if not token:
+                raise
+            return token
 
     def _use(self, token: str, certificate: bytes = b"", key: bytes = b"") -> None:
         cluster, user = self._access.cluster, self._access.user
-        headers, token = {}, token.strip()
-        if user.get("as"):
-            headers["Impersonate-User"] = str(user["as"])
+        headers, token = _impersonation(user), token.strip()
         if not (token.isascii() and all(v.isprintable() for v in (token, *headers.values()))):
             raise InputError("the token or user name holds characters that a header cannot carry")
         # Like kubectl, never send a credential in the clear.
-        if self._access.server.startswith("https:"):
+        if self._access.is_encrypted:
             if token:
                 headers["Authorization"] = f"Bearer {token}"
+            elif user.get("username"):
+                pair = f"{user['username']}:{user.get('password') or ''}".encode()
+                headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
             material = (
-                _pem(cluster, "certificate-authority"),
-                certificate or _pem(user, "client-certificate"),
-                key or _pem(user, "client-key"),
+                read_pem(cluster, "certificate-authority"),
+                certificate or read_pem(user, "client-certificate"),
+                key or read_pem(user, "client-key"),
             )
             if material != self._material:
                 self.tls = _tls(
@@ -91,13 +126,20 @@ class Credentials:
         self.headers = headers
 
 
-def _pem(section: dict[str, Any], key: str) -> bytes:
-    if data := section.get(f"{key}-data"):
-        try:
-            return base64.b64decode(str(data))
-        except ValueError:
-            raise InputError(f"the kubeconfig's {key}-data is not base64") from None
-    return read_file(section[key], key) if section.get(key) else b""
+def _impersonation(user: dict[str, Any]) -> CIMultiDict[str]:
+    try:
+        wanted = msgspec.convert(user, _Impersonation)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the kubeconfig's user: {error}") from None
+    pairs = [("User", wanted.name), ("Uid", wanted.uid)]
+    pairs += [("Group", group) for group in wanted.groups or ()]
+    for key, values in (wanted.extra or {}).items():
+        pairs += [(f"Extra-{quote(key, safe=_HEADER_PUNCTUATION)}", v) for v in values or ()]
+    headers = CIMultiDict((f"Impersonate-{name}", value) for name, value in pairs if value)
+    if headers and not wanted.name:
+        # To go on would be to act with the user's own rights, which were meant to be given up.
+        raise InputError("the kubeconfig's as-groups, as-uid and as-user-extra need `as` too")
+    return headers
 
 
 def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
@@ -117,19 +159,3 @@ def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> s
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
-
-
-async def _run_plugin(plugin: dict[str, Any]) -> dict[str, Any]:
-    # Importing kubernetes_asyncio doubles condctl's memory, so it waits until it is needed.
-    from kubernetes_asyncio.config.exec_provider import ExecProvider
-    from kubernetes_asyncio.config.kube_config import ConfigNode
-
-    failed = f"the credential plugin {plugin['command']} failed"
-    try:
-        async with asyncio.timeout(PLUGIN_TIMEOUT):
-            answer = dict(await ExecProvider(ConfigNode("exec", plugin)).run())
-    except Exception as error:  # It raises whatever the plugin's output leads to.
-        raise ApiError(f"{failed}: {error or 'it did not answer'}") from None
-    if not (answer.get("token") or answer.get("clientCertificateData")):
-        raise ApiError(f"{failed}: it gave neither a token nor a certificate")
-    return answer

@@ -57,11 +57,16 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
         groups = [_Group(ref.group, [_Version(ref.version)])]
     else:
         listed = decode_reply(await client.request("GET", "/apis"), _Groups).groups
-        groups = [group for group in listed if ref.group in (None, group.name)]
+        groups = [group for group in listed if ref.may_be_in(group.name)]
     answers = await asyncio.gather(
         *(_search(client, g, ref) for g in groups), return_exceptions=True
     )
     found = [answer for answer in answers if isinstance(answer, Resource)]
+    for group, answer in zip(groups, answers, strict=True):
+        # The group that was named in full wins, and its failure must not lead to another.
+        if group.name == ref.group and isinstance(answer, BaseException):
+            raise answer
+    found = [resource for resource in found if resource.group == ref.group] or found
     if len(found) > 1:
         raise InputError(f"{ref} is ambiguous; name one of {', '.join(map(str, found))}")
     if found:

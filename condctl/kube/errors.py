@@ -49,6 +49,10 @@ class Invalid(ApiError):
     """The schema or an admission rule refuses it."""
 
 
+class Overloaded(ApiError):
+    """The server has too much to do, whatever is asked of it."""
+
+
 _BY_STATUS = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
 
 
@@ -69,8 +73,13 @@ def error_for(status: int, body: bytes, retry_after: str = "") -> ApiError:
         kind = Conflict
     elif status == 504 and "Too large resource version" in message:
         kind = Expired
+    # A webhook, or a kind whose cache cannot start, must not slow the requests for other objects.
+    elif status == 429 and not (_WEBHOOK_DENIAL.match(message) or "initializing" in message):
+        kind = Overloaded
     elif status == 401:
         message = "the API server refused the credentials (HTTP 401)"
     wait = retry_after or str(details.get("retryAfterSeconds", ""))
     seconds = float(wait) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", wait) else 0.0
+    if status == 429:
+        seconds = seconds or 1.0
     return kind(message, status, min(seconds, _LONGEST_RETRY_AFTER))

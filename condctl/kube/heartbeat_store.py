@@ -6,7 +6,7 @@ from typing import Any
 
 from condctl.core.model.resources import LEASES
 from condctl.core.select.rights import HEARTBEAT_LEASE
-from condctl.kube.client import Client, decode_reply
+from condctl.kube.client import Client, Lane, decode_reply
 from condctl.kube.errors import Conflict, Invalid, NotFound
 from condctl.kube.lease import micro_time
 from condctl.kube.pacing import backoff
@@ -58,7 +58,7 @@ class HeartbeatStore:
 
     async def _request(self, method: str, body: Any = None) -> dict[str, Any]:
         reply = await self._client.request(
-            method, self._path, body=body, exempt=True, timeout=_TIMEOUT
+            method, self._path, body=body, lane=Lane.VITAL, timeout=_TIMEOUT
         )
         lease: dict[str, Any] = {"metadata": {}} | decode_reply(reply, dict[str, Any])
         lease["metadata"].pop("managedFields", None)

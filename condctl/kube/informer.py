@@ -20,7 +20,7 @@ from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
 from condctl.kube.cache import Cache, Identified
-from condctl.kube.client import Client
+from condctl.kube.client import Client, Lane
 from condctl.kube.errors import ApiError, Expired, Unreachable
 from condctl.kube.freshness import Freshness
 from condctl.kube.listing import accepted, cached_version, pages, scope_query, stored_version
@@ -159,7 +159,8 @@ class Informer(Generic[T]):
         pulse.expect_within(LONGEST_STEP)
         if self._went_back:
             await self._check_servers_cache()
-        async for page in pages(self._client, self.resource, self.scope, exempt=self._exempt):
+        lane = Lane.ASIDE if self._exempt else Lane.LIMITED
+        async for page in pages(self._client, self.resource, self.scope, lane):
             pulse.expect_within(LONGEST_STEP)
             listed |= self._cache.records(page.items or ())
         self._version = page.metadata.resource_version

@@ -1,9 +1,10 @@
 """Finds the cluster and the user as kubectl does, and then in the pod."""
 
+import base64
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -16,10 +17,20 @@ from condctl.core.model.text import quoted, suggestion
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_TLS_KEYS = ("certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify")
 
 
 class NoCluster(InputError):
     """There is neither a kubeconfig nor a service account."""
+
+
+class Lender(Protocol):
+    """Another client in this process, whose login condctl uses."""
+
+    trusts_environment: bool
+    proxy_headers: Mapping[str, str] | None
+
+    async def headers(self) -> Mapping[str, str]: ...
 
 
 class Access(Struct, frozen=True):
@@ -30,6 +41,7 @@ class Access(Struct, frozen=True):
     namespace: str
     files: tuple[str, ...] = ()
     context: str = ""
+    lender: Lender | None = None
 
     @property
     def server(self) -> str:
@@ -38,6 +50,10 @@ class Access(Struct, frozen=True):
     @property
     def address(self) -> str:
         return urlsplit(self.server).netloc
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.server.startswith("https:")
 
     @property
     def in_pod(self) -> bool:
@@ -59,7 +75,7 @@ def find_access(kubeconfig: str, context: str, environ: Mapping[str, str] = os.e
         return access
     if context:
         raise InputError(f"no kubeconfig has the context {quoted(context)}")
-    if not kubeconfig and (access := _from_pod(environ)):
+    if not kubeconfig and (access := pod_access(environ)):
         return access
     raise NoCluster(
         "no cluster to talk to: there is no kubeconfig with a current context, and no service "
@@ -82,7 +98,17 @@ def read_file(path: str | Path, what: str) -> bytes:
         raise InputError(f"cannot read the {what} {path}: {cause}") from None
 
 
-def _from_pod(environ: Mapping[str, str]) -> Access | None:
+def read_pem(section: dict[str, Any], key: str) -> bytes:
+    """A certificate or a key, whether the kubeconfig holds it or names its file."""
+    if data := section.get(f"{key}-data"):
+        try:
+            return base64.b64decode(str(data))
+        except ValueError:
+            raise InputError(f"the kubeconfig's {key}-data is not base64") from None
+    return read_file(section[key], key) if section.get(key) else b""
+
+
+def pod_access(environ: Mapping[str, str]) -> Access | None:
     host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT")
     folder = Path(environ.get("CONDCTL_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
     if not (host and port and os.access(folder / "token", os.F_OK)):
@@ -100,12 +126,14 @@ def _from_files(files: list[Path], context: str) -> Access | None:
     named: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
     # Of several files, the first to set something wins.
     for path in files:
-        for document in load_documents(read_file(path, "kubeconfig"), str(path))[:1]:
+        data = read_file(path, "kubeconfig")
+        for document in load_documents(data, str(path), last_key_wins=True)[:1]:
             try:
                 context = context or str(document.get("current-context") or "")
                 for section, found in named.items():
                     for item in document.get(f"{section}s") or ():
-                        found.setdefault(str(item["name"]), _anchored(item.get(section), path))
+                        name = str(item.get("name") or "")
+                        found.setdefault(name, _anchored(item.get(section), path))
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise InputError(
                     f"{path}: not a kubeconfig: expected named clusters, users and contexts"
@@ -123,9 +151,13 @@ def _from_files(files: list[Path], context: str) -> Access | None:
     cluster = lookup("cluster", chosen.get("cluster"))
     with Place(None, f"the kubeconfig's context {quoted(context)}").blamed():
         namespace = check_namespace(str(chosen.get("namespace") or "default"))
+    # As with kubectl, a user that is not there is nobody, which suits a proxy that logs in.
+    user = named["user"].get(str(chosen.get("user") or ""), {})
+    secure = user or any(cluster.get(key) for key in _TLS_KEYS)
+    server = _checked(str(cluster.get("server") or ""), "https" if secure else "http")
     return Access(
-        cluster=cluster | {"server": _checked(str(cluster.get("server") or ""))},
-        user=lookup("user", chosen["user"]) if chosen.get("user") else {},
+        cluster=cluster | {"server": server},
+        user=user,
         namespace=namespace,
         files=tuple(map(str, files)),
         context=context,
@@ -141,13 +173,13 @@ def _anchored(section: dict[str, Any] | None, kubeconfig: Path) -> dict[str, Any
     for key in _FILE_KEYS:
         if section.get(key):
             section[key] = str(folder / section[key])
-    if (plugin := section.get("exec")) and os.sep in plugin["command"]:
+    if (plugin := section.get("exec")) and os.sep in (plugin.get("command") or ""):
         section["exec"] = {**plugin, "command": str(folder / plugin["command"])}
     return section
 
 
-def _checked(server: str) -> str:
-    server = server if "://" in server else f"https://{server}"
+def _checked(server: str, scheme: str = "https") -> str:
+    server = server if "://" in server else f"{scheme}://{server}"
     try:
         url = urlsplit(server)
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:

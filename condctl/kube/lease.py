@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from condctl.core.model.resources import LEASES
 from condctl.core.publish.heartbeat import Standing, decode, encode
-from condctl.kube.client import Client, decode_reply
+from condctl.kube.client import Client, Lane, decode_reply
 from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
@@ -204,7 +204,9 @@ class Elector:
     async def _request(self, method: str, path: str, body: Any = None) -> None:
         # Half the deadline leaves time for a second try on a new connection.
         timeout = self._timing.renew_deadline / 2
-        reply = await self._client.request(method, path, body=body, exempt=True, timeout=timeout)
+        reply = await self._client.request(
+            method, path, body=body, lane=Lane.VITAL, timeout=timeout
+        )
         lease = {"spec": {}} | decode_reply(reply, dict[str, Any])
         if lease["spec"] != self._lease.get("spec"):
             self._seen_at = time.monotonic()

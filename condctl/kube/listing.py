@@ -10,7 +10,7 @@ from condctl.core.model.metadata import Wire
 from condctl.core.model.nesting import at_any_depth
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.client import JSON, Client, readable_reply
+from condctl.kube.client import JSON, Client, Lane, readable_reply
 
 T = TypeVar("T")
 # A page is held whole while it is decoded: 100 Deployments come to nearly 1 MiB.
@@ -45,11 +45,11 @@ def scope_query(scope: Scope) -> dict[str, str]:
 
 
 async def pages(
-    client: Client, resource: Resource, scope: Scope, *, exempt: bool = False
+    client: Client, resource: Resource, scope: Scope, lane: Lane = Lane.LIMITED
 ) -> AsyncIterator[Page]:
     query = scope_query(scope) | {"limit": str(PAGE_SIZE)}
     while True:
-        page = await _page(client, resource, scope, query, exempt)
+        page = await _page(client, resource, scope, query, lane)
         yield page
         if not page.metadata.next_page:
             return
@@ -59,14 +59,14 @@ async def pages(
 async def stored_version(client: Client, resource: Resource, scope: Scope) -> str:
     """The version that storage is at. With no label selector, the server reads just one object."""
     query = scope_query(Scope(scope.namespace, scope.name)) | {"limit": "1"}
-    page = await _page(client, resource, scope, query, exempt=True)
+    page = await _page(client, resource, scope, query, Lane.VITAL)
     return page.metadata.resource_version
 
 
 async def cached_version(client: Client, resource: Resource, scope: Scope) -> str:
     """The version of the server's watch cache. It ignores a limit, so this asks for one name."""
     query = scope_query(Scope(scope.namespace, scope.name or "none")) | {"resourceVersion": "0"}
-    page = await _page(client, resource, scope, query, exempt=True)
+    page = await _page(client, resource, scope, query, Lane.VITAL)
     return page.metadata.resource_version
 
 
@@ -95,11 +95,11 @@ async def list_all(
 
 
 async def _page(
-    client: Client, resource: Resource, scope: Scope, query: dict[str, str], exempt: bool
+    client: Client, resource: Resource, scope: Scope, query: dict[str, str], lane: Lane
 ) -> Page:
     path = resource.path(scope.namespace)
     reply = await client.request(
-        "GET", path, query=query, accept=accepted(resource), timeout=LIST_TIMEOUT, exempt=exempt
+        "GET", path, query=query, accept=accepted(resource), timeout=LIST_TIMEOUT, lane=lane
     )
     with readable_reply():
         return at_any_depth(_decode_page, reply)

@@ -33,3 +33,18 @@ class TokenBucket:
         now = time.monotonic()
         self._tokens = min(self._burst, self._tokens + (now - self._at) * self._rate)
         self._at = now
+
+
+class Brake:
+    """Holds requests back for as long as the server has asked."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def hold(self, seconds: float) -> None:
+        self._until = max(self._until, time.monotonic() + seconds)
+
+    async def wait(self) -> None:
+        # It waits only once, so that later refusals cannot starve a request.
+        if (left := self._until - time.monotonic()) > 0:
+            await asyncio.sleep(left + random.uniform(0, min(1.0, left / 4)))

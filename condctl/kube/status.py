@@ -28,8 +28,17 @@ def conflict_pause(conflicts: int) -> float:
 class StatusWriter:
     """Each method returns the object as the server stored it."""
 
-    def __init__(self, transport: Transport, resource: Resource, manager: str = MANAGER) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        resource: Resource,
+        manager: str = MANAGER,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        """With `dry_run`, the server checks a status write as usual, and does not store it."""
         self._transport, self._resource, self._manager = transport, resource, manager
+        self._options = {"fieldManager": manager} | ({"dryRun": "All"} if dry_run else {})
         self._subresource = "status" if resource.has_status else ""
 
     async def read(self, namespace: str, name: str) -> bytes:
@@ -47,7 +56,7 @@ class StatusWriter:
         return await self._transport.request(
             "POST",
             self._resource.path(namespace),
-            query={"fieldManager": self._manager},
+            query=self._options,
             body=head | {"metadata": metadata},
         )
 
@@ -76,7 +85,7 @@ class StatusWriter:
         return await self._transport.request(
             "PATCH",
             self._status_path(target.namespace, target.name),
-            query={"fieldManager": self._manager, "force": "true"},
+            query=self._options | {"force": "true"},
             body=body,
             content_type=_APPLY,
         )
@@ -121,7 +130,7 @@ class StatusWriter:
         return await self._transport.request(
             "PATCH",
             path,
-            query={"fieldManager": self._manager},
+            query=self._options,
             body=body,
             content_type=_JSON_PATCH,
         )

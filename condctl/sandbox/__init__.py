@@ -1,1 +1,1 @@
-"""A real local control plane, for the demo and the tests. Only the kubelet is simulated."""
+"""The demo's tour, and a real local control plane in which only the kubelet is simulated."""

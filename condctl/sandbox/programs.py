@@ -32,7 +32,8 @@ def control_plane_folder() -> Path:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise SandboxError(
             f"conda-forge has no Kubernetes control plane for {platform.system()} on "
-            f"{platform.machine()}. Use an x86-64 Linux container or VM, or {_OWN_BUILD}."
+            f"{platform.machine()}. For the demo, name a cluster of yours, as in condctl demo "
+            f"--context kind-kind. Or use an x86-64 Linux container or VM, or {_OWN_BUILD}."
         )
     version = os.environ.get(VERSION_VARIABLE) or "1.34"
     version = _PINNED.get(version, version)

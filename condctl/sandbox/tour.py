@@ -1,94 +1,148 @@
-"""What the demo does to the cluster: a Widget, its Deployment, and an operator that also writes."""
+"""What the demo does to a cluster: a Widget, its Deployment, and an operator that also writes."""
 
-import threading
+import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from condctl.core.model.errors import CondctlError
+from condctl.core.model.resources import Resource
+from condctl.core.model.text import format_time
+from condctl.kube.client import Client, decode_reply
+from condctl.kube.errors import ApiError, Forbidden, NotFound
 from condctl.sandbox import manifests
-from condctl.sandbox.api import Api, Refused
-from condctl.sandbox.kubelet import BEHAVIOUR
+from condctl.sandbox.api import MERGE
 
-WIDGETS = f"/apis/{manifests.GROUP}/v1/namespaces/default/widgets"
-_DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_NAMESPACES = "/api/v1/namespaces"
 _SETTLED = ("AsExpected", "AsExpected", "AsExpected")
+# No name under .invalid ever resolves, so no registry is asked for this.
+_BAD_IMAGE = "demo.invalid/web:unpullable"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where the tour plays."""
+
+    namespace: str = "default"
+    group: str = manifests.GROUP
+    image: str = "web:v1"
+
+    @classmethod
+    def scratch(cls, image: str) -> "Stage":
+        """Its names are its own, so that it cannot touch what a cluster already holds."""
+        name = f"condctl-demo-{uuid.uuid4().hex[:8]}"
+        return cls(name, f"{name}.{manifests.GROUP}", image)
+
+    @property
+    def widgets(self) -> Resource:
+        return Resource(self.group, "v1", "widgets", "Widget")
 
 
 @dataclass(frozen=True)
 class Step:
     title: str
-    act: Callable[[], Any]
+    act: Callable[[], Awaitable[Any]]
     # The reasons of Available, Progressing and Degraded that end it.
     until: tuple[str, str, str] = _SETTLED
 
 
-def prepare(api: Api) -> list[Step]:
-    api.create(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-        manifests.crd("Widget", manifests.standard_status()),
-    )
-    api.merge("/api/v1/namespaces/default", {"metadata": {"annotations": {BEHAVIOUR: "slow-2"}}})
-    web = manifests.workload("web", image="web:v1", replicas=2, progressDeadlineSeconds=8)
+@contextlib.asynccontextmanager
+async def borrowed(client: Client, stage: Stage) -> AsyncIterator[None]:
+    """Make the stage's namespace, and afterwards delete it and the CRD."""
+    made = {"namespace": f"{_NAMESPACES}/{stage.namespace}", "crd": f"{_CRDS}/{stage.widgets}"}
+    try:
+        try:
+            await client.request("POST", _NAMESPACES, body={"metadata": {"name": stage.namespace}})
+        except Forbidden:
+            made = {}
+            raise
+        yield
+    finally:
+        left = []
+        for kind, path in made.items():
+            try:
+                await client.request("DELETE", path)
+            except NotFound:
+                continue
+            except ApiError as error:
+                left.append(f"{kind}/{path.rpartition('/')[2]}")
+                cause = error
+        if left:
+            raise CondctlError(f"cannot clean up: {cause}; try kubectl delete {' '.join(left)}")
+
+
+async def prepare(client: Client, stage: Stage) -> list[Step]:
+    crd = manifests.crd("Widget", manifests.standard_status(), group=stage.group)
+    await client.request("POST", _CRDS, body=crd)
+    deployments = f"/apis/apps/v1/namespaces/{stage.namespace}/deployments"
+
+    def version(image: str, number: int, deadline: int = 600) -> dict[str, Any]:
+        container = {"name": "app", "image": image, "env": [{"name": "V", "value": str(number)}]}
+        pod = {
+            "containers": [container | {"imagePullPolicy": "IfNotPresent"}],
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+        }
+        return {"progressDeadlineSeconds": deadline, "template": {"spec": pod}}
+
+    def change(spec: dict[str, Any]) -> Callable[[], Awaitable[Any]]:
+        path = f"{deployments}/web"
+        return lambda: client.request("PATCH", path, body={"spec": spec}, content_type=MERGE)
+
+    # With minReadySeconds, each step lasts long enough to be seen.
+    web = manifests.workload("web", replicas=2, minReadySeconds=2)
+    web["spec"]["template"] |= version(stage.image, 1)["template"]
     web["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 0}}
-    web["metadata"]["ownerReferences"] = manifests.owned_by(_create_widget(api))
-
-    def change(patch: dict[str, Any]) -> Callable[[], Any]:
-        return lambda: api.merge(f"{_DEPLOYMENTS}/web", patch)
-
+    web["metadata"]["ownerReferences"] = manifests.owned_by(await _create_widget(client, stage))
     stuck = ("AsExpected", "ProgressDeadlineExceeded", "ProgressDeadlineExceeded")
     return [
-        Step("Install 2 replicas", lambda: api.create(_DEPLOYMENTS, web)),
-        Step("Scale to 4, which is no upgrade", change({"spec": {"replicas": 4}})),
-        Step("Roll out v2", change(manifests.with_image("web:v2"))),
-        Step(
-            "Roll out a bad image (deadline: 8s)",
-            change(manifests.with_image("web:unpullable")),
-            stuck,
-        ),
-        Step("Roll back", change(manifests.with_image("web:v2"))),
+        Step("Install 2 replicas", lambda: client.request("POST", deployments, body=web)),
+        Step("Scale to 4, which is no upgrade", change({"replicas": 4})),
+        Step("Roll out v2", change(version(stage.image, 2))),
+        Step("Roll out a bad image (deadline: 8s)", change(version(_BAD_IMAGE, 3, 8)), stuck),
+        Step("Roll back", change(version(stage.image, 2))),
     ]
 
 
-def _create_widget(api: Api) -> Any:
-    widget = {"apiVersion": f"{manifests.GROUP}/v1", "kind": "Widget", "metadata": {"name": "main"}}
+async def _create_widget(client: Client, stage: Stage) -> Any:
+    widget = {"apiVersion": f"{stage.group}/v1", "kind": "Widget", "metadata": {"name": "main"}}
     deadline = time.monotonic() + 30
     while True:
         try:
-            return api.create(WIDGETS, widget)
-        except Refused:  # The CRD takes a moment to be served.
+            path = stage.widgets.path(stage.namespace)
+            return decode_reply(await client.request("POST", path, body=widget), dict)
+        except ApiError:  # The CRD takes a moment to be served.
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.1)
+            await asyncio.sleep(0.1)
 
 
 class Rival:
     """Counts upward in a condition of its own, and notices if a count is ever lost."""
 
-    def __init__(self, api: Api) -> None:
-        self._api, self._stopped = api, threading.Event()
+    def __init__(self, client: Client, stage: Stage) -> None:
+        self._client, self._path = client, stage.widgets.path(stage.namespace, "main")
         self.written = self.lost = 0
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self.is_done = False
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
+    async def run(self) -> None:
+        while not self.is_done:
+            await asyncio.sleep(0.1)
+            with contextlib.suppress(ApiError):
+                await self._write()
 
-    def _run(self) -> None:
-        while not self._stopped.wait(0.1):
-            try:
-                self._write()
-            except (Refused, OSError):
-                continue
-
-    def _write(self) -> None:
-        widget = self._api.get(f"{WIDGETS}/main")
+    async def _write(self) -> None:
+        widget = await self._client.get(self._path)
         conditions = widget.setdefault("status", {}).setdefault("conditions", [])
         own = next((entry for entry in conditions if entry["type"] == "BackedUp"), None)
-        intact = (own["message"] if own else "Backup 0") == f"Backup {self.written}"
+        # A higher count is a write of its own whose reply never came.
+        intact = (int(own["message"].split()[-1]) if own else 0) >= self.written
         if own is None:
-            now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+            now = format_time(time.time())
             own = {
                 "type": "BackedUp",
                 "status": "True",
@@ -97,5 +151,6 @@ class Rival:
             }
             conditions.append(own)
         own["message"] = f"Backup {self.written + 1}"
-        self._api.request("PUT", f"{WIDGETS}/main/status?fieldManager=widget-operator", widget)
+        query = {"fieldManager": "widget-operator"}
+        await self._client.request("PUT", f"{self._path}/status", query=query, body=widget)
         self.written, self.lost = self.written + 1, self.lost + (not intact)

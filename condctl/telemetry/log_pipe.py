@@ -27,9 +27,6 @@ class LogPipe:
             self._waiting += data
         self._send()
 
-    # A structlog logger has a method for each level.
-    debug = info = warning = error = critical = write
-
     def drain(self, seconds: float) -> None:
         """Give the reader this long for the last lines."""
         deadline = time.monotonic() + seconds

@@ -10,8 +10,10 @@ data:
       found[condition.type] = condition
     end
     local available, progressing, degraded = found.Available, found.Progressing, found.Degraded
+    -- Some CRDs keep observedGeneration as text.
+    local generation = obj.metadata.generation or 0
     if not (available and progressing and degraded)
-        or (available.observedGeneration or obj.metadata.generation) < obj.metadata.generation then
+        or (tonumber(available.observedGeneration or "") or generation) < generation then
       return {status = "Progressing", message = "Waiting for condctl"}
     end
     if degraded.status == "True" or degraded.reason == "InvalidSpec" then
@@ -23,6 +25,10 @@ data:
     if progressing.reason == "Paused" or progressing.reason == "AwaitingPodDeletion"
         or progressing.reason == "Suspended" then
       return {status = "Suspended", message = progressing.message}
+    end
+    -- Too few replicas for minAvailable is no fault of a pod's, so it never turns Degraded by itself.
+    if available.reason == "BelowMinimumAvailable" and progressing.reason ~= "Scaling" then
+      return {status = "Degraded", message = available.message}
     end
     if degraded.reason == "Unreadable" then
       return {status = "Unknown", message = degraded.message}

@@ -1,18 +1,32 @@
-# Adds condctl to the one Deployment of a kustomization, and grants its service account the rights.
+# Adds condctl to the operator's Deployment, and grants that Deployment's service account the rights.
+# This folder refers to nothing outside it, so it can be copied into any tree.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
-  - ../rbac
+  - role.yaml
   - lease-name.yaml
 configurations:
   - name-reference.yaml
 patches:
-  - path: sidecar.yaml
-    target:
+  # This chooses the Deployment. A replacement can find its source only by a present or former name,
+  # so the Deployment is renamed here and gets its name back below. The name is also the hint that
+  # kustomize prints if more than one is chosen.
+  - target:
       kind: Deployment
+      labelSelector: condctl.io/sidecar!=false
+    patch: |-
+      - {op: copy, from: /metadata/name, path: /metadata/formerName}
+      - {op: replace, path: /metadata/name, value: label-the-other-deployments-see-condctl-install-docs}
+  - target: &chosen
+      kind: Deployment
+      name: label-the-other-deployments-see-condctl-install-docs
+    path: sidecar.yaml
+  - target: *chosen
+    patch: |-
+      - {op: move, from: /metadata/formerName, path: /metadata/name}
 replacements:
   - source:
-      kind: Deployment
+      <<: *chosen
       fieldPath: spec.template.spec.serviceAccountName
     targets:
       - select:

@@ -1,15 +1,10 @@
 """Every way to reach and authenticate to the API server."""
 
 import base64
-import contextlib
 import datetime
 import json
-import select
-import socket
-import socketserver
 import ssl
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -23,6 +18,7 @@ from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 from tests.support.plane import eventually
 from tests.support.proxy import Proxy
+from tests.support.tunnels import Tunnel, http_greeting
 from tests.support.world import World
 
 RIGHTS = (
@@ -239,25 +235,8 @@ def test_a_ca_without_key_identifiers_works_with_chain_and_name_checked(world):
 
 @pytest.mark.parametrize("source", ["proxy-url", "HTTPS_PROXY"])
 def test_through_an_http_proxy(world, source):
-    asked = []
-
-    class Tunnel(socketserver.BaseRequestHandler):
-        def handle(self):
-            asked.append(self.request.recv(65536).decode())
-            with (
-                socket.create_connection(("127.0.0.1", world.api.port)) as server,
-                contextlib.suppress(OSError),
-            ):
-                self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                other = {server: self.request, self.request: server}
-                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
-                    other[ready].sendall(data)
-
-    tunnel = world.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel))
-    tunnel.daemon_threads = True
-    threading.Thread(target=tunnel.serve_forever, daemon=True).start()
-    world.callback(tunnel.shutdown)
-    url = f"http://me:hunter2@127.0.0.1:{tunnel.server_address[1]}"
+    tunnel = Tunnel(world, http_greeting, world.api.port)
+    asked, url = tunnel.asked, f"http://me:hunter2@{tunnel.address}"
     # Loopback by name, so that nothing could leave this machine if the proxy were passed by.
     cluster = {"server": f"https://api.localhost:{world.api.port}", "tls-server-name": "kubernetes"}
     env = using(world, cluster=cluster | ({source: url} if source == "proxy-url" else {}))

@@ -7,56 +7,16 @@ import yaml
 
 from condctl.sandbox.api import Refused
 from tests.support import schemas
-from tests.support.helm import CHART, helm, one, render, write_chart
-from tests.support.plane import ROOT, eventually
+from tests.support.deployed import (
+    assert_harmless_sidecar,
+    deploy_restricted,
+    does_its_whole_job,
+    run_as_deployed,
+)
+from tests.support.helm import CHART, helm, one, render
+from tests.support.plane import ROOT
 
 EVERYTHING = {key: {"enabled": True} for key in ("serviceMonitor", "prometheusRule", "dashboard")}
-
-
-@pytest.fixture
-def restricted(world):
-    """A pod that breaks the restricted level is never created here, so never ready."""
-    world.kubectl("label", "namespace", world.name, "pod-security.kubernetes.io/enforce=restricted")
-
-
-def run_as_deployed(world, deployment):
-    """Start condctl with the pod's own arguments, config, variables and service account."""
-    pod = world.api.get(world.workload_path(deployment))["spec"]["template"]["spec"]
-    [container] = [
-        c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "condctl"
-    ]
-    [volume] = [v for v in pod["volumes"] if v["name"] == "condctl-config"]
-    data = world.api.get(f"{world.path}/configmaps/{volume['configMap']['name']}")["data"]
-    for name, text in data.items():
-        (world.folder / name).write_text(text)
-    command, *flags = (arg.replace("/etc/condctl", str(world.folder)) for arg in container["args"])
-    assert command == "run"
-    env = world.pod_environment(world.token(pod["serviceAccountName"]))
-    for source in container.get("envFrom", ()):
-        env |= world.api.get(f"{world.path}/configmaps/{source['configMapRef']['name']}")["data"]
-    return world.start(*flags, env=env)
-
-
-def does_its_whole_job(world, condctl, name="main"):
-    history = world.watch(name).settled()
-    world.change(
-        progressDeadlineSeconds=1,
-        template={"metadata": {"annotations": {"sandbox.condctl.io/behaviour": "unpullable"}}},
-    )
-    history.until("TFT", message="ImagePullBackOff")
-    eventually(lambda: world.events("ProgressDeadlineExceeded"))
-    eventually(world.checkpoints)
-    eventually(world.beats)
-    assert condctl.metric("rest_client_requests_total", code="403") == 0
-
-
-def deploy_restricted(world, **fields):
-    example = one(
-        list(yaml.safe_load_all((ROOT / "config/examples/sidecar/operator.yaml").read_text())),
-        "Deployment",
-    )
-    template = {"metadata": {"labels": {"app": "web"}}, "spec": example["spec"]["template"]["spec"]}
-    world.deploy(template=template, **fields)
 
 
 def test_the_chart_lints_and_refuses_wrong_values(world):
@@ -129,43 +89,6 @@ def test_the_charts_rights_follow_unusual_targets(world):
     assert "may do all that is needed" in world.cli("check", "--config", config, *flags).stdout
 
 
-def assert_harmless_sidecar(world, deployment):
-    pod = world.api.get(world.workload_path(deployment))["spec"]["template"]["spec"]
-    [sidecar] = pod["initContainers"]
-    assert (sidecar["restartPolicy"], "--sidecar" in sidecar["args"]) == ("Always", True)
-    assert not [key for key in sidecar if key.endswith("Probe")]
-    assert all(volume["configMap"]["optional"] for volume in pod["volumes"])
-    world.counts(deployment, availableReplicas=1)
-
-
-def test_an_operators_chart_includes_the_sidecar(world, restricted):
-    operator = (ROOT / "config/examples/sidecar/operator.yaml").read_text()
-    operator = operator.replace(
-        "    spec:\n      serviceAccountName",
-        """      annotations:
-        {{- include "condctl.checksum" .Subcharts.condctl | nindent 8 }}
-    spec:
-      initContainers:
-        {{- include "condctl.sidecar" .Subcharts.condctl | nindent 8 }}
-      volumes:
-        {{- include "condctl.volume" .Subcharts.condctl | nindent 8 }}
-      serviceAccountName""",
-    )
-    chart = write_chart(
-        world.folder / "operator", operator, dependencies=[{"name": "condctl", "version": "*"}]
-    )
-    shutil.copytree(CHART, chart / "charts/condctl")
-    values = {
-        "standalone": False,
-        "serviceAccount": {"create": False, "name": "widget-operator"},
-        "targets": [{"apiVersion": "example.com/v1", "kind": "Widget"}],
-    }
-    helm(world, "install", "op", chart, values={"condctl": values})
-    assert_harmless_sidecar(world, "widget-operator")
-    deploy_restricted(world, owner=world.target)
-    does_its_whole_job(world, run_as_deployed(world, "widget-operator"))
-
-
 def test_the_kustomize_component_adds_the_sidecar(world, restricted):
     world.kubectl(
         "apply", "--dry-run=server", "--server-side", "--force-conflicts", "-k", ROOT / "config/crd"
@@ -187,3 +110,22 @@ def test_the_component_pins_a_lease_name_of_each_operators_own(world):
     [sidecar] = one(documents, "Deployment")["spec"]["template"]["spec"]["initContainers"]
     # It comes first, so that the user's own ConfigMap can still set the name.
     assert sidecar["envFrom"][0]["configMapRef"]["name"] == pinned["metadata"]["name"]
+
+
+@pytest.mark.parametrize("release", ["3scale", "shop.v2", "1e3", "a" * 50 + ".b"])
+def test_any_release_name_installs(world, release):
+    helm(world, "install", release, CHART, values={"dashboard": {"enabled": True}})
+    world.counts(f"{release}-condctl", availableReplicas=1)
+    [service] = world.api.get(f"{world.path}/services")["items"]
+    assert service["spec"]["selector"]["app.kubernetes.io/instance"] == release
+
+
+def test_kustomize_takes_rights_that_span_namespaces(world):
+    flags = ("--target=widgets.example.com", "-n", "shop", "--service-account=ops:operator")
+    rights = world.file(world.cli("rbac", *flags).stdout)
+    overlay = {"namespace": "ops", "resources": [rights.name]}
+    (world.folder / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    built = list(yaml.safe_load_all(world.kubectl("kustomize", world.folder).stdout))
+    roles = {d["metadata"]["name"] for d in built if d["kind"] == "Role"}
+    assert roles == {"condctl:ops:operator", "condctl:ops:operator:shop"}
+    assert {d["roleRef"]["name"] for d in built if d["kind"] == "RoleBinding"} == roles

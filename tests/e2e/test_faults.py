@@ -169,6 +169,31 @@ def test_retry_after_is_honoured(world, method):
     assert times[1] - times[0] >= 3
 
 
+def test_a_429_holds_back_the_other_targets_but_not_the_lease(world):
+    proxy, times = Proxy(world), {"PATCH": [], "PUT": []}
+    world.create_target("other")
+    world.deploy("other")
+    rule = {"workloads": [{"name": "{name}"}]}
+    history = world.healthy("--leader-elect", env=proxy.env, rule=rule, name="main")
+    other = world.watch("other").settled()
+
+    async def throttle_the_first_write(request):
+        times.get(request.method, []).append(time.monotonic())
+        if request.method == "PATCH" and len(times["PATCH"]) == 1:
+            return web.Response(status=429, headers={"Retry-After": "12"})
+        return None
+
+    proxy.intercept = throttle_the_first_write
+    world.change("main", replicas=0)
+    eventually(lambda: world.condctl.metric("rest_client_requests_total", code="429"))
+    world.change("other", replicas=0)
+    other.until("FFF")
+    history.until("FFF")
+    refused, following = times["PATCH"][:2]
+    assert following - refused >= 12
+    assert [at for at in times["PUT"] if refused < at < following]
+
+
 @pytest.mark.slow
 def test_a_write_that_is_never_answered_times_out(world):
     proxy = Proxy(world)

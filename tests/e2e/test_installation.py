@@ -5,17 +5,27 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from condctl.sandbox.programs import FOLDER_VARIABLE, control_plane_folder
 from tests.support.plane import ROOT, eventually
 from tests.support.process import BIN, Running, environment, fetch, run_command
+from tests.support.proxy import Proxy
+
+
+def floors():
+    """Constraints that hold each dependency at the oldest version that the project allows."""
+    allowed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert all(">=" in line for line in allowed)
+    return "\n".join(line.replace(">=", "==") for line in allowed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git", "floors"])
 def test_installed_elsewhere_it_runs_the_main_job(world, source):
     def call(*words):
         subprocess.run(words, check=True, cwd=world.folder)
@@ -26,7 +36,7 @@ def test_installed_elsewhere_it_runs_the_main_job(world, source):
     )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, copy)
-    if source == "wheel":
+    if source != "git":
         call(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", copy)
         [package] = world.folder.glob("dist/*.whl")
     else:
@@ -41,14 +51,35 @@ def test_installed_elsewhere_it_runs_the_main_job(world, source):
         "-q",
         "--no-compile",
         "-c",
-        ROOT / "constraints.txt",
+        world.file(floors(), ".txt") if source == "floors" else ROOT / "constraints.txt",
         package,
     )
     shutil.rmtree(copy)
 
     world.deploy(owner=world.target)
-    world.start("--target=widgets.example.com", program=world.folder / "venv/bin/condctl")
-    world.watch().settled()
+    proxy = Proxy(world)
+
+    async def garble_the_first_list(request):
+        is_first = (
+            request.path.endswith("/deployments") and len(proxy.seen("GET", "/deployments")) == 1
+        )
+        return web.Response(body=b'{"items": [') if is_first else None
+
+    proxy.intercept = garble_the_first_list
+    config = world.config(workloads=[{"owned": True}], suspendWhen="has(spec.suspend)")
+    program = world.folder / "venv/bin/condctl"
+    condctl = world.start("--config", config, "--leader-elect", program=program, env=proxy.env)
+    history = world.watch().settled()
+    assert "reply cannot be read" in condctl.logged("watch failed")["error"]
+    world.change(image="app:unpullable", progressDeadlineSeconds=1)
+    history.until("TFT", message="ImagePullBackOff")
+    assert condctl.metric("condctl_internal_errors_total") == 0
+    assert (
+        "ImagePullBackOff"
+        in world.command(program, "explain", "widgets.example.com/main", code=1).stdout
+    )
+    world.change(image="app:v1", progressDeadlineSeconds=600)
+    history.settled()
     assert (
         "True"
         in world.command(world.folder / "venv/bin/kubectl-condctl", "status", "widgets").stdout
@@ -111,3 +142,8 @@ def test_a_folder_without_the_programs_is_named(tmp_path):
         ["condctl", "demo"], environment(tmp_path, **{FOLDER_VARIABLE: os.fspath(tmp_path)})
     )
     assert (done.returncode, "lacks etcd, kube-apiserver" in done.stderr) == (1, True)
+
+
+def test_only_a_flag_aims_the_demo_at_a_cluster(world):
+    done = world.command("condctl", "demo", "--image=x", env={"CONDCTL_CONTEXT": "sandbox"}, code=2)
+    assert "name it with --context" in done.stderr

@@ -1,15 +1,22 @@
 """The public Python interface, over a real kubernetes_asyncio client."""
 
 import asyncio
+import contextlib
+import gc
+import logging
+import signal
 import sys
+import warnings
 
 import pytest
 from kubernetes_asyncio import config
 
 import condctl
+from condctl.sandbox.processes import free_ports
 from tests.support import schemas
 from tests.support.history import conditions_of
-from tests.support.plane import ROOT
+from tests.support.plane import ROOT, eventually
+from tests.support.process import BIN, Running, fetch
 from tests.support.rivals import AWKWARD, condition
 
 
@@ -102,3 +109,75 @@ def test_the_example_works_beside_condctl(world):
         world.command(sys.executable, ROOT / "examples/record_backup.py", world.name, "main")
     assert world.read()["status"]["backups"] == 2
     assert list(conditions_of(world.read())) == ["Available", "Progressing", "Degraded", "BackedUp"]
+
+
+def process_wide_state():
+    root = logging.getLogger()
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return handlers, list(root.handlers), root.level, warnings.showwarning, gc.get_freeze_count()
+
+
+@pytest.mark.parametrize("given_as", ["mapping", "path"])
+async def test_run_keeps_the_conditions_until_cancelled(world, client, caplog, capfd, given_as):
+    caplog.set_level("INFO", "condctl")
+    before, tasks, history = process_wide_state(), asyncio.all_tasks(), world.watch()
+    config = {"targets": [world.rule()]} if given_as == "mapping" else world.config()
+    world.deploy()
+    task = asyncio.create_task(condctl.run(client, config, namespace=world.name, leader_elect=True))
+    await asyncio.to_thread(history.settled)
+    if given_as == "path":
+        config.write_text(world.config(policy={"minAvailable": 2}).read_text())
+    else:
+        world.change(replicas=0)
+    await asyncio.to_thread(history.until, "FFF")
+    assert process_wide_state() == before
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert asyncio.all_tasks() == tasks
+    assert world.checkpoints() and not any(x["spec"].get("holderIdentity") for x in world.leases())
+    assert "condition changed" in caplog.text and capfd.readouterr() == ("", "")
+    # The operator's own client is still open.
+    await condctl.patch_condition(client, **main(world), type="Mine", status=True, reason="Yes")
+
+
+async def test_run_follows_the_clients_token_and_serves_metrics_if_asked(world, client):
+    history, [port], keys = world.watch(), free_ports(1), client.configuration.api_key
+    good, keys["BearerToken"] = keys["BearerToken"], "Bearer x"
+    options = {"namespace": world.name, "metrics_address": ("127.0.0.1", port)}
+    task = asyncio.create_task(condctl.run(client, {"targets": [world.rule()]}, **options))
+
+    def is_refused():
+        with contextlib.suppress(OSError):
+            return 'code="401"' in fetch(f"http://127.0.0.1:{port}/metrics")[1]
+
+    await asyncio.to_thread(eventually, is_refused)
+    keys["BearerToken"] = good
+    await asyncio.to_thread(history.until, "FFF")
+    task.cancel()
+    await asyncio.wait([task])
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"target": []}, "config: target: unknown key; did you mean 'targets'"),
+        ({"targets": [object()]}, "config: object is not a type that"),
+        ("absent.yaml", "cannot read the config absent.yaml"),
+    ],
+)
+async def test_run_refuses_a_bad_config(client, config, cause):
+    with pytest.raises(condctl.CondctlError, match=cause):
+        await condctl.run(client, config)
+
+
+def test_the_kopf_example(world):
+    # It is kept to this test's namespace, because the cluster is shared.
+    source = (ROOT / "examples/kopf_operator.py").read_text()
+    example = world.file(source.replace('"namespace": "*"', f'"namespace": "{world.name}"'), ".py")
+    words = [BIN / "kopf", "run", "--standalone", "-n", world.name, example]
+    world.running.append(operator := Running(words, world.folder / "log", world.environment()))
+    history = world.watch().settled()
+    assert history.now["Available"]["message"] == "Deployment main is available"
+    operator.stop()
+    assert "condition changed" in operator.text()

@@ -1,10 +1,13 @@
 """Writing to CRDs as operators really define them."""
 
+import json
+
 import pytest
 
 from tests.support import schemas
-from tests.support.plane import eventually
+from tests.support.plane import attempt, eventually
 from tests.support.schemas import TEXT
+from tests.support.webhook import Webhook, deny, remove
 
 STANDARD = {"type", "status", "reason", "message", "lastTransitionTime", "observedGeneration"}
 TIME = {"type": "string", "format": "date-time"}
@@ -15,6 +18,7 @@ TIME = {"type": "string", "format": "date-time"}
     [
         pytest.param(schemas.status(keyed=False), {}, STANDARD, id="atomic"),
         pytest.param(schemas.UNTYPED, {}, STANDARD, id="untyped"),
+        pytest.param(schemas.BARE_ITEMS, {}, STANDARD, id="bare items"),
         pytest.param(
             schemas.status(),
             {"subresource": False},
@@ -104,4 +108,35 @@ def test_apply_is_refused_on_a_list_without_keys(world):
     world.use_own_kind(schemas.status(keyed=False))
     condctl = world.run(write={"strategy": "apply"}).ready()
     assert "use write.strategy: patch" in condctl.logged("cannot write conditions")["remedy"]
-    assert condctl.metric("condctl_status_writes_total") == 0
+    eventually(lambda: condctl.metric("condctl_condition_unpublished"))
+    assert world.read() == world.target
+
+
+@pytest.mark.parametrize("strategy", ["patch", "apply"])
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [
+        (schemas.status(), ""),
+        (schemas.status(type=TEXT | {"pattern": "^[a-z]+$"}), "should match"),
+        (schemas.status(top={"phase": TEXT}) | {"required": ["phase"]}, "phase: Required value"),
+    ],
+    ids=["fine", "pattern", "required sibling"],
+)
+def test_check_tries_the_real_write_and_stores_nothing(world, status, cause, strategy):
+    world.use_own_kind(status)
+    eventually(lambda: attempt(world.api.get, f"/openapi/v3/apis/{world.api_version}"))
+    config = world.config(write={"strategy": strategy})
+    report = world.cli("check", "--config", config, code=int(bool(cause))).stdout
+    assert (cause or "accepts a dry run") in report
+    assert world.read() == world.target
+
+
+def test_check_sees_what_a_webhook_does_and_says_when_it_may_not_try(world):
+    webhook, config = Webhook(world), world.config()
+    for answer, cause in ((deny(403), "not today"), (remove("Degraded"), "not store Degraded")):
+        webhook.answer = answer
+        assert cause in world.cli("check", "--config", config, code=1).stdout
+    world.grant(("example.com", "widgets", "get list"), ("apps", "deployments", "list"))
+    reader = {"KUBECONFIG": str(world.write_kubeconfig(world.account_api()))}
+    report = world.cli("check", "--config", config, "-o", "json", env=reader, code=1).stdout
+    assert [f["level"] for f in json.loads(report)["items"] if f["topic"] == "write"] == ["warning"]

@@ -35,7 +35,11 @@ class WholeCluster(Cluster):
     host, admission_off = "10.0.0.1", ""
 
     def __init__(self):
-        super().__init__(apiserver_flags=["--kubelet-preferred-address-types=InternalIP"])
+        flags = [
+            "--kubelet-preferred-address-types=InternalIP",
+            "--enable-admission-plugins=PodNodeSelector",
+        ]
+        super().__init__(apiserver_flags=flags)
 
     def _ports(self):
         return [443, *super()._ports()[1:]]

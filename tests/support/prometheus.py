@@ -19,9 +19,9 @@ QUICK = {f"{name}For": "1s" for name in _AT_ONCE.split()} | {
 
 
 class Prometheus:
-    def __init__(self, world, *addresses, chart=None, **values):
+    def __init__(self, world, *addresses, chart=None, documents=None, **values):
         enabled = {"enabled": True}
-        self.documents = render(
+        self.documents = documents or render(
             world,
             {"prometheusRule": QUICK | values, "dashboard": enabled, "serviceMonitor": enabled}
             | (chart or {}),

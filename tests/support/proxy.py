@@ -14,8 +14,16 @@ from condctl.sandbox.api import Api
 
 class Proxy:
     def __init__(
-        self, world, host="127.0.0.1", names=("127.0.0.1", "::1"), tls=None, upstream=None
+        self,
+        world,
+        host="127.0.0.1",
+        names=("127.0.0.1", "::1"),
+        tls=None,
+        upstream=None,
+        log_in_as="",
     ):
+        """With `tls=False` it speaks plain HTTP. `log_in_as` is a token to use for everyone."""
+        self._identity = {"Authorization": f"Bearer {log_in_as}"} if log_in_as else {}
         self._upstream = upstream or world.api
         self.requests, self.watching = [], []
         self.in_flight = self.most_in_flight = 0
@@ -61,7 +69,7 @@ class Proxy:
             web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, host, 0, ssl_context=tls).start()
+        await web.TCPSite(self._runner, host, 0, ssl_context=tls or None).start()
         self.port = self._runner.addresses[0][1]
 
     def _stop(self):
@@ -99,13 +107,13 @@ class Proxy:
         async with self._session.request(
             request.method,
             f"https://127.0.0.1:{self._upstream.port}{request.raw_path}",
-            headers={key: request.headers[key] for key in kept if key in request.headers},
+            headers={key: request.headers[key] for key in kept if key in request.headers}
+            | self._identity,
             data=await request.read() or None,
         ) as answer:
             if whole:
-                return web.Response(
-                    status=answer.status, body=await answer.read(), content_type="application/json"
-                )
+                kind = {"Content-Type": answer.headers.get("Content-Type", "application/json")}
+                return web.Response(status=answer.status, body=await answer.read(), headers=kind)
             reply = web.StreamResponse(status=answer.status)
             await reply.prepare(request)
             with contextlib.suppress(aiohttp.ClientError, ConnectionError):

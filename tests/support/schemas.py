@@ -4,6 +4,10 @@ from condctl.sandbox.manifests import standard_status
 
 TEXT = {"type": "string"}
 UNTYPED = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+BARE_ITEMS = {
+    "type": "object",
+    "properties": {"conditions": UNTYPED | {"type": "array", "items": {"type": "object"}}},
+}
 
 
 def status(*, keyed=True, without=(), required=(), top=None, **fields):

@@ -1,14 +1,15 @@
 import pytest
-import structlog
 
+from condctl.telemetry.logs import log
 from tests.support.bench import Bench, take_errors
 
 
 @pytest.fixture
-def logs():
-    structlog.reset_defaults()
-    with structlog.testing.capture_logs() as lines:
-        yield lines
+def logs(monkeypatch):
+    lines = []
+    monkeypatch.setattr(log, "write", lines.append)
+    monkeypatch.setattr(log.throttle, "admits", lambda line: True)
+    yield lines
     assert take_errors(lines) == []
 
 

@@ -8,10 +8,10 @@ import yaml
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
-from condctl.core.config.documents import MAX_BYTES
 from condctl.core.config.reader import read_config
 from condctl.core.config.rules import ALL_OWNED
 from condctl.core.config.written import json_schema
+from condctl.core.config.yaml_values import MAX_BYTES
 from condctl.core.model.errors import InputError
 from condctl.core.model.policy import Policy
 from tests.support.plane import ROOT

@@ -1,11 +1,16 @@
+import contextlib
 import json
+import os
+import signal
+from pathlib import Path
 
 import pytest
 
 from condctl.core.model.errors import InputError
-from condctl.kube import credentials
-from condctl.kube.errors import ApiError
+from condctl.kube import credentials, exec_plugin
+from condctl.kube.errors import ApiError, Overloaded, error_for
 from condctl.kube.kubeconfig import find_access
+from tests.support.fake_api import until
 
 
 def access(folder, cluster=None, user=None):
@@ -107,3 +112,44 @@ async def test_a_token_stored_for_another_cluster_is_not_sent_to_this_one(tmp_pa
     found = access(tmp_path, user=provider("oidc", **{"id-token": "ours"}))
     access(tmp_path, {"server": "https://127.0.0.1:2"}, provider("oidc", **{"id-token": "theirs"}))
     assert await authorization(found) == "Bearer ours"
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+
+
+def shell_plugin(script):
+    return {"exec": {"apiVersion": "v", "command": "sh", "args": ["-c", script]}}
+
+
+async def test_a_plugin_is_killed_with_its_children_at_the_time_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(exec_plugin, "PLUGIN_TIMEOUT", 3)
+    monkeypatch.setattr(exec_plugin.os, "isatty", lambda descriptor: False)
+    script = f"trap '' TERM; sleep 600 & echo $$ $! > {tmp_path}/pids; wait"
+    with pytest.raises(ApiError, match="did not answer in 3s, and was killed"):
+        await authorization(access(tmp_path, user=shell_plugin(script)))
+    pids = (tmp_path / "pids").read_text().split()
+    await until(lambda: not any(map(is_running, pids)))
+
+
+async def test_a_browser_that_a_plugin_opens_is_neither_waited_for_nor_killed(tmp_path):
+    answer = json.dumps({"apiVersion": "v", "status": {"token": "t"}})
+    script = f"sleep 600 2>&- & echo $! > {tmp_path}/pid; echo '{answer}'"
+    assert await authorization(access(tmp_path, user=shell_plugin(script))) == "Bearer t"
+    browser = int((tmp_path / "pid").read_text())
+    assert is_running(browser)
+    os.kill(browser, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("message", "slows_all"),
+    [
+        ("Too many requests, please try again later.", True),
+        ('admission webhook "a.example.com" denied the request: later', False),
+        ("storage is (re)initializing", False),
+    ],
+)
+def test_only_a_429_about_the_whole_server_slows_every_request(message, slows_all):
+    error = error_for(429, json.dumps({"message": message}).encode())
+    assert (isinstance(error, Overloaded), error.retry_after) == (slows_all, 1)

@@ -7,7 +7,6 @@ import platform
 
 import aiohttp
 import pytest
-import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
 from condctl.controller.queue import WorkQueue
@@ -109,10 +108,8 @@ def test_repeated_errors_are_throttled_and_counted(monkeypatch):
     throttle, now = logs.Throttle(), 0
 
     def passes(name, level="error"):
-        try:
-            return throttle(None, level, {"event": "failed", "name": name})
-        except structlog.DropEvent:
-            return None
+        line = {"event": "failed", "level": level, "name": name}
+        return line if throttle.admits(line) else None
 
     monkeypatch.setattr(logs.time, "monotonic", lambda: now)
     assert [bool(passes("a")) for _ in range(3)] == [True, False, False]

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 from collections import Counter
 
 import lupa
@@ -33,7 +34,8 @@ WRITERS = {
     "kube/heartbeat_store.py": {"PUT", "DELETE"},
     "kube/events.py": {"POST"},
     "inspect/survey.py": {"POST"},
-    # These three ask kube/status.py to write.
+    # These ask kube/status.py to write.
+    "inspect/trial_write.py": {"StatusWriter"},
     "controller/sinks/bearers.py": {"StatusWriter"},
     "cli/release.py": {"StatusWriter"},
     "kube/library.py": {"StatusWriter"},
@@ -119,6 +121,8 @@ def test_the_docs_have_the_rollout_machines_own_table():
 
 
 def test_generated_copies_match_their_sources():
+    roles = {(ROOT / "config" / folder / "role.yaml").read_text() for folder in ("rbac", "sidecar")}
+    assert len(roles) == 1, "run make generate"
     assert (ROOT / "helm/condctl/crds" / CRD.name).read_text() == CRD.read_text(), (
         "run make generate"
     )
@@ -188,18 +192,22 @@ def test_the_docs_name_every_reason_and_flag():
         ("True False:Paused False", 1, "Suspended"),
         ("False:ScaledToZero False False", 1, "Healthy"),
         ("False False False", 1, "Progressing"),
+        ("False:BelowMinimumAvailable False False", 1, "Degraded"),
+        ("False:BelowMinimumAvailable False:Scaling False", 1, "Progressing"),
+        ("False:BelowMinimumAvailable True False", 1, "Progressing"),
         ("True Unknown Unknown:Unreadable", 1, "Unknown"),
         ("Unknown Unknown Unknown:InvalidSpec", 1, "Degraded"),
     ],
 )
-def test_the_argo_cd_health_check(conditions, generation, health):
+@pytest.mark.parametrize("observed", [1, "1"])
+def test_the_argo_cd_health_check(conditions, generation, health, observed):
     [script] = yaml.safe_load((ROOT / "config/argocd/argocd-cm.yaml").read_text())["data"].values()
     entries = [
         {
             "type": kind,
             "status": word.partition(":")[0],
             "reason": word.partition(":")[2],
-            "observedGeneration": 1,
+            "observedGeneration": observed,
         }
         for kind, word in zip(
             ("Available", "Progressing", "Degraded"), conditions.split(), strict=False
@@ -220,3 +228,20 @@ def test_run_loads_no_heavy_package_that_it_does_not_use():
         for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     }
     assert loaded & {"aiohttp", "rich", "kubernetes_asyncio", "rattler"} == {"aiohttp"}
+
+
+def test_every_package_that_the_source_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {
+        re.match(r"[-\w]+", line)[0].lower().replace("-", "_") for line in project["dependencies"]
+    }
+    imported = {
+        name.partition(".")[0]
+        for text in sources().values()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in (
+            [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+        )
+    }
+    assert imported - sys.stdlib_module_names - {"condctl"} == declared - {"pyyaml"} | {"yaml"}

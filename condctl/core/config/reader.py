@@ -1,8 +1,10 @@
 """From a config file's bytes, or an OperatorStatus's spec, to rules."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from condctl.core.config import written
@@ -30,8 +32,31 @@ OPERATOR_STATUS = OPERATOR_STATUSES.ref
 
 def read_config(data: bytes, source: str) -> list[Rule]:
     """The rules of every Config in the file. Objects of other kinds are passed over."""
+    objects = load_objects(data, source, key_lines=True)
+    return _read_documents(filter(_is_config, objects), source)
+
+
+def read_mapping(config: Mapping[str, Any]) -> list[Rule]:
+    """The rules of a config that a program has built."""
+
+    def as_plain(value: object) -> object:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{type(value).__name__} is not a type that a config can hold")
+        return dict(value)
+
+    try:
+        # As JSON it is a copy, and holds only what a file could.
+        plain = msgspec.json.decode(msgspec.json.encode(config, enc_hook=as_plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"config: {error}") from None
+    return _read_documents(
+        [{"apiVersion": written.API_VERSION, "kind": "Config"} | plain], "config"
+    )
+
+
+def _read_documents(documents: Iterable[Any], source: str) -> list[Rule]:
     rules = []
-    for document in filter(_is_config, load_objects(data, source)):
+    for document in documents:
         place = Place.of_document(document, source)
         config = validate(place, written.Config)
         rules += [read_rule(rule, place["targets"][i]) for i, rule in enumerate(config.targets)]
@@ -61,7 +86,7 @@ def parse_reference(text: str) -> tuple[KindRef, str]:
 def rule_for(kind: KindRef, name: str = "", namespace: str = "") -> Rule:
     """The default rule for a kind of target. Only this knows that OperatorStatus is special."""
     named = kind.name.lower() in ("operatorstatus", "operatorstatuses", "opstatus")
-    if named and kind.group in (written.GROUP, None):
+    if named and kind.may_be_in(written.GROUP):
         return Rule(OPERATOR_STATUS, namespace, name, workloads=(), kstatus=True, reads_spec=True)
     return Rule(kind, namespace, name)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
+from condctl.core.config.yaml_values import LinedDict, LinedList
 from condctl.core.model.durations import parse_duration
 from condctl.core.model.errors import InputError
 from condctl.core.model.text import quoted, suggestion
@@ -31,10 +32,11 @@ class Place:
 
     @classmethod
     def of_document(cls, document: Any, source: str, path: str = "") -> "Place":
-        return cls(document, source, path, min(getattr(document, "lines", {}).values(), default=0))
+        return cls(document, source, path, getattr(document, "line", 0))
 
     def __getitem__(self, key: str | int) -> "Place":
-        line = getattr(self.value, "lines", {}).get(key, self.line)
+        has_lines = isinstance(self.value, LinedDict | LinedList)
+        line = (has_lines and self.value.line_of(key)) or self.line
         if isinstance(key, int):
             return Place(self.value[key], self.source, f"{self.path}[{key}]", line)
         value = self.value.get(key) if isinstance(self.value, dict) else None

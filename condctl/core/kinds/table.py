@@ -22,6 +22,6 @@ def workload_kind(ref: KindRef) -> str | None:
     """The kind that a person means by `deploy`, `deployments.apps` and the like."""
     for name, kind in KINDS.items():
         spellings = (name.lower(), kind.resource.plural, kind.short_name)
-        if ref.name.lower() in spellings and ref.group in (None, kind.resource.group):
+        if ref.name.lower() in spellings and ref.may_be_in(kind.resource.group):
             return name
     return None

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from condctl.core.model.text import parse_time
+
 AVAILABLE, PROGRESSING, DEGRADED = MAIN_TYPES = ("Available", "Progressing", "Degraded")
 READY, RECONCILING, STALLED = KSTATUS_TYPES = ("Ready", "Reconciling", "Stalled")
 TRUE, FALSE, UNKNOWN = "True", "False", "Unknown"
@@ -58,6 +60,11 @@ class Condition(Struct, frozen=True, gc=False):
     message: str = ""
     since: str = ""
     generation: int | None = None
+
+    @property
+    def is_dated(self) -> bool:
+        """A condition that a CRD sets by default has a time of 1970, or none."""
+        return (parse_time(self.since) or 0) > 0
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> "Condition":

@@ -22,6 +22,12 @@ class KindRef(Struct, frozen=True):
         """Equal for one kind in any letter case or version."""
         return str(self).lower()
 
+    def may_be_in(self, group: str) -> bool:
+        """As with kubectl, the start of a group is enough where no version is given."""
+        if self.group and not self.version:
+            return group.startswith(self.group)
+        return self.group in (None, group)
+
     def same_as(self, other: "KindRef") -> bool:
         return self.key == other.key and self.version == other.version
 

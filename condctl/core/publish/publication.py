@@ -161,7 +161,7 @@ def _stamp(
     stamped, now = [], ""
     for new in decided:
         old = before.get(new.type)
-        if old and old.status == new.status and parse_time(old.since) is not None:
+        if old and old.status == new.status and old.is_dated:
             since = old.since
         else:
             since = now = now or format_time(wall)

@@ -98,6 +98,9 @@ def read_shape(schema: Schema, *, subresource: bool) -> Shape:
     if conditions is None or conditions.get("type", "array") != "array":
         return Shape(subresource, problem=ADD_CONDITIONS)
     item = conditions.get("items") or _ANYTHING
+    # A list that keeps unknown fields keeps them in its items too.
+    if conditions.get("x-kubernetes-preserve-unknown-fields"):
+        item = item | _ANYTHING
     fields = {
         key: field
         for key in _TEXT_FIELDS

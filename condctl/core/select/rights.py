@@ -54,6 +54,12 @@ class Leases(Struct, frozen=True):
         return (first, *(f"{first}-{part}" for part in range(2, CHECKPOINT_PARTS + 1)))
 
 
+def leases_for(rules: Sequence[Rule], namespace: str, name: str, *, election: bool) -> Leases:
+    # An instance that only reports metrics writes nothing at all.
+    writes = any(rule.to is not Destination.METRICS for rule in rules)
+    return Leases(namespace, name or lease_name(rules), election, writes, writes)
+
+
 def lease_name(rules: Sequence[Rule]) -> str:
     """The same for instances that would write the same conditions, whatever their policy."""
     selections = sorted(rule.selection for rule in rules)

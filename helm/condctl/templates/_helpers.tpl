@@ -1,6 +1,16 @@
 {{- define "condctl.fullname" -}}
 {{- $default := ternary .Release.Name (printf "%s-condctl" .Release.Name) (contains "condctl" .Release.Name) -}}
-{{- .Values.fullnameOverride | default $default | trunc 63 | trimSuffix "-" -}}
+{{- regexReplaceAll "[-.]+$" (.Values.fullnameOverride | default $default | trunc 63) "" -}}
+{{- end -}}
+
+{{/* Unlike a release, a Service can have no dot in its name, and no digit at the start. */}}
+{{- define "condctl.serviceName" -}}
+{{- $name := include "condctl.fullname" . -}}
+{{- if regexMatch "^[a-z][-a-z0-9]*$" $name -}}
+{{- $name -}}
+{{- else -}}
+{{- printf "condctl-%s-%s" (replace "." "-" $name | trunc 46) (sha256sum $name | trunc 8) -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "condctl.selectorLabels" -}}
@@ -15,7 +25,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
 {{- define "condctl.metadata" -}}
-name: {{ include "condctl.fullname" . }}
+name: {{ include "condctl.fullname" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "condctl.labels" . | nindent 2 }}
@@ -129,7 +139,7 @@ The next three are for an operator's own chart, which passes .Subcharts.condctl 
 {{- define "condctl.volume" -}}
 - name: condctl-config
   configMap:
-    name: {{ include "condctl.fullname" . }}
+    name: {{ include "condctl.fullname" . | quote }}
     optional: {{ not .Values.standalone }}
 {{- end -}}
 

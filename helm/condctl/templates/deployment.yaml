@@ -24,7 +24,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ include "condctl.serviceAccountName" . }}
+      serviceAccountName: {{ include "condctl.serviceAccountName" . | quote }}
       enableServiceLinks: false
       containers:
         - livenessProbe:

@@ -94,8 +94,11 @@
   {{- $_ := set $byNamespace (first .) (append (get $byNamespace (first .) | default list) $rule) }}
 {{- end }}
 
-{{- $name := printf "%s:%s" (include "condctl.fullname" .) $home }}
 {{- range $namespace, $rules := $byNamespace }}
+{{- $name := printf "%s:%s" (include "condctl.fullname" $) $home }}
+{{- if not (has $namespace (list $home "*")) }}
+  {{- $name = printf "%s:%s" $name $namespace }}
+{{- end }}
 {{- $kind := ternary "ClusterRole" "Role" (eq $namespace "*") }}
 {{- $metadata := dict "name" $name "labels" (include "condctl.labels" $ | fromYaml) }}
 {{- if eq $kind "Role" }}
@@ -119,7 +122,7 @@ roleRef:
   name: {{ quote $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "condctl.serviceAccountName" $ }}
+    name: {{ include "condctl.serviceAccountName" $ | quote }}
     namespace: {{ quote $home }}
 {{- end }}
 {{- end }}

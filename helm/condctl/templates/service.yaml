@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "condctl.metadata" . | nindent 2 }}
+  {{- set (include "condctl.metadata" . | fromYaml) "name" (include "condctl.serviceName" .) | toYaml | nindent 2 }}
 spec:
   clusterIP: None
   # A replica with a stale watch is not ready, and its metrics are the ones that say so.

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "condctl.serviceAccountName" . }}
+  name: {{ include "condctl.serviceAccountName" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "condctl.labels" . | nindent 4 }}

@@ -1,0 +1,186 @@
+"""Runs a kubeconfig's credential plugin, by the protocol that kubectl speaks with it."""
+
+import asyncio
+import base64
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from condctl.core.model.errors import InputError
+from condctl.core.model.metadata import Wire
+from condctl.core.model.text import parse_time
+from condctl.kube.kubeconfig import Access, read_pem
+
+# This is long enough for a person to finish a login in the browser.
+PLUGIN_TIMEOUT = 120.0
+_EXPIRY_MARGIN = 10.0
+_LONGEST_OUTPUT = 2**20
+_EXTENSION = "client.authentication.k8s.io/exec"
+_CLUSTER_KEYS = ("tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+_KIND = "ExecCredential"
+
+
+class _Variable(Struct):
+    name: str
+    value: str | None = None
+
+
+class _Settings(Wire):
+    command: str
+    api_version: str
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool | None = None
+    interactive_mode: str | None = None
+
+
+class _Status(Wire):
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: str | None = None
+
+
+class _Answer(Wire):
+    api_version: str = ""
+    status: _Status | None = None
+
+
+class Login:
+    """This is no Struct, so that printing it shows no credential."""
+
+    def __init__(self, status: _Status) -> None:
+        self.token = status.token or ""
+        self.certificate = (status.client_certificate_data or "").encode()
+        self.key = (status.client_key_data or "").encode()
+        expiry = parse_time(status.expiration_timestamp)
+        left = math.inf if expiry is None else expiry - time.time()
+        self.valid_until = time.monotonic() + max(left / 2, left - _EXPIRY_MARGIN)
+
+
+# A command may make several clients, and a person should be asked to log in only once.
+_logins: dict[bytes, Login] = {}
+
+
+async def log_in(access: Access) -> Login:
+    try:
+        plugin = msgspec.convert(access.user["exec"], _Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the kubeconfig's exec entry: {error}") from None
+    key = msgspec.json.encode([plugin, access.cluster])
+    if key not in _logins or _logins[key].valid_until <= time.monotonic():
+        try:
+            _logins[key] = _read_answer(await _run(plugin, access), plugin)
+        except InputError as error:
+            raise InputError(f"the credential plugin {plugin.command} failed: {error}") from None
+    return _logins[key]
+
+
+async def _run(plugin: _Settings, access: Access) -> bytes:
+    spec: dict[str, Any] = {"interactive": _is_interactive(plugin)}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = _cluster_info(access)
+    request = {"kind": _KIND, "apiVersion": plugin.api_version, "spec": spec}
+    variables = {variable.name: variable.value or "" for variable in plugin.env or ()}
+    variables["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+    try:
+        return await _output_of(
+            [plugin.command, *(plugin.args or ())], os.environ | variables, spec["interactive"]
+        )
+    except TimeoutError:
+        raise InputError(f"it did not answer in {PLUGIN_TIMEOUT:g}s, and was killed") from None
+    except FileNotFoundError:
+        hint = " ".join((plugin.install_hint or "").split())
+        raise InputError(f"it is not installed. {hint}".strip()) from None
+    except (OSError, ValueError) as error:
+        raise InputError(str(getattr(error, "strerror", error))) from None
+
+
+def _is_interactive(plugin: _Settings) -> bool:
+    if plugin.interactive_mode not in (None, "", "Never", "IfAvailable", "Always"):
+        raise InputError("its interactiveMode must be Never, IfAvailable or Always")
+    if plugin.interactive_mode == "Always" and not os.isatty(0):
+        raise InputError("its interactiveMode is Always, and standard input is not a terminal")
+    return plugin.interactive_mode != "Never" and os.isatty(0)
+
+
+def _cluster_info(access: Access) -> dict[str, Any]:
+    cluster = access.cluster
+    info = {"server": cluster["server"]} | {k: cluster[k] for k in _CLUSTER_KEYS if cluster.get(k)}
+    if authority := read_pem(cluster, "certificate-authority"):
+        info["certificate-authority-data"] = base64.b64encode(authority).decode()
+    extensions = cluster.get("extensions")
+    info["config"] = None
+    for entry in extensions if isinstance(extensions, list) else ():
+        if isinstance(entry, dict) and entry.get("name") == _EXTENSION:
+            info["config"] = entry.get("extension")
+    return info
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """It ends at the exit, because a browser that the plugin opened may keep the pipe open."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.data += data[: max(0, _LONGEST_OUTPUT - len(self.data))]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+
+async def _output_of(words: list[str], environ: Mapping[str, str], interactive: bool) -> bytes:
+    # In a session of its own it can be killed with its children, but cannot prompt on a terminal.
+    apart = hasattr(os, "killpg") and not any(map(os.isatty, (0, 1, 2)))
+    process, output = await asyncio.get_running_loop().subprocess_exec(
+        _Output,
+        *words,
+        stdin=None if interactive else subprocess.DEVNULL,
+        # It inherits standard error, so that a prompt shows at once.
+        stderr=None,
+        env=environ,
+        start_new_session=apart,
+    )
+    try:
+        await asyncio.wait_for(output.exited.wait(), PLUGIN_TIMEOUT)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(output.closed.wait(), 1)
+    finally:
+        if not output.exited.is_set():
+            with contextlib.suppress(OSError):
+                os.killpg(process.get_pid(), signal.SIGKILL) if apart else process.kill()
+                await output.exited.wait()
+        process.close()
+    if code := process.get_returncode():
+        raise InputError(f"it exited with code {code}")
+    return bytes(output.data)
+
+
+def _read_answer(output: bytes, plugin: _Settings) -> Login:
+    try:
+        answer = msgspec.json.decode(output, type=_Answer)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        # What it printed is not quoted, because that may be the credential.
+        raise InputError(f"what it printed is not an {_KIND} in JSON") from None
+    if answer.api_version != plugin.api_version:
+        raise InputError(f"it did not answer in {plugin.api_version}, which the kubeconfig names")
+    login = Login(answer.status or _Status())
+    if not (login.token or login.certificate or login.key):
+        raise InputError("it gave neither a token nor a certificate")
+    if bool(login.certificate) != bool(login.key):
+        raise InputError("it gave only one of a certificate and its key")
+    return login

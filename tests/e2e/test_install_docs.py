@@ -1,0 +1,174 @@
+"""The docs' own commands and snippets, run as they are written."""
+
+import pytest
+import yaml
+
+from condctl.sandbox import manifests
+from tests.support import schemas
+from tests.support.deployed import (
+    assert_harmless_sidecar,
+    deploy_restricted,
+    does_its_whole_job,
+    run_as_deployed,
+)
+from tests.support.docs import blocks, shell
+from tests.support.helm import CHART, helm, in_background, program, write_chart
+from tests.support.plane import ROOT, eventually, install_crd
+from tests.support.prometheus import Prometheus
+
+IMAGE = "registry.example.com/condctl:0.1.0"
+OPERATOR = (ROOT / "config/examples/sidecar/operator.yaml").read_text()
+
+
+def pod_spec(world, deployment):
+    return world.api.get(world.workload_path(deployment))["spec"]["template"]["spec"]
+
+
+@pytest.fixture
+def project(world):
+    """The folder of an operator's source, beside a clone of condctl."""
+    (world.folder / "condctl").symlink_to(ROOT)
+    (world.folder / "operator").mkdir()
+    return world.folder / "operator"
+
+
+def test_standalone(world):
+    [script] = blocks("install", "Standalone", "sh")
+    assert "shop" in shell(world, script.replace("-n shop", f"-n {world.name}")).splitlines()[-1]
+    assert pod_spec(world, "condctl")["containers"][0]["image"] == IMAGE
+
+
+def test_the_values_for_the_whole_cluster_give_the_rights_for_it(world):
+    [values] = map(yaml.safe_load, blocks("install", "For the whole cluster", "yaml"))
+    helm(world, "install", "condctl", CHART, values=values)
+    assert pod_spec(world, "condctl")["containers"][0]["image"] == IMAGE
+    # To run it here would write to every other test's targets, so its rights are checked instead.
+    config = world.file(world.api.get(f"{world.path}/configmaps/condctl")["data"]["config.yaml"])
+    flags = ("--leader-elect", "--leader-elect-resource-name=condctl", f"--as={world.name}/condctl")
+    report = world.cli("check", "--config", config, *flags, code=None).stdout
+    assert "may do all that is needed" in report
+    assert world.account_api().get("/apis/example.com/v1/widgets")["items"]
+
+
+def test_a_sidecar_with_helm(world, restricted, project):
+    dependency, values, template = blocks("install", "With Helm", "yaml")
+    head, _, spec = template.removeprefix("    metadata:\n").partition("    spec:\n")
+    account = "      serviceAccountName"
+    operator = OPERATOR.replace(f"    spec:\n{account}", f"{head}    spec:\n{spec}{account}")
+    write_chart(project, operator, **yaml.safe_load(dependency))
+    (project / "values.yaml").write_text(values)
+    shell(world, "helm dependency update && helm install op .", project)
+    assert_harmless_sidecar(world, "widget-operator")
+    assert pod_spec(world, "widget-operator")["initContainers"][0]["image"] == IMAGE
+    deploy_restricted(world, owner=world.target)
+    does_its_whole_job(world, run_as_deployed(world, "widget-operator"))
+
+
+def write_kubebuilder_tree(project, namespace, other):
+    account, _, manager = yaml.safe_load_all(
+        OPERATOR.replace("widget-operator", "controller-manager")
+    )
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": []}
+    for thing in (account, manager, other):
+        thing["metadata"]["namespace"] = "system"
+    files = {
+        "rbac/kustomization.yaml": {"resources": ["service_account.yaml", "role.yaml"]},
+        "rbac/service_account.yaml": account,
+        "rbac/role.yaml": role | {"metadata": {"name": "manager-role"}},
+        "manager/kustomization.yaml": {"resources": ["manager.yaml", "other.yaml"]},
+        "manager/manager.yaml": manager,
+        "manager/other.yaml": other,
+        "default/kustomization.yaml": {
+            "namespace": namespace,
+            "namePrefix": "shop-",
+            "resources": ["../rbac", "../manager"],
+        },
+    }
+    for name, content in files.items():
+        (project / "config" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / "config" / name).write_text(yaml.safe_dump(content))
+
+
+def test_a_sidecar_in_a_kubebuilder_tree_with_a_second_deployment(world, project):
+    [script], [label] = (blocks("install", "With kustomize", kind) for kind in ("sh", "yaml"))
+    other = manifests.workload("webhook")
+    other["metadata"]["labels"] |= yaml.safe_load(label)["metadata"]["labels"]
+    write_kubebuilder_tree(project, world.name, other)
+    shell(world, script, project)
+    assert_harmless_sidecar(world, "shop-controller-manager")
+    assert pod_spec(world, "shop-controller-manager")["initContainers"][0]["image"] == IMAGE
+    assert "initContainers" not in pod_spec(world, "shop-webhook")
+    world.use_operator_status()
+    world.deploy(labels={"app.kubernetes.io/instance": "main"})
+    does_its_whole_job(world, run_as_deployed(world, "shop-controller-manager"))
+
+    (project / "config/manager/other.yaml").write_text(
+        yaml.safe_dump(manifests.workload("webhook"))
+    )
+    refusal = world.kubectl("kustomize", project / "config/default", code=1).stderr
+    assert "label-the-other-deployments" in refusal
+
+
+@pytest.mark.parametrize("follows_the_advice", [True, False])
+def test_helm_waits_although_the_operator_writes_before_condctl(world, follows_the_advice):
+    [advice] = map(yaml.safe_load, blocks("conditions", "Helm and Flux", "yaml"))
+    status = schemas.status() | {"default": {"observedGeneration": -1}}
+    if follows_the_advice:
+        status["default"] = advice["default"]
+        status["properties"]["conditions"] |= advice["properties"]["conditions"]
+    world.use_own_kind(status)
+    manifest = f"{{apiVersion: {world.api_version}, kind: Gadget, metadata: {{name: shop}}}}"
+    chart, history = (
+        write_chart(world.folder / "chart", manifest),
+        world.watch("shop", checked=False),
+    )
+    world.new_pods("pending")
+    world.deploy()
+    install = in_background(world, program(), "install", "shop", chart, "--wait", "--timeout=2m")
+    eventually(lambda: history.versions)
+    world.set_status({"observedGeneration": 1}, name="shop")
+    if not follows_the_advice:
+        assert install.wait(60) == 0
+        return
+    config = world.config(conditions={"kstatus": True})
+    assert "writers" not in world.cli("check", "--config", config).stdout
+    history.stays(3)
+    world.start("--config", config)
+    history.until("FTF").stays(2)
+    assert install.poll() is None
+    assert not history.now["Ready"]["lastTransitionTime"].startswith("1970")
+    world.let_pods_start()
+    assert install.wait(60) == 0
+
+
+def assert_shows(expected, output):
+    for line in expected.splitlines():
+        assert " ".join(line.split()) in " ".join(output.split()), output
+
+
+@pytest.mark.slow
+def test_the_walk_through(world, project):
+    for name in ("examples", "helm"):
+        (project / name).symlink_to(ROOT / name)
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        install_crd(world.api, manifests.crd(kind, schemas.UNTYPED, group="monitoring.coreos.com"))
+
+    def step(heading, part=0):
+        return shell(world, blocks("walkthrough", heading, "sh")[part], project)
+
+    step("1. Start with an operator")
+    step("2. Say what a Shop runs")
+    assert "cannot be written" in step("3. Make room for conditions")
+    step(heading := "4. Install condctl")
+    condctl = run_as_deployed(world, "condctl")
+    assert_shows(blocks("walkthrough", heading, "")[0], step(heading, 1))
+    output = step(heading := "5. Break a rollout")
+    assert_shows(blocks("walkthrough", heading, "")[0], output)
+    assert "ImagePullBackOff" in output
+
+    step(heading := "6. Get the alert")
+    installed = list(yaml.safe_load_all(helm(world, "get", "manifest", "condctl").stdout))
+    alert = Prometheus(world, condctl.address, documents=installed).fires("CondctlTargetDegraded")
+    shown = f"{alert['labels']['alertname']} {alert['annotations']['description']}"
+    assert_shows(blocks("walkthrough", heading, "")[0], shown)
+    step("7. Recover, and clean up")

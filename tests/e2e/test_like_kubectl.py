@@ -1,0 +1,251 @@
+"""kubectl and condctl are run on the same kubeconfig, and must do the same."""
+
+import base64
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+
+from condctl.sandbox.programs import control_plane_folder
+from tests.support.plane import eventually
+from tests.support.process import BIN
+from tests.support.proxy import Proxy
+from tests.support.tunnels import Tunnel, socks_greeting
+
+V1, BETA = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
+PLUGIN = f"""#!{sys.executable} -S
+import json, os, sys, time
+info, how = json.loads(os.environ["KUBERNETES_EXEC_INFO"]), sys.argv[1:]
+with open(os.path.join(os.path.dirname(__file__), "calls"), "a") as calls:
+    print(json.dumps([info, how, os.environ.get("EXTRA"), os.isatty(0)]), file=calls)
+sys.stderr.write("Enter the code ABCD\\n" + "." * 300_000 * ("noisy" in how))
+sys.stderr.flush()
+while "waits" in how and not os.path.exists(__file__ + ".done"):
+    time.sleep(0.05)
+status = {{"token": input() if "asks" in how else "SECRET"}}
+status |= {{"clientKeyData": "SECRET"}} if "half" in how else {{}}
+version = "{BETA}" if "beta" in how else info["apiVersion"]
+answer = {{"kind": "ExecCredential", "apiVersion": version, "status": status}}
+print("SECRET" if "garbage" in how else json.dumps(answer))
+sys.exit(3 if "fails" in how else 0)
+"""
+BEARER = {"authorization": ["Bearer SECRET"]}
+
+
+def plugin(*args, **fields):
+    entry = {
+        "apiVersion": V1,
+        "command": "./plugin",
+        "interactiveMode": "Never",
+        "args": list(args),
+    }
+    return {"exec": entry | fields}
+
+
+class Pair:
+    """The proxy notes who each request claims to be, and answers it as the administrator."""
+
+    def __init__(self, world, **options):
+        self.world, self.claims = world, []
+        self.proxy = Proxy(world, log_in_as=world.api.token, **options)
+        self.proxy.intercept = self._note
+        (world.folder / "plugin").write_text(PLUGIN)
+        (world.folder / "plugin").chmod(0o755)
+        (world.folder / "token").write_text("SECRET\n")
+
+    async def _note(self, request):
+        names = {name.lower() for name in request.headers}
+        own = [name for name in names if name == "authorization" or name.startswith("impersonate-")]
+        self.claims.append({name: request.headers.getall(name) for name in own})
+
+    def kubeconfig(self, user, cluster=None):
+        return self.world.write_kubeconfig(self.proxy.api, cluster, user)
+
+    def run(self, kubeconfig, resource="widgets.example.com"):
+        """For each program: its result, the identities that it sent, and its plugin's calls."""
+        calls, found = self.world.folder / "calls", []
+        for words in (["get", resource], ["condctl", "status", resource]):
+            calls.write_text("")
+            self.claims.clear()
+            done = self.world.kubectl(
+                *words, env={"KUBECONFIG": str(kubeconfig)}, code=None, stdin="\n"
+            )
+            asked = [json.loads(line) for line in calls.read_text().splitlines()]
+            distinct = [c for i, c in enumerate(self.claims) if c not in self.claims[:i]]
+            found.append((done, distinct, asked))
+        assert "SECRET" not in found[1][0].stdout + found[1][0].stderr
+        return found
+
+    def agree(self, kubeconfig, claims):
+        (theirs, their_claims, their_calls), (ours, our_claims, our_calls) = self.run(kubeconfig)
+        assert (theirs.returncode, ours.returncode) == (0, 0), (theirs.stderr, ours.stderr)
+        assert "main" in theirs.stdout and "main" in ours.stdout
+        assert our_claims == their_claims == [claims]
+        assert our_calls == their_calls
+        assert ("the code ABCD" in ours.stderr) == bool(our_calls)
+
+
+EXTENSIONS = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": ["a", 1]}}]
+ACCEPTED = {
+    "token": ({"token": "SECRET"}, BEARER),
+    "token file wins": ({"token": "old", "tokenFile": "token"}, BEARER),
+    "token beside a missing file": ({"token": "SECRET", "tokenFile": "absent"}, BEARER),
+    "password": (
+        {"username": "me", "password": "SECRET"},
+        {"authorization": ["Basic " + base64.b64encode(b"me:SECRET").decode()]},
+    ),
+    "impersonation": (
+        {
+            "token": "SECRET",
+            "as": "jane",
+            "as-uid": "17",
+            "as-groups": ["dev", "ops"],
+            "as-user-extra": {"example.com/a b%": ["x", "y"]},
+        },
+        BEARER
+        | {
+            "impersonate-user": ["jane"],
+            "impersonate-uid": ["17"],
+            "impersonate-group": ["dev", "ops"],
+            "impersonate-extra-example.com%2fa%20b%25": ["x", "y"],
+        },
+    ),
+    "plugin": (plugin("one", "two words", env=[{"name": "EXTRA", "value": "1"}]), BEARER),
+    "beta plugin": (plugin(apiVersion=BETA, interactiveMode=None, env=None), BEARER),
+    "plugin that prints 300 kB": (plugin("noisy"), BEARER),
+    "plugin with no terminal": (plugin(interactiveMode="IfAvailable"), BEARER),
+    "plugin with cluster info": (plugin(provideClusterInfo=True), BEARER),
+    "token before plugin": (plugin("fails") | {"token": "SECRET"}, BEARER),
+}
+
+
+@pytest.mark.parametrize(("user", "claims"), ACCEPTED.values(), ids=ACCEPTED)
+def test_both_accept(world, user, claims):
+    pair = Pair(world)
+    cluster = {"tls-server-name": "127.0.0.1", "extensions": EXTENSIONS}
+    pair.agree(pair.kubeconfig(user, cluster), claims)
+
+
+REFUSED = {
+    "groups without a user": ({"token": "SECRET", "as-groups": ["dev"]}, "need `as` too"),
+    "missing token file": ({"tokenFile": "absent"}, "cannot read the token file"),
+    "plugin fails": (plugin("fails"), "it exited with code 3"),
+    "plugin prints no JSON": (plugin("garbage"), "not an ExecCredential"),
+    "plugin of another version": (plugin("beta"), f"did not answer in {V1}"),
+    "plugin gives half a pair": (plugin("half"), "only one of a certificate and its key"),
+    "plugin needs a terminal": (plugin(interactiveMode="Always"), "is not a terminal"),
+    "plugin is absent": (
+        plugin(command="absent", installHint="Run\nbrew install x"),
+        "brew install x",
+    ),
+}
+
+
+@pytest.mark.parametrize(("user", "cause"), REFUSED.values(), ids=REFUSED)
+def test_both_refuse(world, user, cause):
+    pair = Pair(world)
+    (theirs, *_), (ours, claims, _) = pair.run(pair.kubeconfig(user))
+    assert theirs.returncode and ours.returncode and not claims
+    assert cause in ours.stderr
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_context_whose_user_is_absent_as_with_kubectl_proxy(world, scheme):
+    pair = Pair(world, tls=False)
+    config = json.loads(world.kubeconfig.read_text()) | {"users": None}
+    config["clusters"][0]["cluster"] = {"server": f"{scheme}127.0.0.1:{pair.proxy.port}"}
+    pair.agree(world.file(config), {})
+
+
+@pytest.mark.parametrize("user", [{"token": "SECRET"}, plugin()], ids=["token", "plugin"])
+def test_no_credential_is_sent_in_the_clear(world, user):
+    pair = Pair(world, tls=False)
+    pair.agree(pair.kubeconfig(user, {"server": f"http://127.0.0.1:{pair.proxy.port}"}), {})
+
+
+def test_a_key_that_is_given_twice_and_a_broken_entry_that_is_not_used(world):
+    pair = Pair(world)
+    config = json.loads(pair.kubeconfig({"token": "SECRET"}).read_text())
+    config["users"] += [{"name": "unused", "user": {"exec": {"apiVersion": V1}}}, {"user": {}}]
+    path = world.file(config)
+    path.write_text("current-context: first\n" + path.read_text())
+    pair.agree(path, BEARER)
+
+
+def test_a_socks_proxy_with_the_servers_name_checked(world):
+    pair = Pair(world, names=["api.example"])
+    tunnel = Tunnel(world, socks_greeting, pair.proxy.port)
+    cluster = {"proxy-url": f"socks5://{tunnel.address}", "tls-server-name": "api.example"}
+    pair.agree(pair.kubeconfig({"token": "SECRET"}, cluster), BEARER)
+    tunnel.asked.clear()
+    wrong = pair.kubeconfig({"token": "SECRET"}, cluster | {"tls-server-name": "other.example"})
+    (theirs, *_), (ours, claims, _) = pair.run(wrong)
+    assert theirs.returncode and "Hostname mismatch" in ours.stderr and tunnel.asked and not claims
+
+
+@pytest.mark.parametrize("resource", ["widgets.example", "widget.exam", "deploy.app"])
+def test_the_start_of_a_group_is_enough(world, resource):
+    world.deploy("main")
+    world.counts("main", availableReplicas=1)
+    for done, *_ in Pair(world).run(world.kubeconfig, resource):
+        assert "main" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("program", ["kubectl", "condctl"])
+@pytest.mark.parametrize("how", ["waits", "asks"])
+def test_a_plugins_prompt_shows_at_once_and_a_terminal_can_answer_it(world, program, how):
+    pair, (keyboard, terminal) = Pair(world), pty.openpty()
+    kubeconfig = pair.kubeconfig(plugin(how, interactiveMode="Always"))
+    words = (
+        [BIN / "condctl", "status"]
+        if program == "condctl"
+        else [control_plane_folder() / program, "get"]
+    )
+    errors = world.folder / "errors"
+    process = subprocess.Popen(
+        [*words, "widgets.example.com", f"--kubeconfig={kubeconfig}"],
+        env=world.environment(),
+        stdin=terminal,
+        stdout=subprocess.PIPE,
+        stderr=world.enter_context(errors.open("w")),
+    )
+    world.callback(process.kill)
+    eventually(lambda: "Enter the code ABCD" in errors.read_text())
+    assert process.poll() is None
+    os.write(keyboard, b"SECRET\n")
+    (world.folder / "plugin.done").touch()
+    assert b"main" in process.communicate(timeout=60)[0]
+    [[info, *_]] = map(json.loads, (world.folder / "calls").read_text().splitlines())
+    assert (info["spec"]["interactive"], pair.claims[-1]) == (True, BEARER)
+
+
+def test_check_logs_in_once_and_tests_only_the_user_that_it_is_given(world):
+    pair = Pair(world)
+    kubeconfig = pair.kubeconfig(plugin() | {"as": "jane", "as-groups": ["system:masters"]})
+    world.cli("check", "--target=widgets.example.com", "--as=joe", f"--kubeconfig={kubeconfig}")
+    assert len((world.folder / "calls").read_text().splitlines()) == 1
+    assert pair.claims[-1] == BEARER | {"impersonate-user": ["joe"]}
+
+
+@pytest.mark.parametrize(
+    ("status", "wait", "retried"), [(429, "1", True), (503, "1", True), (500, "", False)]
+)
+def test_both_try_again_when_the_server_asks(world, status, wait, retried):
+    proxy, refused = Proxy(world), set()
+
+    async def refuse_once(request):
+        program = request.headers["User-Agent"]
+        if request.path.endswith("/widgets") and program not in refused:
+            refused.add(program)
+            return web.Response(status=status, headers={"Retry-After": wait} if wait else {})
+        return None
+
+    proxy.intercept = refuse_once
+    for words in (["get"], ["condctl", "status"]):
+        done = world.kubectl(*words, "widgets.example.com", env=proxy.env, code=0 if retried else 1)
+        assert ("main" in done.stdout) == retried
+    assert len(refused) == 2

@@ -1,0 +1,60 @@
+"""Plays the kubelet for a condctl container that was installed into the sandbox."""
+
+import yaml
+
+from tests.support.helm import one
+from tests.support.plane import ROOT, attempt, eventually
+
+
+def run_as_deployed(world, deployment):
+    """Start condctl with the pod's own arguments, config, variables and service account."""
+    pod = world.api.get(world.workload_path(deployment))["spec"]["template"]["spec"]
+    [container] = [
+        c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "condctl"
+    ]
+    [volume] = [v for v in pod["volumes"] if v["name"] == "condctl-config"]
+
+    def data_of(reference):
+        found = attempt(world.api.get, f"{world.path}/configmaps/{reference['name']}")
+        assert found or reference["optional"]
+        return found["data"] if found else {}
+
+    for name, text in data_of(volume["configMap"]).items():
+        (world.folder / name).write_text(text)
+    command, *flags = (arg.replace("/etc/condctl", str(world.folder)) for arg in container["args"])
+    assert command == "run"
+    env = world.pod_environment(world.token(pod["serviceAccountName"]))
+    for source in container.get("envFrom", ()):
+        env |= data_of(source["configMapRef"])
+    return world.start(*flags, env=env)
+
+
+def does_its_whole_job(world, condctl, name="main"):
+    history = world.watch(name).settled()
+    world.change(
+        progressDeadlineSeconds=1,
+        template={"metadata": {"annotations": {"sandbox.condctl.io/behaviour": "unpullable"}}},
+    )
+    history.until("TFT", message="ImagePullBackOff")
+    eventually(lambda: world.events("ProgressDeadlineExceeded"))
+    eventually(world.checkpoints)
+    eventually(world.beats)
+    assert condctl.metric("rest_client_requests_total", code="403") == 0
+
+
+def deploy_restricted(world, **fields):
+    example = one(
+        list(yaml.safe_load_all((ROOT / "config/examples/sidecar/operator.yaml").read_text())),
+        "Deployment",
+    )
+    template = {"metadata": {"labels": {"app": "web"}}, "spec": example["spec"]["template"]["spec"]}
+    world.deploy(template=template, **fields)
+
+
+def assert_harmless_sidecar(world, deployment):
+    pod = world.api.get(world.workload_path(deployment))["spec"]["template"]["spec"]
+    [sidecar] = pod["initContainers"]
+    assert (sidecar["restartPolicy"], "--sidecar" in sidecar["args"]) == ("Always", True)
+    assert not [key for key in sidecar if key.endswith("Probe")]
+    assert all(volume["configMap"]["optional"] for volume in pod["volumes"])
+    world.counts(deployment, availableReplicas=1)
