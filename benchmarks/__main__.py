@@ -7,12 +7,15 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, overview, plot, scaling
+from benchmarks import behaviour, incident, overview, plot, scaling
 from benchmarks.fleet import Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
+
+PARTS = ("incident", "churn", "peers", "largest", "behaviour")
+WAVES = 5
 
 
 def report(title: str, figures: dict[str, float]) -> dict[str, float]:
@@ -22,7 +25,9 @@ def report(title: str, figures: dict[str, float]) -> dict[str, float]:
     return figures
 
 
-async def at_scale(cluster: Cluster, sizes: tuple[int, ...], waves: int) -> dict[str, Any]:
+async def at_scale(
+    cluster: Cluster, sizes: tuple[int, ...], parts: tuple[str, ...]
+) -> dict[str, Any]:
     results: dict[str, Any] = {"sizes": {}}
     async with Client(find_access(str(cluster.kubeconfig), "")) as client:
 
@@ -31,34 +36,55 @@ async def at_scale(cluster: Cluster, sizes: tuple[int, ...], waves: int) -> dict
             await fleet.create_namespace()
             return fleet
 
-        if waves:
-            churned = await scaling.churn(cluster, await fleet_of("churn", 1000), waves)
-            results["churn"] = report(f"{waves} waves of 1,000 targets", churned)
+        if "churn" in parts:
+            churned = await scaling.churn(cluster, await fleet_of("churn", 1000), WAVES)
+            results["churn"] = report(f"{WAVES} waves of 1,000 targets", churned)
         apart = await fleet_of("baseline", 1)
         await apart.populate()
-        for size in sizes:
+        for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
             fleet = await fleet_of(f"fleet-{size}", size)
             await fleet.populate()
             await fleet.create_deployment("unrelated", [])
-            results["sizes"][size] = {
-                name: report(
-                    f"{name}, {size:,} targets", await scaling.measure(cluster, fleet, apart, name)
-                )
-                for name in ("condctl", "kopf")
-            }
+            is_last = size == max(sizes) and "largest" in parts
+            results["sizes"][size] = by_name = {}
+            for name in ("condctl",) if is_last else ("condctl", "kopf"):
+                figures = await scaling.measure(cluster, fleet, apart, name, thorough=is_last)
+                by_name[name] = report(f"{name}, {size:,} targets", figures)
+            if is_last:
+                failing = await incident.all_failing(cluster, fleet)
+                results["all_failing"] = report(f"{size:,} targets, all failing", failing)
+    return results
+
+
+async def in_the_worst_hour() -> dict[str, Any]:
+    results = {}
+    for size in (100, 1000):
+        figures = await incident.mass_failure(size, watch_it_last=size == 1000)
+        results[f"failure_{size}"] = report(f"{size:,} workloads lose a pod", figures)
+    results["drain"] = report("a drain of 400 workloads", await incident.rolling_drain(400))
+    results["wide"] = report("one target, many workloads", await incident.wide_targets())
     return results
 
 
 @click.command()
-@click.option("--size", "sizes", multiple=True, type=click.IntRange(10), default=(10, 1000, 10_000))
-@click.option("--waves", default=10, help="How many times 1,000 targets come and go.")
-@click.option("--behaviour/--no-behaviour", "with_behaviour", default=True)
+@click.option(
+    "--size", "sizes", multiple=True, type=click.IntRange(10), default=(10, 1000, 5000, 10_000)
+)
+@click.option(
+    "--part",
+    "parts",
+    multiple=True,
+    type=click.Choice(PARTS),
+    default=PARTS,
+    help="With `largest`, the largest size gets condctl's own measures instead of Kopf.",
+)
 @click.option("--output", type=click.Path(path_type=Path), default="build/bench")
-def main(sizes: tuple[int, ...], waves: int, with_behaviour: bool, output: Path) -> None:
+def main(sizes: tuple[int, ...], parts: tuple[str, ...], output: Path) -> None:
+    results = asyncio.run(in_the_worst_hour()) if "incident" in parts else {}
     with Cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
-        results = asyncio.run(at_scale(cluster, sizes, waves))
-    if with_behaviour:
+        results |= asyncio.run(at_scale(cluster, sizes, parts))
+    if "behaviour" in parts:
         results["behaviour"] = report("with the real controllers", behaviour.measure())
         results["overview"] = report("status all -A", overview.measure())
     output.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,13 @@
 """The processes under test."""
 
 import asyncio
+import json
 import os
 import re
 import sys
+import time
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, free_ports, spawn
@@ -14,16 +16,39 @@ from tests.support.process import fetch
 REQUEST_LIMIT = 16
 
 
+def cpu_of(pid: int) -> float:
+    """Seconds, over all of its threads."""
+    return time.clock_gettime((~pid << 3) | 2)  # This is Linux's id for another process's clock.
+
+
+def server_cpu(cluster: Cluster) -> float:
+    return sum(cpu_of(cluster.pid_of(name)) for name in ("etcd", "kube-apiserver"))
+
+
 class Contender:
-    def __init__(self, name: str, cluster: Cluster, namespace: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        namespace: str,
+        rule: dict[str, Any] | None = None,
+        kubeconfig: str = "",
+    ) -> None:
+        """`rule` holds further keys for condctl's rule."""
         self.address = f"127.0.0.1:{free_ports(1)[0]}"
+        selection = "--target=widgets.example.com"
+        if rule is not None:
+            targets = [{"apiVersion": "example.com/v1", "kind": "Widget"} | rule]
+            config = {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
+            (path := cluster.folder / "config.json").write_text(json.dumps(config))
+            selection = f"--config={path}"
         words = {
-            "condctl": ["--target=widgets.example.com", f"--metrics-bind-address={self.address}"],
+            "condctl": [selection, f"--metrics-bind-address={self.address}"],
             "kopf": ["--standalone", "--quiet", str(Path(__file__).with_name("kopf_operator.py"))],
         }[name]
         env = {
             "PATH": os.defpath,
-            "KUBECONFIG": str(cluster.kubeconfig),
+            "KUBECONFIG": kubeconfig or str(cluster.kubeconfig),
             "REQUEST_LIMIT": str(REQUEST_LIMIT),
             "CONDCTL_MAX_CONCURRENT_REQUESTS": str(REQUEST_LIMIT),
         }
@@ -37,8 +62,7 @@ class Contender:
         end(self.process)
 
     def cpu(self) -> float:
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        return cpu_of(self.process.pid)
 
     def memory(self, field: str = "VmRSS") -> float:
         """MiB resident. VmHWM is the most so far."""

@@ -78,6 +78,9 @@ class Fleet:
         self.deployments = f"/apis/apps/v1/namespaces/{namespace}/deployments"
         # By Widget: its Available status, and when the watch first showed that.
         self.seen: dict[str, tuple[str, float]] = {}
+        # The same for Degraded, and the Widgets for which it has ever been True.
+        self.degraded: dict[str, tuple[str, float]] = {}
+        self.ever_degraded: set[str] = set()
         self._changed = asyncio.Event()
 
     async def create_namespace(self) -> None:
@@ -122,7 +125,8 @@ class Fleet:
         )
 
     async def follow(self) -> asyncio.Task[None]:
-        self.seen.clear()
+        for known in (self.seen, self.degraded, self.ever_degraded):
+            known.clear()
         version = (await self.client.get(self.widgets, limit="1"))["metadata"]["resourceVersion"]
         return asyncio.create_task(self._watch(version))
 
@@ -146,9 +150,12 @@ class Fleet:
                     version = widget["metadata"]["resourceVersion"]
                     name = widget["metadata"]["name"]
                     for condition in widget.get("status", {}).get("conditions", []):
-                        if (
-                            condition["type"] == "Available"
-                            and self.seen.get(name, ("",))[0] != condition["status"]
-                        ):
-                            self.seen[name] = (condition["status"], now)
-                            self._changed.set()
+                        self._note(name, condition["type"], condition["status"], now)
+
+    def _note(self, name: str, kind: str, status: str, now: float) -> None:
+        known = {"Available": self.seen, "Degraded": self.degraded}.get(kind)
+        if known is not None and known.get(name, ("",))[0] != status:
+            known[name] = (status, now)
+            self._changed.set()
+        if (kind, status) == ("Degraded", "True"):
+            self.ever_degraded.add(name)

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 
 _PANELS = (
     ("memory_mib", "Resident memory (MiB)"),
-    ("event_cpu_us", "CPU for an idle event (µs)"),
+    ("burst_cpu_us", "CPU for an idle event, in bursts (µs)"),
     ("start_s", "Start to all written (s)"),
     ("latency_ms", "Change to condition, median (ms)"),
 )
@@ -18,8 +18,8 @@ def draw(sizes: dict[int, dict[str, dict[str, float]]], path: Path) -> None:
     for axes, (key, title) in zip(grid.flat, _PANELS, strict=True):
         for name, label, colour in _LINES:
             axes.plot(
-                list(sizes),
-                [by[name][key] for by in sizes.values()],
+                [size for size, by in sizes.items() if name in by],
+                [by[name][key] for by in sizes.values() if name in by],
                 "o-",
                 color=colour,
                 label=label,
@@ -29,6 +29,8 @@ def draw(sizes: dict[int, dict[str, dict[str, float]]], path: Path) -> None:
             axes.plot(list(sizes), bare, "o--", color="grey", label="bare PATCH")
             axes.legend(frameon=False, ncols=3, fontsize="small", loc="lower left")
         axes.set(title=title, xscale="log", xlabel="targets", ylim=(0, None))
-        axes.set_xticks(list(sizes), [f"{size:,}" for size in sizes])
+        axes.set_xticks(
+            list(sizes), [f"{size // 1000}k" if size >= 1000 else str(size) for size in sizes]
+        )
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.contenders import Contender
+from benchmarks.contenders import Contender, server_cpu
 from benchmarks.fleet import NOW, Fleet, in_parallel
 from condctl.core.publish.ledger import DATA_KEY
 from condctl.kube.listing import PAGE_SIZE
@@ -14,26 +14,34 @@ from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, spawn
 
 Figures = dict[str, float]
-TRANSITIONS, ROUNDS, IDLE_EVENTS, STEADY_SECONDS = 300, 5, 500, 60
+TRANSITIONS, ROUNDS, IDLE_EVENTS, STEADY_SECONDS, BURST = 300, 5, 400, 60, 8
 _SCRAPER = (
     "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
 )
 
 
-async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet, name: str) -> Figures:
-    """`apart` is a fleet of one that no contender watches, for the baseline."""
+async def measure(
+    cluster: Cluster, fleet: Fleet, apart: Fleet, name: str, *, thorough: bool = False
+) -> Figures:
+    """`apart` is a fleet of one that no contender watches, for the baseline.
+
+    `thorough` adds what only condctl has: scrapes, the checkpoint, a relist and a restart.
+    """
     await fleet.clear_conditions()
     watch = await fleet.follow()
-    started = time.perf_counter()
+    started, server_before = time.perf_counter(), server_cpu(cluster)
     with Contender(name, cluster, fleet.namespace) as contender:
         figures: Figures = {}
         if len(fleet.names) >= 1000:
             await fleet.until(lambda: len(fleet.seen) >= 100)
             # One that is still at the back of the queue.
-            figures["transition_in_backlog_ms"] = await _transition(fleet, fleet.names[-1], "False")
-            await _transition(fleet, fleet.names[-1], "True")
+            last = fleet.names[-BURST - 1]
+            figures["transition_in_backlog_ms"] = await transition(fleet, last, "False")
+            await transition(fleet, last, "True")
         await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
         figures["start_s"] = time.perf_counter() - started
+        figures["start_cpu_s"] = contender.cpu()
+        figures["start_server_cpu_s"] = server_cpu(cluster) - server_before
         await contender.idle()
         figures["memory_mib"] = contender.memory()
 
@@ -42,24 +50,29 @@ async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet, name: str) -> Fi
         for number in range(TRANSITIONS):
             status = str(number % 2 == 1)
             own.append(
-                await _transition(fleet, fleet.names[number // 2 % len(fleet.names)], status)
+                await transition(
+                    fleet, fleet.names[number // 2 % (len(fleet.names) - BURST)], status
+                )
             )
             bare.append(await _bare_patch(apart, status))
         baseline_watch.cancel()
         figures |= _spread("latency", own) | _spread("baseline", bare)
-        if name == "condctl":
+        if thorough:
             figures |= await _while_scraped(cluster, fleet, contender)
-        figures["event_cpu_us"] = await _idle_event_cost(fleet, contender, fleet.names[-5:])
+        # These have lost no pods above, so no clock of theirs is running.
+        quiet = fleet.names[-BURST:]
+        figures["event_cpu_us"] = await _idle_event_cost(fleet, contender, quiet)
+        figures["burst_cpu_us"] = await _idle_event_cost(fleet, contender, quiet, BURST)
         figures["unrelated_cpu_us"] = await _idle_event_cost(fleet, contender, ["unrelated"])
         watch.cancel()
-        if name == "condctl":
+        if thorough:
             figures |= await _checkpoint_rate(fleet, contender)
             figures["relist_peak_mib"] = await _relist_peak(
                 cluster, apart, contender, len(fleet.names)
             )
-    if name == "condctl":
+    if thorough:
         figures |= await _restart(cluster, fleet)
-    for touched in fleet.names[-5:]:
+    for touched in fleet.names[-BURST:]:
         current = await fleet.client.get(f"{fleet.deployments}/{touched}")
         observed = {"status": {"observedGeneration": current["metadata"]["generation"]}}
         await fleet.merge(f"{fleet.deployments}/{touched}/status", observed)
@@ -75,7 +88,7 @@ def _spread(name: str, samples: list[float]) -> Figures:
     }
 
 
-async def _transition(fleet: Fleet, name: str, status: str) -> float:
+async def transition(fleet: Fleet, name: str, status: str) -> float:
     """From the reply to the Deployment's change, to the condition showing on a watch."""
     await asyncio.sleep(0.02)
     count = 3 if status == "True" else 0
@@ -98,19 +111,21 @@ async def _bare_patch(fleet: Fleet, status: str) -> float:
     return (await fleet.visible(name, status) - changed) * 1000
 
 
-async def _idle_event_cost(fleet: Fleet, contender: Contender, names: list[str]) -> float:
+async def _idle_event_cost(
+    fleet: Fleet, contender: Contender, names: list[str], width: int = 1
+) -> float:
     """An annotation raises the generation, so this is the dearest change that alters nothing."""
 
     async def annotate(number: int) -> None:
         patch = {"metadata": {"annotations": {"touched": str(time.time_ns())}}}
         await fleet.merge(f"{fleet.deployments}/{names[number % len(names)]}", patch)
 
-    # One event at a time, so that each pays for waking the process.
     costs = []
     await contender.idle()
     for _ in range(ROUNDS):
         before = contender.cpu()
-        await in_parallel(annotate, range(IDLE_EVENTS), width=1)
+        for first in range(0, IDLE_EVENTS, width):
+            await asyncio.gather(*map(annotate, range(first, first + width)))
         await contender.idle()
         costs.append((contender.cpu() - before) / IDLE_EVENTS * 1e6)
     return statistics.median(costs)
@@ -124,7 +139,7 @@ async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -
     scraper = spawn(command, cluster.folder / "scraper.log")
     try:
         await asyncio.sleep(1)
-        samples = [await _transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(100)]
+        samples = [await transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(100)]
     finally:
         end(scraper)
     return {"scrape_ms": scrape * 1000, **_spread("scraped", samples)}

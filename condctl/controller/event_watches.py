@@ -17,7 +17,7 @@ from condctl.telemetry.logs import log
 # With more namespaces than this, one watch takes the whole cluster, if condctl has that right.
 MOST_NAMESPACES = 8
 # A first list is waited for this long, so that a message is not written twice.
-_PATIENCE = 2.0
+_PATIENCE, _LOOK_AGAIN = 2.0, 1.0
 _FORBIDDEN_FOR = 300.0
 
 
@@ -58,8 +58,8 @@ class EventWatches:
         self._watches: dict[str, _EventWatch] = {}
         self._told_forbidden = False
 
-    def explain(self, namespace: str, pods: Sequence[Pod]) -> tuple[list[Pod], bool]:
-        """The pods with what their Events add, and whether those are still on their way."""
+    def explain(self, namespace: str, pods: Sequence[Pod]) -> tuple[list[Pod], float]:
+        """The pods with what their Events add, and in how many seconds to look for those again."""
         wide = self._watches.get(ALL_NAMESPACES)
         crowded = wide or len(self._watches) >= MOST_NAMESPACES
         if namespace not in self._watches and crowded and not (wide and wide.refusal):
@@ -70,7 +70,8 @@ class EventWatches:
             log.info("cannot read Events; some causes will say less", error=watch.refusal)
         young = time.monotonic() - watch.opened_at < _PATIENCE
         pending = young and not (watch.informer.freshness.current or watch.informer.failures)
-        return [with_events(p, [*watch.by_pod.get(p.uid, {}).values()]) for p in pods], pending
+        explained = [with_events(p, [*watch.by_pod.get(p.uid, {}).values()]) for p in pods]
+        return explained, _LOOK_AGAIN if pending else 0.0
 
     def keep_only(self, namespaces: Collection[str]) -> None:
         needs_wide = not self._watches.keys() >= set(namespaces)

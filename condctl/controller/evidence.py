@@ -1,8 +1,9 @@
 """The judge's evidence in `run`: the watches' clocks, and pod watches opened on demand."""
 
-import math
+from typing import Any
 
 from condctl.controller.pod_watches import PodWatches
+from condctl.controller.queue import WorkQueue
 from condctl.controller.runtime import TargetKey
 from condctl.controller.served import ServedRule
 from condctl.core.judge.evidence import UNREAD, PodList
@@ -10,14 +11,17 @@ from condctl.core.judge.result import Assessment
 from condctl.core.model.clocks import Moment
 from condctl.core.model.workloads import Workload
 from condctl.core.select.queries import Query
+from condctl.kube.informer import Informer
 
-# How soon to look again while a watch proves itself current, and while pods are being listed.
-_CONFIRMATION, _POD_RETRY = 0.1, 1.0
+# A watch that is asked to prove itself wakes the target. This is for when it cannot be asked.
+_CONFIRMATION, _LOST_CONFIRMATION = 0.1, 5.0
 
 
 class LiveEvidence:
-    def __init__(self, served: ServedRule, key: TargetKey, pods: PodWatches) -> None:
-        self._served, self._key, self._pods = served, key, pods
+    def __init__(
+        self, served: ServedRule, key: TargetKey, pods: PodWatches, queue: WorkQueue[TargetKey]
+    ) -> None:
+        self._served, self._key, self._pods, self._queue = served, key, pods, queue
 
     def moment(self, query: Query | None) -> Moment:
         return self._served.moment(query)
@@ -31,17 +35,17 @@ class LiveEvidence:
 
     def follow_up(self, assessment: Assessment) -> float:
         """Get what the next assessment will need, and say in how many seconds it is due."""
-        self._pods.keep_only(self._key, assessment.pods_wanted)
+        self._pods.keep_only(self._key, assessment.pods_wanted, among=assessment.renewed)
+        wait, served = assessment.wait, self._served
         for overdue in assessment.overdue:
             # A clock runs out only once its watches have been heard from since it was due.
-            served = self._served
             watch = served.source(overdue.source) if overdue.source else served.target_watch
-            if watch.freshness.lag() > overdue.seconds:
-                watch.informer.confirm()
+            informers: list[Informer[Any]] = [watch.informer]
             if isinstance(overdue.subject, str):
-                self._pods.confirm(self._key, overdue.subject, overdue.seconds)
-        return min(
-            assessment.wait,
-            _CONFIRMATION if assessment.overdue else math.inf,
-            _POD_RETRY if assessment.pods_pending else math.inf,
-        )
+                informers += self._pods.informers(self._key, overdue.subject)
+            silent = [one for one in informers if one.freshness.lag() > overdue.seconds]
+            for informer in silent:
+                informer.confirm()
+                informer.freshness.when_heard(self._key, self._queue.add)
+            wait = min(wait, _LOST_CONFIRMATION if silent else _CONFIRMATION)
+        return wait

@@ -18,6 +18,8 @@ from condctl.controller.tracked import Tracked
 from condctl.core.config.rules import Destination
 from condctl.core.judge import recall
 from condctl.core.judge.assessment import assess
+from condctl.core.judge.result import Assessment
+from condctl.core.model.conditions import TRUE
 from condctl.kube.pacing import backoff
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
@@ -56,8 +58,9 @@ class Reconciler:
             try:
                 wait = await self._guarded(key)
             finally:
-                again = wait < math.inf and self._registry.find(key)
-                self._queue.done(key, wait if again else None)
+                found = self._registry.find(key) if wait < math.inf else None
+                urgent = found is not None and found[1].is_urgent
+                self._queue.done(key, wait if found else None, urgent=urgent)
             self._metrics.reconcile_duration.observe(time.monotonic() - started)
             # Without this, a backlog that needs no writes would keep the watches from being read.
             await asyncio.sleep(0)
@@ -85,7 +88,7 @@ class Reconciler:
             self._pods.renew_patience(tracked.key)
             return wait
         tracked.has_subresource = served.resource.has_status
-        evidence = LiveEvidence(served, tracked.key, self._pods)
+        evidence = LiveEvidence(served, tracked.key, self._pods, self._queue)
         leading = self._is_leading() and not self._yields(served, tracked)
         if not tracked.begun:
             self._checkpoint.begin(tracked, evidence)
@@ -94,23 +97,27 @@ class Reconciler:
             recall.follow_leader(tracked, tracked.history())
         tracked.follows = not leading
 
-        assessment = assess(tracked, evidence)
+        for uid in self._pods.take_changed(tracked.key):
+            tracked.touch(uid)
+        assessment = assess(tracked, evidence, may_group=True)
+        # When the clock of a gap runs out, Available turns False.
+        was_urgent, tracked.is_urgent = tracked.is_urgent, tracked.gap is not None
         wait = evidence.follow_up(assessment)
         if self._registry.requery(served, tracked):
+            tracked.is_urgent |= was_urgent
             return 0.0
         if leading:
             for complaint in assessment.complaints:
                 self._announcer.tell(served, tracked, Complained(complaint))
-            # The first word on a target waits a little for its pods, or it might be taken back.
-            if assessment.pods_pending and tracked.written is None:
-                tracked.first_word_by = tracked.first_word_by or time.monotonic() + _FIRST_WORD
-                if time.monotonic() < tracked.first_word_by:
-                    return wait
+            if (hesitation := _hesitation(tracked, assessment)) > 0:
+                return min(wait, hesitation)
             writes = served.rule.to is not Destination.METRICS
             outcome = await (self._publisher if writes else self._unwritten).publish(
                 served, tracked, assessment
             )
             wait = min(wait, outcome.wait)
+            # A write that has lost a race keeps its place at the front.
+            tracked.is_urgent |= was_urgent and outcome.wait == 0
             if not outcome.stands or served.targets.get(tracked.key.uid) is not tracked:
                 return wait
         renew_in = self._checkpoint.note(
@@ -130,3 +137,16 @@ class Reconciler:
             self._announcer.tell(served, tracked, superior)
         tracked.yields = superior is not None
         return tracked.yields
+
+
+def _hesitation(tracked: Tracked, assessment: Assessment) -> float:
+    """The first word on a target waits a little for its pods, or it might be taken back."""
+    if not assessment.pods_pending or tracked.written is not None:
+        return 0.0
+    decided = assessment.conditions[0]
+    published = tracked.published().get(decided.type)
+    # A change of Available does not wait. With nothing published, only good news does.
+    if decided.status != (published.status if published else TRUE):
+        return 0.0
+    tracked.first_word_by = tracked.first_word_by or time.monotonic() + _FIRST_WORD
+    return tracked.first_word_by - time.monotonic()

@@ -88,6 +88,7 @@ class Registry:
             served = self.rules[key.rule]
             tracked = served.targets[key.uid]
             try:
+                before = _service(tracked, old)
                 if new:
                     news = served.reads(new, watch.scope) and self._show(tracked, new, watch)
                 else:
@@ -97,7 +98,8 @@ class Registry:
                 self._set_aside(served, tracked.target)
                 continue
             if news:
-                self._queue.add(key, backlog=not watch.ever_synced)
+                tracked.is_urgent |= before != _service(tracked, new)
+                self._queue.add(key, backlog=not watch.ever_synced, urgent=tracked.is_urgent)
 
     def requery(self, served: ServedRule, tracked: Tracked) -> bool:
         """Follow what its related objects lead to, and say whether that changed its queries."""
@@ -199,3 +201,8 @@ class Registry:
         served.unroute(tracked, tracked.all_queries)
         self._pods.keep_only(tracked.key, ())
         self._queue.discard(tracked.key)
+
+
+def _service(tracked: Tracked, workload: Workload | None) -> object:
+    link = tracked.links.get(workload.uid) if workload and tracked.begun else None
+    return link and link.service

@@ -18,9 +18,11 @@ class Tracked(Tracker):
         "failures",
         "first_word_by",
         "follows",
+        "is_urgent",
         "key",
         "overruled",
         "quiet_until",
+        "record_after",
         "renew_at",
         "told",
         "undelivered",
@@ -42,12 +44,16 @@ class Tracked(Tracker):
         self.adopted = False
         # Another replica has been writing, so the faults that it published are taken over.
         self.follows = False
+        # Available may be about to change, so it goes before targets with lesser news.
+        self.is_urgent = False
         self.first_word_by = 0.0
         self.failures = self.conflicts = 0
         # There is no write before this time: the server said to wait, or another replica writes.
         self.quiet_until = 0.0
         # While a clock runs, its record is due again at this time, to say that it was watched.
         self.renew_at: float | None = None
+        # The record of a target with many workloads is not made again before this time.
+        self.record_after = 0.0
         # The latest warnings about this target, so that each is given once.
         self.told: tuple[str, ...] = ()
 

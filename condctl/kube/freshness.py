@@ -1,6 +1,8 @@
 """How far a cache can be trusted, and a clock that stops while it cannot."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 
 class Freshness:
@@ -8,6 +10,7 @@ class Freshness:
         self.problem = "not listed yet"
         self._heard_at = self._stopped_at = time.monotonic()
         self._back_at, self._lost = self._heard_at, 0.0
+        self._waiting: dict[Any, Callable[[Any], None]] = {}
 
     @property
     def current(self) -> bool:
@@ -30,11 +33,19 @@ class Freshness:
     def up_for(self) -> float:
         return 0.0 if self.problem else time.monotonic() - self._back_at
 
+    def when_heard(self, key: Any, tell: Callable[[Any], None]) -> None:
+        """Call `tell` with the key, once, when the cache is next known to be current."""
+        self._waiting[key] = tell
+
     def heard(self) -> None:
         self._heard_at = time.monotonic()
         if self.problem:
             self._lost += self._heard_at - self._stopped_at
             self.problem, self._back_at = "", self._heard_at
+        if self._waiting:
+            waiting, self._waiting = self._waiting, {}
+            for key, tell in waiting.items():
+                tell(key)
 
     def lose(self, problem: str) -> None:
         if not self.problem:

@@ -66,6 +66,9 @@ class Cluster:
     def etcd_url(self) -> str:
         return f"http://127.0.0.1:{self._etcd_port}"
 
+    def pid_of(self, name: str) -> int:
+        return self._running[name].pid
+
     def stop_etcd(self) -> None:
         end(self._running.pop("etcd"))
 

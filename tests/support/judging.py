@@ -60,9 +60,13 @@ class Judge:
         self.tracker.see(workload, self.moment(), self.history)
         self.look()
 
+    def assess(self):
+        return assess(self.tracker, self)
+
     def look(self):
-        while (assessment := assess(self.tracker, self)).wait == 0:
+        while (assessment := self.assess()).wait == 0:
             pass
+        self.assessment = assessment
         assert assessment.overdue == []
         self.wait, wall = assessment.wait, self.moment().wall
         plan = publication.plan(

@@ -19,12 +19,13 @@ from condctl.core.judge.decision import (
     with_fault,
 )
 from condctl.core.judge.evidence import Evidence
+from condctl.core.judge.links import assess_links
 from condctl.core.judge.pools import assess_pool
 from condctl.core.judge.result import Assessment
 from condctl.core.judge.roster import follow_roster
 from condctl.core.judge.target_clocks import bridge_gap, follow_lags
 from condctl.core.judge.timers import Timers
-from condctl.core.judge.tracker import Hold, Link, Tracker, first_queries
+from condctl.core.judge.tracker import Hold, Tracker, first_queries
 from condctl.core.model import messages
 from condctl.core.model.clocks import Clock, Moment
 from condctl.core.model.conditions import DEGRADED, TRUE, Condition, Reason
@@ -33,14 +34,18 @@ from condctl.core.model.verdicts import Judgement, Verdict
 from condctl.core.select.queries import Query
 
 
-def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
-    """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it."""
+def assess(tracker: Tracker, evidence: Evidence, *, may_group: bool = False) -> Assessment:
+    """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it.
+
+    With `may_group`, the caller touches each workload whose pods have changed, and does without the
+    judgements of workloads that no message names.
+    """
     result = Assessment()
     ease = _reason_for_ease(tracker, result)
     if ease or (tracker.whole and tracker.whole.is_held):
         _restart_clocks(tracker, evidence)
         tracker.more().is_held = ease is not None
-    _assess_workloads(tracker, evidence, result)
+    _assess_workloads(tracker, evidence, result, may_group and not ease)
     if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.queries)):
         _assess_whole(tracker, evidence, result)
     if tracker.problem:
@@ -77,11 +82,14 @@ def _restart_clocks(tracker: Tracker, evidence: Evidence) -> None:
         link.memory = link.kind.restart_clocks(link.memory, evidence.moment(link.query).now)
     whole = tracker.more()
     tracker.missing, tracker.spec_lags, tracker.gap, tracker.holds = {}, None, None, None
+    tracker.groups = None
     # An operator may remove its workloads for as long as it is suspended.
     whole.timers, whole.roster, tracker.changed = {}, None, True
 
 
-def _assess_workloads(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
+def _assess_workloads(
+    tracker: Tracker, evidence: Evidence, result: Assessment, may_group: bool
+) -> None:
     blind = {
         query: by
         for query in tracker.queries
@@ -89,13 +97,12 @@ def _assess_workloads(tracker: Tracker, evidence: Evidence, result: Assessment) 
             by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
         )
     }
-    for link in tracker.links.values():
-        if link.query not in blind:
-            _assess_link(tracker, link, evidence, result)
+    assess_links(tracker, evidence, result, blind, may_group)
+    shown = [tracker.links[str(uid)] for uid in result.judgements] if tracker.groups else None
     before, unseen = tracker.missing, {id(query.entry) for query in blind}
     tracker.missing = {
         query: _assess_missing(tracker, query, evidence.moment(query), result)
-        for query in tracker.unmatched()
+        for query in tracker.unmatched(shown)
         if id(query.entry) not in unseen
     }
     tracker.changed |= tracker.missing != before
@@ -133,7 +140,7 @@ def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> N
 def _conditions(tracker: Tracker, evidence: Evidence, result: Assessment) -> tuple[Condition, ...]:
     bridge_gap(tracker, evidence, result)
     operator_lags = follow_lags(tracker, evidence, result)
-    judgements = list(result.judgements.values())
+    judgements = [judgement.counted() for judgement in result.judgements.values()]
     verdicts = combine_all(judgements)
     if operator_lags:
         fault = Verdict(True, Reason.SPEC_NOT_OBSERVED, messages.OPERATOR_LAGS)
@@ -158,30 +165,6 @@ def _judge_unreadable(query: Query, blind: Query, home: str) -> Judgement:
     label, right = query.label(home), missing_right(blind)
     unknown = Verdict.about(label, None, Reason.UNREADABLE, causes=right)
     return Judgement(label, unknown, unknown, unknown, query.entry.optional)
-
-
-def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Assessment) -> None:
-    kind, workload, policy = link.kind, link.workload, link.policy
-    at = evidence.moment(link.query)
-    needed = kind.pods_needed_at(link.memory, policy) <= at.now
-    listed = evidence.pods(workload, needed=needed)
-    if listed.pending:
-        result.pods_pending = True
-    else:
-        before, at = link.memory, Moment(at.now, at.wall, max(at.lag, listed.lag))
-        link.memory = kind.expire(before, listed.pods, policy, at)
-        tracker.changed |= link.memory != before
-    if (until_needed := kind.pods_needed_at(link.memory, policy) - at.now) <= 0:
-        result.pods_wanted.append(workload.uid)
-    if until_needed > 0 or not needed:
-        result.wait = min(result.wait, max(0.0, until_needed))
-    for deadline in kind.deadlines(link.memory, policy):
-        # Pods that are pending wake the target when they come.
-        result.add_deadline(workload.uid, deadline, None if listed.pending else at, link.query)
-    judgement = kind.judge(tracker.label(workload), link.memory, policy)
-    result.judgements[workload.uid] = (
-        replace(judgement, optional=True) if link.optional else judgement
-    )
 
 
 def _assess_missing(tracker: Tracker, query: Query, at: Moment, result: Assessment) -> Clock:

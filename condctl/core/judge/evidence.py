@@ -1,5 +1,6 @@
 """What the judge is told about the time and the pods. `run` and `explain` each have their own."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -18,6 +19,8 @@ class PodList(Struct, frozen=True, gc=False):
     lag: float = 0.0
     # They are on their way, and no clock should run out without them.
     pending: bool = False
+    # In how many seconds they stop being waited for, even if nothing comes.
+    patience: float = math.inf
 
 
 UNREAD = PodList()

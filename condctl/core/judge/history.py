@@ -72,6 +72,10 @@ class History:
         return [label for label in named if clauses[label].reason is Reason.WORKLOAD_MISSING]
 
     @property
+    def has_fault(self) -> bool:
+        return self._is(DEGRADED, TRUE)
+
+    @property
     def fault(self) -> str:
         return self._own[DEGRADED].message if self._is(DEGRADED, TRUE) else ""
 

@@ -56,10 +56,12 @@ def begin(
 def follow_leader(tracker: Tracker, history: History) -> None:
     """Agree with the faults that another replica has published."""
     alone = len(tracker.links) + len(tracker.missing) == 1
-    for link in tracker.links.values():
+    for uid, link in tracker.links.items() if history.has_fault else ():
         prior = history.about(tracker.label(link.workload), alone=alone)
         before, link.memory = link.memory, link.kind.accept_fault(link.memory, prior)
-        tracker.changed |= link.memory != before
+        if link.memory != before:
+            tracker.changed = True
+            tracker.touch(uid)
     for query, clock in tracker.missing.items():
         if not clock.expired and _was_missing(tracker, query, history):
             tracker.missing[query], tracker.changed = clock.run_out(), True
@@ -117,7 +119,7 @@ def _resume_target_clocks(
         at = evidence.moment(None)
         tracker.gap = record.gap.resumed(min(at.now, at.reading_at(saved_at)))
     lags = {}
-    for subject, (generation, _, source) in lagging(tracker).items():
+    for subject, (generation, _, source) in lagging(tracker, tracker.links).items():
         now = evidence.moment(source).now
         stuck_at, stopped = record.spec_lags.get(workload_key(subject), (None, None))
         if stopped:

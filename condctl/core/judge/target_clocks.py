@@ -1,6 +1,7 @@
 """The clocks that do not depend on a workload's kind: unavailableAfter and reconcileDeadline."""
 
 import math
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -42,7 +43,9 @@ def bridge_gap(tracker: Tracker, evidence: Evidence, result: Assessment) -> None
     tracker.changed |= tracker.gap != before
 
 
-def lagging(tracker: Tracker) -> dict[str, tuple[int, float, Query | None]]:
+def lagging(
+    tracker: Tracker, among: Iterable[Subject]
+) -> dict[str, tuple[int, float, Query | None]]:
     """The generation that each is stuck at, its deadline, and its source, where it has one."""
     target, acted_on = tracker.target, tracker.target.acted_on
     found: dict[str, tuple[int, float, Query | None]] = {}
@@ -53,8 +56,9 @@ def lagging(tracker: Tracker) -> dict[str, tuple[int, float, Query | None]]:
         found[THE_TARGET] = (acted_on, limit, None)
     return found | {
         uid: (seen, link.policy.reconcile_deadline, link.query)
-        for uid, link in tracker.links.items()
-        if link.policy.reconcile_deadline < math.inf
+        for uid in among
+        if isinstance(uid, str)
+        and (link := tracker.links[uid]).policy.reconcile_deadline < math.inf
         and (seen := link.workload.unobserved_since) is not None
     }
 
@@ -62,9 +66,7 @@ def lagging(tracker: Tracker) -> dict[str, tuple[int, float, Query | None]]:
 def follow_lags(tracker: Tracker, evidence: Evidence, result: Assessment) -> bool:
     """Degrade each workload whose controller lags, and say whether the operator itself does."""
     before, lags = tracker.spec_lags or {}, {}
-    for subject, (generation, limit, source) in lagging(tracker).items():
-        if subject != THE_TARGET and subject not in result.judgements:
-            continue
+    for subject, (generation, limit, source) in lagging(tracker, result.judgements).items():
         at, lag = evidence.moment(source), before.get(subject)
         # One that is behind but still advancing is busy, and not stuck.
         clock = lag.clock if lag and lag.generation == generation else Clock(at.now)

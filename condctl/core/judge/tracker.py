@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from condctl.core.config import operator_spec
 from condctl.core.config.rules import Destination, Entry, Rule
+from condctl.core.judge.groups import Groups
 from condctl.core.judge.history import History
 from condctl.core.judge.whole import Whole
 from condctl.core.kinds.protocol import Kind
@@ -49,6 +50,12 @@ class Link:
         return self.query.entry.policy
 
     @property
+    def service(self) -> tuple[bool, bool]:
+        """Available can change only with this: whether it should have pods, and has enough."""
+        tally = self.kind.tally(self.memory)
+        return tally.desired > 0, tally.available >= self.policy.min_available
+
+    @property
     def optional(self) -> bool:
         return all(query.entry.optional for query in self.matched)
 
@@ -73,6 +80,7 @@ class Tracker:
         "begun",
         "changed",
         "gap",
+        "groups",
         "has_subresource",
         "holds",
         "links",
@@ -100,6 +108,8 @@ class Tracker:
         self.problem = ""
         # Only a target that uses more than plain workloads has this.
         self.whole: Whole | None = None
+        # Only a target with many workloads has these, and only in `run`.
+        self.groups: Groups | None = None
         # `recall.begin` has given each link its memory.
         self.begun = False
         # Some memory is not as it was when a checkpoint last took it.
@@ -131,9 +141,15 @@ class Tracker:
     def label(self, workload: Workload) -> str:
         return workload_label(workload, self.target.namespace)
 
-    def unmatched(self) -> list[Query]:
-        """The required entries that find nothing, each by its first query."""
-        found = {id(query.entry) for link in self.links.values() for query in link.matched}
+    def touch(self, uid: str) -> None:
+        """Have this workload judged afresh at the next assessment."""
+        if self.groups:
+            self.groups.touched[uid] = None
+
+    def unmatched(self, links: Iterable[Link] | None = None) -> list[Query]:
+        """The required entries that find none of these, or of all, each by its first query."""
+        links = self.links.values() if links is None else links
+        found = {id(query.entry) for link in links for query in link.matched}
         return [
             q
             for q in first_queries(self.queries)
@@ -158,6 +174,7 @@ class Tracker:
         if not matched:
             return self.forget(workload)
         link = self.links.get(workload.uid)
+        self.touch(workload.uid)
         if link is None or not self.begun:
             link = self.links[workload.uid] = Link(workload, matched)
             if self.begun:
@@ -179,7 +196,8 @@ class Tracker:
     def forget(self, workload: Workload) -> bool:
         if isinstance(workload, Related):
             return self.more().forget(workload)
-        known = self.links.pop(workload.uid, None) is not None
+        if known := self.links.pop(workload.uid, None) is not None:
+            self.touch(workload.uid)
         self.changed |= known
         return known
 
@@ -227,7 +245,7 @@ class Tracker:
             for query in first_queries(own)
             if (query.entry, query.namespace) in clocks
         }
-        self.queries = own
+        self.queries, self.groups = own, None
         if others or self.whole:
             self.more().queries = others
         return True

@@ -48,7 +48,7 @@ NO_WORKLOADS, NONE_REQUIRED, NOT_MOVING, NOT_STALLED, OPERATOR_LAGS, DELETING, S
     "It is suspended",
 )
 SEPARATOR = "; "
-_MOST_LISTED = 5
+MOST_LISTED = 5
 _LONGEST_CAUSES = 400
 
 
@@ -62,6 +62,6 @@ def clause(label: str, phrase: str, counts: str = "", causes: str = "") -> str:
     )
 
 
-def join(clauses: Sequence[str]) -> str:
-    more = len(clauses) - _MOST_LISTED
-    return SEPARATOR.join([*clauses[:_MOST_LISTED], f"and {more} more"] if more > 0 else clauses)
+def join(clauses: Sequence[str], unlisted: int = 0) -> str:
+    more = len(clauses) + unlisted - MOST_LISTED
+    return SEPARATOR.join([*clauses[:MOST_LISTED], f"and {more} more"] if more > 0 else clauses)

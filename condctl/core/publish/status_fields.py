@@ -1,17 +1,18 @@
 """The fields beside the conditions: versions, and all the rest of an OperatorStatus's status."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from condctl.core.config.operator_spec import resolve_defaults, stored_extras
 from condctl.core.config.rules import Rule
+from condctl.core.judge.links import MOST_ROWS
 from condctl.core.model.conditions import RANK
 from condctl.core.model.errors import InputError
 from condctl.core.model.nesting import dig
 from condctl.core.model.targets import Target
 from condctl.core.model.verdicts import Judgement
 
-MOST_ROWS = 50
 _MOST_VERSIONS = 100
 
 
@@ -40,8 +41,9 @@ def wanted_versions(rule: Rule, target: Target, versions: Mapping[str, str]) -> 
     if not isinstance(stored, list | None):
         return {}
     entries = [e for e in stored or () if not rule.owns_status or str(dig(e, "name")) in versions]
-    for name, version in list(versions.items())[:_MOST_VERSIONS]:
-        index = next((i for i, entry in enumerate(entries) if dig(entry, "name") == name), None)
+    places = {str(dig(entry, "name")): i for i, entry in reversed(list(enumerate(entries)))}
+    for name, version in islice(versions.items(), _MOST_VERSIONS):
+        index = places.get(name)
         if version and index is None:
             entries.append({"name": name, "version": version})
         elif version and index is not None:

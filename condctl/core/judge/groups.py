@@ -1,0 +1,143 @@
+"""Keeps the cost of an event the same, however many workloads its target has.
+
+Each workload's last judgement is kept, and made again only after an event or when a clock is due.
+Workloads that are judged alike form a group. A message names five workloads at most, so the first
+few of each group and a count of the rest give the same conditions as all of them would.
+"""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.core.judge.result import Assessment
+from condctl.core.kinds.protocol import Tally
+from condctl.core.model.verdicts import Judgement
+from condctl.core.select.queries import Query
+
+T = TypeVar("T", tuple[str, str], tuple[float, str])
+# Up to this many workloads, judging them all is as cheap as keeping groups.
+FEW = 12
+
+
+class Likeness(Struct, frozen=True, gc=False):
+    """All that the judge asks of a workload, apart from its name and its counts."""
+
+    matched: tuple[Query, ...]
+    verdicts: Hashable
+    installing: bool
+    has_clock: bool
+    waits_for_pods: bool
+    # The uid of a workload that has a clock of the target's, and so must stand for itself.
+    apart: str
+
+
+class Group:
+    def __init__(self, likeness: Likeness) -> None:
+        self.likeness = likeness
+        self.desired = self.available = 0
+        # Both are sorted. The first has each label and uid, the second each due time and uid.
+        self.names: list[tuple[str, str]] = []
+        self.due: list[tuple[float, str]] = []
+
+
+class Member(Struct, frozen=True):
+    group: Group
+    judgement: Judgement
+    tally: Tally
+    labels: dict[str, str]
+    due: float
+
+
+class Groups:
+    def __init__(self, uids: list[str]) -> None:
+        # The workloads that have changed, joined or left since they were last judged.
+        self.touched = dict.fromkeys(uids)
+        self.members: dict[str, Member] = {}
+        self._groups: dict[Likeness, Group] = {}
+        # These two are kept until a workload comes or goes, or gets another template or labels:
+        # the target's versions, and its generation when its roster was last followed.
+        self.versions: dict[str, str] | None = None
+        self.roster_generation: int | None = None
+
+    def __iter__(self) -> Iterator[Group]:
+        return iter(self._groups.values())
+
+    def take_due(self, now: Callable[[Query], float]) -> list[str]:
+        """The uids to judge again. Each entry's workloads go by the clock of their own watch."""
+        uids, self.touched = self.touched, {}
+        for group in self:
+            if group.due:
+                end = bisect_left(group.due, (now(group.likeness.matched[0]), "\U0010ffff"))
+                uids.update((uid, None) for _, uid in group.due[:end])
+        return list(uids)
+
+    def place(
+        self,
+        uid: str,
+        likeness: Likeness,
+        judgement: Judgement,
+        tally: Tally,
+        labels: dict[str, str],
+        due: float,
+    ) -> None:
+        before = self._remove(uid)
+        if (group := self._groups.get(likeness)) is None:
+            group = self._groups[likeness] = Group(likeness)
+        self.members[uid] = after = Member(group, judgement, tally, labels, due)
+        group.desired += tally.desired
+        group.available += tally.available
+        insort(group.names, (judgement.label, uid))
+        if due < math.inf:
+            insort(group.due, (due, uid))
+        if before is None or _shape(before) != _shape(after):
+            self.versions = self.roster_generation = None
+
+    def drop(self, uid: str) -> None:
+        if self._remove(uid):
+            self.versions = self.roster_generation = None
+
+    def report(self, result: Assessment, now: Callable[[Query], float], shown: int) -> None:
+        """Give the first `shown` of each group, the last of which also stands for the rest."""
+        for group in self:
+            for _, uid in group.names[:shown]:
+                result.judgements[uid] = self.members[uid].judgement
+            if (others := len(group.names) - shown) > 0:
+                result.judgements[uid] = replace(result.judgements[uid], others=others)
+            likeness = group.likeness
+            result.has_kept_clock |= likeness.has_clock
+            result.pods_pending |= likeness.waits_for_pods
+            if group.due:
+                left = group.due[0][0] - now(likeness.matched[0])
+                result.wait = min(result.wait, max(0.0, left))
+
+    def _remove(self, uid: str) -> Member | None:
+        if member := self.members.pop(uid, None):
+            group = member.group
+            group.desired -= member.tally.desired
+            group.available -= member.tally.available
+            _discard(group.names, (member.judgement.label, uid))
+            if member.due < math.inf:
+                _discard(group.due, (member.due, uid))
+            if not group.names:
+                del self._groups[group.likeness]
+        return member
+
+
+def _shape(member: Member) -> object:
+    tally, matched = member.tally, member.group.likeness.matched
+    return (
+        tally.template,
+        tally.version,
+        tally.installing,
+        tally.desired > 0,
+        member.labels,
+        matched,
+    )
+
+
+def _discard(items: list[T], item: T) -> None:
+    del items[bisect_left(items, item)]
