@@ -4,8 +4,9 @@ condctl never renews one with its issuer and never writes a kubeconfig. An issue
 refresh token each time that it is used, so a second client that used it would log kubectl out.
 """
 
-import asyncio
 import base64
+import os
+import shlex
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ import msgspec
 
 from condctl.core.model.errors import InputError
 from condctl.core.model.text import parse_time, quoted
-from condctl.kube.exec_plugin import PLUGIN_TIMEOUT
+from condctl.kube.exec_plugin import output_of
 from condctl.kube.kubeconfig import Access, find_again
 
 _OTHER_LOGINS = {"token", "tokenFile", "client-certificate", "client-certificate-data"}
@@ -64,13 +65,10 @@ async def _gcp_token(settings: dict[str, Any]) -> str:
     expiry = parse_time(settings.get("expiry"))
     if settings.get("access-token") and (expiry is None or expiry > time.time()):
         return str(settings["access-token"])
-    # Importing kubernetes_asyncio doubles condctl's memory, so it waits until it is needed.
-    from kubernetes_asyncio.config.google_auth import google_auth_credentials
-    from kubernetes_asyncio.config.kube_config import ConfigNode
-
     try:
-        async with asyncio.timeout(PLUGIN_TIMEOUT):
-            return str((await google_auth_credentials(ConfigNode("gcp", settings))).token)
+        words = [settings["cmd-path"], *shlex.split(str(settings.get("cmd-args") or ""))]
+        answer = msgspec.json.decode(await output_of(words, os.environ, interactive=False))
+        return str(answer["credential"]["access_token"])
     except Exception as error:  # Its message may quote what the helper printed, token and all.
         raise InputError(
             f"the cmd-path of the kubeconfig's gcp auth-provider failed ({type(error).__name__})"

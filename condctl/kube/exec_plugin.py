@@ -93,7 +93,7 @@ async def _run(plugin: _Settings, access: Access) -> bytes:
     variables = {variable.name: variable.value or "" for variable in plugin.env or ()}
     variables["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
     try:
-        return await _output_of(
+        return await output_of(
             [plugin.command, *(plugin.args or ())], os.environ | variables, spec["interactive"]
         )
     except TimeoutError:
@@ -143,7 +143,7 @@ class _Output(asyncio.SubprocessProtocol):
         self.exited.set()
 
 
-async def _output_of(words: list[str], environ: Mapping[str, str], interactive: bool) -> bytes:
+async def output_of(words: list[str], environ: Mapping[str, str], interactive: bool) -> bytes:
     # In a session of its own it can be killed with its children, but cannot prompt on a terminal.
     apart = hasattr(os, "killpg") and not any(map(os.isatty, (0, 1, 2)))
     process, output = await asyncio.get_running_loop().subprocess_exec(

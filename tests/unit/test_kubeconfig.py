@@ -108,6 +108,14 @@ async def test_gcloud_is_asked_for_an_expired_token_and_the_kubeconfig_is_not_wr
         assert (tmp_path / "config").read_text() == before
 
 
+async def test_a_gcloud_that_writes_much_to_standard_error_does_not_hang(tmp_path, capfd):
+    (tmp_path / "answer").write_text('{"credential": {"access_token": "new"}}')
+    script = f"-c 'yes | head -c 300000 >&2; cat {tmp_path}/answer'"
+    user = provider("gcp", **{"cmd-path": "sh", "cmd-args": script})
+    assert await authorization(access(tmp_path, user=user)) == "Bearer new"
+    assert capfd.readouterr().err.count("y\n") == 150_000
+
+
 async def test_a_token_stored_for_another_cluster_is_not_sent_to_this_one(tmp_path):
     found = access(tmp_path, user=provider("oidc", **{"id-token": "ours"}))
     access(tmp_path, {"server": "https://127.0.0.1:2"}, provider("oidc", **{"id-token": "theirs"}))
