@@ -44,7 +44,6 @@ async def at_scale(
         for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
             fleet = await fleet_of(f"fleet-{size}", size)
             await fleet.populate()
-            await fleet.create_deployment("unrelated", [])
             is_last = size == max(sizes) and "largest" in parts
             results["sizes"][size] = by_name = {}
             for name in ("condctl",) if is_last else ("condctl", "kopf"):

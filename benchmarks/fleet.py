@@ -144,8 +144,8 @@ class Fleet:
         while True:
             async with self.client.stream(
                 self.widgets, {"watch": "true", "resourceVersion": version}
-            ) as lines:
-                async for line in lines:
+            ) as reply:
+                async for line in reply.content:
                     now, widget = time.perf_counter(), json.loads(line)["object"]
                     version = widget["metadata"]["resourceVersion"]
                     name = widget["metadata"]["name"]

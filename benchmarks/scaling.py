@@ -1,6 +1,7 @@
 """Latency, CPU, memory and start time for one size of fleet. Deployment status is set directly."""
 
 import asyncio
+import itertools
 import signal
 import statistics
 import sys
@@ -14,7 +15,14 @@ from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, spawn
 
 Figures = dict[str, float]
-TRANSITIONS, ROUNDS, IDLE_EVENTS, STEADY_SECONDS, BURST = 300, 5, 400, 60, 8
+TRANSITIONS, ROUNDS, STEADY_SECONDS, BURST = 300, 5, 60, 8
+# For each figure: how many events a round has, how many come at a time, and the pause after those.
+# The pauses are long enough for each event, or each burst, to find the watch at rest.
+_IDLE_EVENTS = {
+    "event_cpu_us": (60, 1, 0.02),
+    "burst_cpu_us": (400, BURST, 0.0),
+    "lone_burst_cpu_us": (80, BURST, 0.12),
+}
 _SCRAPER = (
     "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
 )
@@ -61,9 +69,9 @@ async def measure(
             figures |= await _while_scraped(cluster, fleet, contender)
         # These have lost no pods above, so no clock of theirs is running.
         quiet = fleet.names[-BURST:]
-        figures["event_cpu_us"] = await _idle_event_cost(fleet, contender, quiet)
-        figures["burst_cpu_us"] = await _idle_event_cost(fleet, contender, quiet, BURST)
-        figures["unrelated_cpu_us"] = await _idle_event_cost(fleet, contender, ["unrelated"])
+        for key, pattern in _IDLE_EVENTS.items():
+            figures[key] = await _idle_event_cost(fleet, contender, quiet, *pattern)
+        figures |= await _amid_bursts(fleet, quiet)
         watch.cancel()
         if thorough:
             figures |= await _checkpoint_rate(fleet, contender)
@@ -111,24 +119,38 @@ async def _bare_patch(fleet: Fleet, status: str) -> float:
     return (await fleet.visible(name, status) - changed) * 1000
 
 
-async def _idle_event_cost(
-    fleet: Fleet, contender: Contender, names: list[str], width: int = 1
-) -> float:
+async def _annotate(fleet: Fleet, name: str) -> None:
     """An annotation raises the generation, so this is the dearest change that alters nothing."""
+    patch = {"metadata": {"annotations": {"touched": str(time.time_ns())}}}
+    await fleet.merge(f"{fleet.deployments}/{name}", patch)
 
-    async def annotate(number: int) -> None:
-        patch = {"metadata": {"annotations": {"touched": str(time.time_ns())}}}
-        await fleet.merge(f"{fleet.deployments}/{names[number % len(names)]}", patch)
 
-    costs = []
+async def _idle_event_cost(
+    fleet: Fleet, contender: Contender, names: list[str], events: int, width: int, pause: float
+) -> float:
+    costs, turns = [], itertools.cycle(names)
     await contender.idle()
     for _ in range(ROUNDS):
         before = contender.cpu()
-        for first in range(0, IDLE_EVENTS, width):
-            await asyncio.gather(*map(annotate, range(first, first + width)))
+        for _ in range(events // width):
+            await asyncio.gather(*(_annotate(fleet, next(turns)) for _ in range(width)))
+            await asyncio.sleep(pause)
         await contender.idle()
-        costs.append((contender.cpu() - before) / IDLE_EVENTS * 1e6)
+        costs.append((contender.cpu() - before) / events * 1e6)
     return statistics.median(costs)
+
+
+async def _amid_bursts(fleet: Fleet, names: list[str]) -> Figures:
+    """What a real change pays for the batching of a busy watch."""
+
+    async def make_noise() -> None:
+        while True:
+            await asyncio.gather(*(_annotate(fleet, name) for name in names))
+
+    noise = asyncio.create_task(make_noise())
+    samples = [await transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(60)]
+    noise.cancel()
+    return _spread("amid_bursts", samples)
 
 
 async def _while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -> Figures:

@@ -1,6 +1,7 @@
 """The `condctl` command, which is also `kubectl condctl`."""
 
 import importlib
+import io
 import sys
 from typing import Any
 
@@ -34,6 +35,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _COMMANDS:
             return None
+        if name == "run":
+            importlib.import_module("condctl.cli.footprint").trim()
         command: click.Command = getattr(importlib.import_module(f"condctl.cli.{name}"), name)
         return command
 
@@ -47,6 +50,9 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # The cluster's text may hold characters that the terminal's encoding lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except CondctlError as error:

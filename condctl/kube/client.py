@@ -135,7 +135,7 @@ class Client:
     @contextlib.asynccontextmanager
     async def stream(
         self, path: str, query: Mapping[str, str], accept: str = JSON
-    ) -> AsyncIterator[aiohttp.StreamReader]:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A watch. Opening it is timed here; how long it may stay open is up to the caller."""
 
         async def open_watch() -> aiohttp.ClientResponse:
@@ -147,7 +147,7 @@ class Client:
         try:
             reply = await _again_after_401(open_watch)
             try:
-                yield reply.content
+                yield reply
             finally:
                 reply.close()
         except self._connections.errors as error:

@@ -1,6 +1,7 @@
 """The sockets to the API server, direct or through a proxy, and why one failed."""
 
 import asyncio
+import functools
 import os
 import ssl
 from typing import Any
@@ -60,6 +61,9 @@ class Connections:
         headers: CIMultiDict[str],
         tls: ssl.SSLContext | bool,
     ) -> aiohttp.ClientResponse:
+        if tls is True and self._proxy and self._proxy.scheme == "https":
+            # In `run`, aiohttp's own default trusts nobody.
+            tls = _public_trust()
         if self._socks and self._server_name and isinstance(tls, ssl.SSLContext):
             _expect_name(tls, self._server_name)
         return await session.request(
@@ -116,6 +120,11 @@ def cause_of(error: Exception) -> str:
         is_system = error.errno and error.errno > 0 and not is_tls
         return os.strerror(error.errno or 0) if is_system else error.strerror
     return type(error).__name__
+
+
+@functools.cache
+def _public_trust() -> ssl.SSLContext:
+    return ssl.create_default_context()
 
 
 def _proxy_url(text: str | None) -> URL | None:

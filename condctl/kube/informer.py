@@ -19,6 +19,7 @@ from condctl.core.model.metadata import is_earlier
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
+from condctl.kube.batching import Batching
 from condctl.kube.cache import Cache, Identified
 from condctl.kube.client import Client, Lane
 from condctl.kube.errors import ApiError, Expired, Unreachable
@@ -180,17 +181,19 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(seconds),
         }
         path, accept = self.resource.path(self.scope.namespace), accepted(self.resource, watch=True)
-        async with self._client.stream(path, query, accept) as stream:
+        async with self._client.stream(path, query, accept) as reply:
+            batching = Batching.of(reply)
             try:
                 async with self._time_limit(seconds + _SILENT_AFTER):
                     self._settling = asyncio.get_running_loop().call_later(_QUIET, self._settle)
-                    await self._follow(stream)
+                    await self._follow(reply.content, batching)
             except TimeoutError:
                 if self._confirming:
                     return "confirm"
                 self._client.drop_connections()
                 raise Unreachable(f"the watch of {self} went silent") from None
             finally:
+                batching.release()
                 if settling := self._settling:
                     settling.cancel()
                 self._settling = None
@@ -210,7 +213,7 @@ class Informer(Generic[T]):
         finally:
             self._limit = None
 
-    async def _follow(self, stream: aiohttp.StreamReader) -> None:
+    async def _follow(self, stream: aiohttp.StreamReader, batching: Batching) -> None:
         partial = bytearray()
         while chunk := await stream.readany():
             *lines, rest = chunk.split(b"\n")
@@ -222,6 +225,7 @@ class Informer(Generic[T]):
                 raise ApiError(f"the watch of {self} sent a line without end")
             for line in filter(bytes.strip, lines):
                 self._version = self._cache.apply(line) or self._version
+            batching.took(len(lines))
             if self._settling:
                 self._last_data_at = time.monotonic()
             elif not partial:

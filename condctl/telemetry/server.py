@@ -6,11 +6,15 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
-from aiohttp import web
+# These take 1 MiB less than all of aiohttp.web.
+from aiohttp import web_server
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import Response, StreamResponse
 
 from condctl.core.model.errors import CondctlError
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_LAST_REPLIES = 0.2
 
 
 class Observed(Protocol):
@@ -28,37 +32,47 @@ class Server:
     def __init__(self, observed: Observed) -> None:
         self.observed = observed
         self.listening: str | None = None
-        self._runner: web.AppRunner | None = None
+        self._open: tuple[asyncio.Server, web_server.Server] | None = None
         self._address: tuple[str, int] | None = None
 
     async def listen(self, address: tuple[str, int] | None) -> None:
         """With port 0 the system picks one. With no address it stops listening."""
         if address == self._address:
             return
-        if self._runner:
-            await self._runner.cleanup()
-        self._runner = self._address = self.listening = None
+        if self._open:
+            listener, connections = self._open
+            listener.close()
+            connections.pre_shutdown()
+            await connections.shutdown(_LAST_REPLIES)
+        self._open = self._address = self.listening = None
         if address is None:
             return
         host, port = address
-        app = web.Application()
-        handlers = {"/metrics": self._metrics, "/healthz": self._healthz, "/readyz": self._readyz}
-        app.add_routes([web.get(path, handler) for path, handler in handlers.items()])
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-        await runner.setup()
+        connections = web_server.Server(self._answer, access_log=None)
         try:
-            await web.TCPSite(runner, host or None, port).start()
+            listener = await asyncio.get_running_loop().create_server(
+                connections, host or None, port
+            )
         except OSError as error:
-            await runner.cleanup()
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise CondctlError(
                 f"cannot listen on {host}:{port}: {cause}; choose another --metrics-bind-address"
             ) from None
-        self._runner, self._address = runner, address
-        self.listening = f"{host}:{runner.addresses[0][1]}"
+        self._open, self._address = (listener, connections), address
+        self.listening = f"{host}:{listener.sockets[0].getsockname()[1]}"
 
-    async def _metrics(self, request: web.Request) -> web.StreamResponse:
-        response = web.StreamResponse(headers={"Content-Type": _TEXT_FORMAT})
+    async def _answer(self, request: BaseRequest) -> StreamResponse:
+        handlers = {"/metrics": self._metrics, "/healthz": self._healthz, "/readyz": self._readyz}
+        if request.path not in handlers:
+            return Response(status=404, text="404: Not Found")
+        if request.method not in ("GET", "HEAD"):
+            return Response(
+                status=405, text="405: Method Not Allowed", headers={"Allow": "GET,HEAD"}
+            )
+        return await handlers[request.path](request)
+
+    async def _metrics(self, request: BaseRequest) -> StreamResponse:
+        response = StreamResponse(headers={"Content-Type": _TEXT_FORMAT})
         await response.prepare(request)
         with contextlib.suppress(ConnectionError):
             for chunk in self.observed.exposition() if request.method == "GET" else ():
@@ -66,11 +80,11 @@ class Server:
                 await asyncio.sleep(0)
         return response
 
-    async def _healthz(self, _request: web.Request) -> web.Response:
+    async def _healthz(self, _request: BaseRequest) -> Response:
         faults = self.observed.faults()
-        return web.Response(status=500 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
+        return Response(status=500 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
 
-    async def _readyz(self, request: web.Request) -> web.Response:
+    async def _readyz(self, request: BaseRequest) -> Response:
         caches = self.observed.caches()
         ready = not any(caches.values())
         lines = [
@@ -78,4 +92,4 @@ class Server:
             for name, why in (caches.items() if "verbose" in request.query else ())
         ]
         text = "\n".join([*lines, "ok" if ready else "not ready"]) + "\n"
-        return web.Response(status=200 if ready else 503, text=text)
+        return Response(status=200 if ready else 503, text=text)

@@ -14,7 +14,7 @@ from condctl.core.config import yaml_values
 from condctl.core.config.documents import load_documents
 from condctl.core.model.errors import InputError
 from condctl.sandbox import manifests
-from tests.support.process import BIN, environment
+from tests.support.process import BIN, environment, run_command
 
 MIB = 2**20
 CAPPED = ["prlimit", f"--data={128 * MIB}", "--cpu=60"]
@@ -99,3 +99,10 @@ def test_ten_times_the_objects_take_ten_times_the_calls(tmp_path, configured):
 def test_a_file_without_timestamps_is_not_dated():
     output = CliRunner().invoke(condctl, ["explain", "-f", "-"], input=fleet(1)).output
     assert "with no timestamps" in output and "1970" not in output
+
+
+@pytest.mark.parametrize(("output", "name"), [("wide", r"w\xe9b"), ("json", r"w\u00e9b")])
+def test_text_that_the_terminal_cannot_encode_is_escaped(tmp_path, output, name):
+    env = environment(tmp_path, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    words = [BIN / "condctl", "explain", "-f", "-", "-o", output]
+    assert name in run_command(words, env, WORKLOAD.replace("web", "wéb").encode()).stdout

@@ -245,3 +245,18 @@ def test_through_an_http_proxy(world, source):
     assert asked[0].startswith(f"CONNECT api.localhost:{world.api.port}")
     assert encoded(b"me:hunter2") in asked[0]
     assert "hunter2" not in world.condctl.text()
+
+
+@pytest.mark.parametrize("peer", ["server", "proxy"])
+def test_with_no_ca_in_the_kubeconfig_run_trusts_those_of_the_system(world, peer):
+    proxy = Proxy(world)
+    cluster = {"certificate-authority-data": None}
+    if peer == "proxy":
+        address = f"127.0.0.1:{proxy.api.port}"
+        cluster |= {"server": f"http://{address}", "proxy-url": f"https://{address}"}
+    env = using(world, proxy.api, cluster=cluster)
+    distrustful = world.run(env=env)
+    eventually(lambda: "certificate verify failed" in distrustful.text(), distrustful.text)
+    assert not proxy.seen("GET", "/apis")
+    world.run(env=env | {"SSL_CERT_FILE": str(world.file(proxy.authority, ".pem"))})
+    eventually(lambda: proxy.seen("GET", "/apis"))

@@ -6,6 +6,7 @@ import itertools
 import json
 import time
 from collections import defaultdict
+from types import SimpleNamespace
 
 import jsonpatch
 
@@ -109,7 +110,7 @@ class FakeApi:
                 stream.send(event, thing)
         self.streams[plural].append(stream)
         try:
-            yield stream
+            yield SimpleNamespace(content=stream, connection=None)
         finally:
             self.streams[plural].remove(stream)
 
