@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, incident, overview, plot, scaling
+from benchmarks import behaviour, incident, overview, plot, scaling, stages
 from benchmarks.fleet import Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
-PARTS = ("incident", "churn", "peers", "largest", "behaviour")
+PARTS = ("incident", "churn", "stages", "peers", "largest", "behaviour")
 WAVES = 5
 
 
@@ -41,6 +41,9 @@ async def at_scale(
             results["churn"] = report(f"{WAVES} waves of 1,000 targets", churned)
         apart = await fleet_of("baseline", 1)
         await apart.populate()
+        if "stages" in parts:
+            await (fleet := await fleet_of("stages", 300)).populate()
+            results["stages"] = report("a transition", await stages.measure(cluster, fleet, apart))
         for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
             fleet = await fleet_of(f"fleet-{size}", size)
             await fleet.populate()

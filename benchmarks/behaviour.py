@@ -14,7 +14,7 @@ def measure() -> dict[str, float]:
     figures = {}
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         plane.install_common_crds(cluster.api)
-        for part in (_writes, _handover, _silence):
+        for part in (_writes, _handover, _two_configs, _silence):
             with World(cluster.api, Path(folder), show_logs=False) as world:
                 figures |= part(world)
     return figures
@@ -49,6 +49,16 @@ def _handover(world: World) -> dict[str, float]:
         takeovers.append(time.perf_counter() - started)
         leader = standby
     return {"sigterm_s": max(exits), "takeover_s": max(takeovers)}
+
+
+def _two_configs(world: World) -> dict[str, float]:
+    """From the start of an instance with a stricter config to its verdict, with no election."""
+    history = world.healthy()
+    started = time.perf_counter()
+    world.run(policy={"minAvailable": 5})
+    history.until("FFF", "BelowMinimumAvailable")
+    world.condctl.logged("leaving a target to another condctl")
+    return {"newer_config_s": time.perf_counter() - started}
 
 
 def _silence(world: World) -> dict[str, float]:

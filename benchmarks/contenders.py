@@ -42,9 +42,13 @@ class Contender:
             config = {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
             (path := cluster.folder / "config.json").write_text(json.dumps(config))
             selection = f"--config={path}"
-        words = {
-            "condctl": [selection, f"--metrics-bind-address={self.address}"],
-            "kopf": ["--standalone", "--quiet", str(Path(__file__).with_name("kopf_operator.py"))],
+        own = [selection, f"--metrics-bind-address={self.address}"]
+        folder, programs = Path(__file__).parent, Path(sys.executable).parent
+        command = {
+            "condctl": [programs / "condctl", "run", *own],
+            "traced": [sys.executable, folder / "traced.py", "run", *own],
+            "relay": [sys.executable, folder / "relay.py"],
+            "kopf": [programs / "kopf", "run", "--standalone", "-q", folder / "kopf_operator.py"],
         }[name]
         env = {
             "PATH": os.defpath,
@@ -52,8 +56,7 @@ class Contender:
             "REQUEST_LIMIT": str(REQUEST_LIMIT),
             "CONDCTL_MAX_CONCURRENT_REQUESTS": str(REQUEST_LIMIT),
         }
-        command = [Path(sys.executable).with_name(name), "run", "-n", namespace, *words]
-        self.process = spawn(command, cluster.folder / f"{name}.log", env)
+        self.process = spawn([*command, "-n", namespace], cluster.folder / f"{name}.log", env)
 
     def __enter__(self) -> Self:
         return self

@@ -53,24 +53,13 @@ async def measure(
         await contender.idle()
         figures["memory_mib"] = contender.memory()
 
-        # In turns, so that both meet the same machine.
-        own, bare, baseline_watch = [], [], await apart.follow()
-        for number in range(TRANSITIONS):
-            status = str(number % 2 == 1)
-            own.append(
-                await transition(
-                    fleet, fleet.names[number // 2 % (len(fleet.names) - BURST)], status
-                )
-            )
-            bare.append(await _bare_patch(apart, status))
-        baseline_watch.cancel()
-        figures |= _spread("latency", own) | _spread("baseline", bare)
-        if thorough:
-            figures |= await _while_scraped(cluster, fleet, contender)
-        # These have lost no pods above, so no clock of theirs is running.
+        # These come first, because the transitions below leave clocks running.
         quiet = fleet.names[-BURST:]
         for key, pattern in _IDLE_EVENTS.items():
             figures[key] = await _idle_event_cost(fleet, contender, quiet, *pattern)
+        figures |= await latency(fleet, apart)
+        if thorough:
+            figures |= await _while_scraped(cluster, fleet, contender)
         figures |= await _amid_bursts(fleet, quiet)
         watch.cancel()
         if thorough:
@@ -85,6 +74,17 @@ async def measure(
         observed = {"status": {"observedGeneration": current["metadata"]["generation"]}}
         await fleet.merge(f"{fleet.deployments}/{touched}/status", observed)
     return figures
+
+
+async def latency(fleet: Fleet, apart: Fleet) -> Figures:
+    """It takes turns with the bare PATCH, so that both meet the same machine."""
+    own, bare, baseline_watch = [], [], await apart.follow()
+    for number in range(TRANSITIONS):
+        name, status = fleet.names[number // 2 % (len(fleet.names) - BURST)], str(number % 2 == 1)
+        own.append(await transition(fleet, name, status))
+        bare.append(await _bare_patch(apart, status))
+    baseline_watch.cancel()
+    return _spread("latency", own) | _spread("baseline", bare)
 
 
 def _spread(name: str, samples: list[float]) -> Figures:

@@ -38,15 +38,15 @@ class Batching:
         transport = reply.connection and reply.connection.transport
         return cls(transport.get_extra_info("socket") if transport else None)
 
-    def took(self, events: int) -> None:
-        """Call this after each read."""
+    def took(self, events: int, *, more_to_come: bool = False) -> None:
+        """Call this after each read. It may have ended in the middle of an event."""
         if self._socket is None:
             return
         now = time.monotonic()
         self._arrivals.extend([now] * events)
         is_busy = len(self._arrivals) == BUSY and now - self._arrivals[0] < LONGEST_HOLD
-        # What has arrived already must not wait a second time.
-        if not is_busy or self._has_unread():
+        # What has begun to arrive must not wait a second time.
+        if not is_busy or more_to_come or self._has_unread():
             self.release()
         elif self._hold is None:
             self._wake_at(_ENOUGH)

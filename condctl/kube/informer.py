@@ -225,7 +225,7 @@ class Informer(Generic[T]):
                 raise ApiError(f"the watch of {self} sent a line without end")
             for line in filter(bytes.strip, lines):
                 self._version = self._cache.apply(line) or self._version
-            batching.took(len(lines))
+            batching.took(len(lines), more_to_come=bool(partial))
             if self._settling:
                 self._last_data_at = time.monotonic()
             elif not partial:

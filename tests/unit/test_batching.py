@@ -61,6 +61,8 @@ async def test_a_hold_ends_by_itself_and_delivers_what_has_gathered(pair, monkey
 
 async def test_what_has_arrived_already_is_not_held(pair):
     ours, theirs = pair
+    Batching(ours).took(BUSY, more_to_come=True)
+    assert not is_held(ours)
     theirs.send(b"event\n")
     await readable(ours)
     Batching(ours).took(BUSY)
