@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from condctl.core.config.rules import Destination, Entry, Rule
-from condctl.core.judge import links
+from condctl.core.judge import links, recall
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.versions import versions_of
 from condctl.core.model.policy import Policy
@@ -130,3 +130,32 @@ async def test_an_event_takes_as_many_calls_among_500_workloads_as_among_20(benc
 
     few = await calls_among(20)
     assert 100 < await calls_among(500) < 1.2 * few
+
+
+def test_a_standby_takes_over_a_fault_with_as_many_calls_among_200_workloads_as_among_20():
+    def rule(after):
+        entry = Entry(selector=EVERYTHING, policy=Policy(after))
+        return Rule(KindRef("Widget"), "ns", workloads=(entry,))
+
+    def calls_among(size):
+        cluster = SimCluster()
+        workloads = [cluster.add("Deployment", f"w{number}") for number in range(size)]
+        for workload in workloads:
+            workload.converge()
+        cluster.judges = leader, standby = [
+            GroupingJudge(rule(after), cluster, checkpoint=False) for after in (120, 3600)
+        ]
+        workloads[7].set_pod(workloads[7].pods[0], "crash")
+        cluster.wait(121)
+        assert (leader.state, standby.state) == ("TFT", "TFF")
+        history, count = leader.history(), itertools.count()
+        sys.setprofile(lambda *_: next(count))
+        try:
+            recall.follow_leader(standby.tracker, history)
+        finally:
+            sys.setprofile(None)
+        standby.look()
+        assert standby.conditions["Degraded"].message == leader.conditions["Degraded"].message
+        return next(count)
+
+    assert calls_among(200) < 1.2 * calls_among(20)

@@ -5,6 +5,7 @@ Workloads that are judged alike form a group. A message names five workloads at 
 few of each group and a count of the rest give the same conditions as all of them would.
 """
 
+import itertools
 import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator
@@ -21,6 +22,8 @@ from condctl.core.select.queries import Query
 T = TypeVar("T", tuple[str, str], tuple[float, str])
 # Up to this many workloads, judging them all is as cheap as keeping groups.
 FEW = 12
+# This sorts after every uid.
+_LAST = "\U0010ffff"
 
 
 class Likeness(Struct, frozen=True, gc=False):
@@ -66,12 +69,20 @@ class Groups:
     def __iter__(self) -> Iterator[Group]:
         return iter(self._groups.values())
 
+    def possibly_named(self, labels: list[str]) -> list[str]:
+        """The uids with these labels, and those that have changed since they were placed."""
+        uids = dict(self.touched)
+        for group, label in itertools.product(self, labels):
+            first, end = (bisect_left(group.names, (label, uid)) for uid in ("", _LAST))
+            uids.update((uid, None) for _, uid in group.names[first:end])
+        return list(uids)
+
     def take_due(self, now: Callable[[Query], float]) -> list[str]:
         """The uids to judge again. Each entry's workloads go by the clock of their own watch."""
         uids, self.touched = self.touched, {}
         for group in self:
             if group.due:
-                end = bisect_left(group.due, (now(group.likeness.matched[0]), "\U0010ffff"))
+                end = bisect_left(group.due, (now(group.likeness.matched[0]), _LAST))
                 uids.update((uid, None) for _, uid in group.due[:end])
         return list(uids)
 

@@ -56,7 +56,11 @@ def begin(
 def follow_leader(tracker: Tracker, history: History) -> None:
     """Agree with the faults that another replica has published."""
     alone = len(tracker.links) + len(tracker.missing) == 1
-    for uid, link in tracker.links.items() if history.has_fault else ():
+    # Among many workloads, only those that the message names can take a fault from it.
+    uids = tracker.groups.possibly_named(history.at_fault) if tracker.groups else tracker.links
+    for uid in uids if history.has_fault else ():
+        if (link := tracker.links.get(uid)) is None:
+            continue
         prior = history.about(tracker.label(link.workload), alone=alone)
         before, link.memory = link.memory, link.kind.accept_fault(link.memory, prior)
         if link.memory != before:
