@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -85,6 +86,9 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
         "metadata": {"managedFields": [entry | {"apiVersion": "apps/v1", "fieldsV1": "DEEP"}]}
     }
 
+    # Later versions of Python decode to this depth, and so have nothing to leave out.
+    skips = sys.version_info < (3, 12)
+
     def shows(reason):
         eventually(lambda: condctl.samples("condctl_condition", name="main", reason=reason))
         assert reason in world.cli("status", "widget/main", code=1).stdout
@@ -96,7 +100,8 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
             world.deploy("unrelated")
             condctl = world.run(workloads=[{"owned": True}]).has_judged()
             patch_with_depth(world, world.workload_path("unrelated"), fields)
-            assert condctl.logged("cannot read an object")["name"] == f"{world.name}/unrelated"
+            if skips:
+                assert condctl.logged("cannot read an object")["name"] == f"{world.name}/unrelated"
             world.change(replicas=0)
             shows("ScaledToZero")
 
@@ -106,7 +111,8 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
             patch_with_depth(world, f"{world.targets}/main", {"spec": {"a": "DEEP"}})
             condctl.start()
             shows("NoPodsAvailable")
-            assert condctl.metric("condctl_skipped_objects_total", resource="deployments.apps") == 2
+            skipped = condctl.metric("condctl_skipped_objects_total", resource="deployments.apps")
+            assert skipped == 2 * skips
             assert errors(condctl) == 0
             assert "NoPodsAvailable" in world.cli("explain", "widget/main", code=1).stdout
 
