@@ -9,6 +9,7 @@ import time
 
 from benchmarks.contenders import Contender, server_cpu
 from benchmarks.fleet import NOW, Fleet, in_parallel
+from condctl.core.model.policy import Policy
 from condctl.core.publish.ledger import DATA_KEY
 from condctl.kube.listing import PAGE_SIZE
 from condctl.sandbox.cluster import Cluster
@@ -21,7 +22,7 @@ TRANSITIONS, ROUNDS, STEADY_SECONDS, BURST = 300, 5, 60, 8
 _IDLE_EVENTS = {
     "event_cpu_us": (60, 1, 0.02),
     "burst_cpu_us": (400, BURST, 0.0),
-    "lone_burst_cpu_us": (80, BURST, 0.12),
+    "lone_burst_cpu_us": (80, BURST, 0.15),
 }
 _SCRAPER = (
     "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
@@ -141,7 +142,7 @@ async def _idle_event_cost(
 
 
 async def _amid_bursts(fleet: Fleet, names: list[str]) -> Figures:
-    """What a real change pays for the batching of a busy watch."""
+    """What a real change pays for the batching of a noisy watch."""
 
     async def make_noise() -> None:
         while True:
@@ -214,6 +215,8 @@ async def _restart(cluster: Cluster, fleet: Fleet) -> Figures:
     with Contender("condctl", cluster, fleet.namespace) as contender:
         while not contender.ready():
             await asyncio.sleep(0.5)
+        # The clocks of the transitions before the restart must run out first.
+        await asyncio.sleep(Policy().recovery_time + 10)
         await contender.idle()
 
         def other_requests() -> float:

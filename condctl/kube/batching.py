@@ -1,6 +1,7 @@
-"""Lets the events of a busy watch gather in the kernel, so that many cost one waking.
+"""Lets the events of a noisy watch gather in the kernel, so that many cost one waking.
 
-Waking the process costs several times as much as taking in an event. A quiet watch is never held.
+Waking the process costs several times as much as taking in an event. A watch is noisy while it
+brings many events that change nothing. One that is quiet, or brings news, is not held.
 """
 
 import asyncio
@@ -14,8 +15,9 @@ from collections import deque
 
 import aiohttp
 
-# A watch is busy once this many events have come within `LONGEST_HOLD` seconds.
-BUSY, LONGEST_HOLD = 4, 0.05
+# This many idle events in a row, within `WINDOW` seconds, make a watch noisy.
+NOISY, WINDOW = 4, 0.05
+LONGEST_HOLD = 0.1
 # The kernel ends a hold by itself once this many bytes wait, so a flood is never slowed.
 _ENOUGH = 2**18
 
@@ -30,7 +32,7 @@ def is_supported() -> bool:
 class Batching:
     def __init__(self, connection: socket.socket | None) -> None:
         self._socket = connection if is_supported() else None
-        self._arrivals: deque[float] = deque(maxlen=BUSY)
+        self._arrivals: deque[float] = deque(maxlen=NOISY)
         self._hold: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -38,19 +40,23 @@ class Batching:
         transport = reply.connection and reply.connection.transport
         return cls(transport.get_extra_info("socket") if transport else None)
 
-    def took(self, events: int, *, more_to_come: bool = False) -> None:
-        """Call this after each read. It may have ended in the middle of an event."""
+    def took(self, idle_events: int, *, more_to_come: bool = False) -> None:
+        """Call this after a read with no news. It may have ended in the middle of an event."""
         if self._socket is None:
             return
         now = time.monotonic()
-        self._arrivals.extend([now] * events)
-        is_busy = len(self._arrivals) == BUSY and now - self._arrivals[0] < LONGEST_HOLD
+        self._arrivals.extend([now] * idle_events)
+        is_noisy = len(self._arrivals) == NOISY and now - self._arrivals[0] < WINDOW
         # What has begun to arrive must not wait a second time.
-        if not is_busy or more_to_come or self._has_unread():
+        if not is_noisy or more_to_come or self._has_unread():
             self.release()
         elif self._hold is None:
             self._wake_at(_ENOUGH)
             self._hold = asyncio.get_running_loop().call_later(LONGEST_HOLD, self.release)
+
+    def took_news(self) -> None:
+        self._arrivals.clear()
+        self.release()
 
     def release(self) -> None:
         if self._hold:

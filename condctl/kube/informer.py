@@ -65,9 +65,13 @@ class Informer(Generic[T]):
         handler: Handler[T],
         *,
         exempt: bool = False,
+        news: Callable[[], int] | None = None,
     ) -> None:
-        """An `exempt` informer is outside the request limits, and so makes no routine list."""
-        self._exempt = exempt
+        """An `exempt` informer is outside the request limits, and so makes no routine list.
+
+        `news` counts the changes that have mattered. With it, a noisy watch is read in batches.
+        """
+        self._exempt, self._news = exempt, news
         self.resource, self.scope = resource, scope
         self._cache = Cache(read, handler.changed, self._skipped)
         self.freshness = Freshness()
@@ -223,9 +227,14 @@ class Informer(Generic[T]):
             partial += rest
             if len(partial) > _LONGEST_LINE:
                 raise ApiError(f"the watch of {self} sent a line without end")
+            news = self._news and self._news()
             for line in filter(bytes.strip, lines):
                 self._version = self._cache.apply(line) or self._version
-            batching.took(len(lines), more_to_come=bool(partial))
+            # A hold would look like the pause that ends a replay.
+            if self._news and self._news() == news and not self._settling:
+                batching.took(len(lines), more_to_come=bool(partial))
+            else:
+                batching.took_news()
             if self._settling:
                 self._last_data_at = time.monotonic()
             elif not partial:
