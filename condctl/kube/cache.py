@@ -38,6 +38,12 @@ class _Event(Wire):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
+_MODIFIED = b'{"type":"MODIFIED","object":'
+
+
+def _head(data: bytes | Raw) -> _Meta:
+    with readable_reply():
+        return at_any_depth(_decode_head, data).metadata
 
 
 class Cache(Generic[T]):
@@ -49,6 +55,8 @@ class Cache(Generic[T]):
     ) -> None:
         """`skipped` is given an object's path, and what could not be read of it."""
         self.items: dict[str, T] = {}
+        # The resourceVersion to watch from. Empty: it takes a list first.
+        self.version = ""
         self._read, self._changed, self._skipped = read, changed, skipped
         # The record that the handler still has, for each change that it has not yet taken.
         self._owed: dict[str, T | None] = {}
@@ -70,23 +78,46 @@ class Cache(Generic[T]):
             self._tell(uid)
         self._owed = {}  # An emptied dict keeps its size.
 
-    def apply(self, line: bytes) -> str:
-        """Take in one line of a watch, and return its version."""
+    def apply(self, lines: Iterable[bytes]) -> None:
+        """Take in lines of a watch. If one fails, `version` is that of the one before it."""
+        latest = b""
+        try:
+            for line in lines:
+                latest = self._apply_plain(line) or self._apply_any(line)
+        finally:
+            if latest:
+                self.version = _head(latest).resource_version or self.version
+
+    def _apply_plain(self, line: bytes) -> bytes:
+        """The usual event takes one pass of the decoder here, and three in `_apply_any`."""
+        if not (line.startswith(_MODIFIED) and line.endswith(b"}")):
+            return b""
+        data = line[len(_MODIFIED) : -1]
+        try:
+            record = self._read(data)
+        except Exception:  # `_apply_any` finds out what is wrong with it.
+            return b""
+        self._put(record)
+        return data
+
+    def _apply_any(self, line: bytes) -> bytes:
         with readable_reply():
             event = at_any_depth(_decode_event, line)
-            if event.type == "ERROR":
-                raise error_for(0, bytes(event.object))
-            meta = at_any_depth(_decode_head, event.object).metadata
+        if event.type == "ERROR":
+            raise error_for(0, bytes(event.object))
+        uid = _head(event.object).uid
         if event.type == "DELETED":
-            if old := self.items.pop(meta.uid, None):
-                self._owed[meta.uid] = old
-                self._tell(meta.uid)
+            if old := self.items.pop(uid, None):
+                self._owed[uid] = old
+                self._tell(uid)
         elif event.type != "BOOKMARK":
-            old, new = self.items.get(meta.uid), self._record(event.object)
-            if new and new != old:
-                self.items[new.uid], self._owed[new.uid] = new, old
-                self._tell(new.uid)
-        return meta.resource_version
+            self._put(self._record(event.object))
+        return bytes(event.object)
+
+    def _put(self, new: T | None) -> None:
+        if new and new != (old := self.items.get(new.uid)):
+            self.items[new.uid], self._owed[new.uid] = new, old
+            self._tell(new.uid)
 
     def _tell(self, uid: str) -> None:
         """If the handler fails, the change stays owed, and the next list brings it again."""
@@ -106,7 +137,6 @@ class Cache(Generic[T]):
         return record
 
     def _skip(self, raw: Raw, what: str) -> str:
-        with readable_reply():
-            meta = at_any_depth(_decode_head, raw).metadata
+        meta = _head(raw)
         self._skipped(f"{meta.namespace}/{meta.name}".lstrip("/"), what)
         return meta.uid

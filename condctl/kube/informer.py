@@ -77,7 +77,6 @@ class Informer(Generic[T]):
         self.freshness = Freshness()
         self.failures = 0
         self._client, self._metrics, self._handler = client, metrics, handler
-        self._version = ""
         self._opened_at = self._last_data_at = 0.0
         self._limit: asyncio.Timeout | None = None
         self._settling: asyncio.TimerHandle | None = None
@@ -107,7 +106,7 @@ class Informer(Generic[T]):
     async def run(self, pulse: Pulse) -> None:
         while True:
             try:
-                if not self._version:
+                if not self._cache.version:
                     await self._list(pulse)
                     # After a failure it takes a working watch too, or a right to list but not to
                     # watch would look healthy by turns.
@@ -121,7 +120,7 @@ class Informer(Generic[T]):
                 await self._back_off(error)
             except Exception as error:
                 # The supervisor starts this again, and until then the cache is not current.
-                self._version = ""
+                self._cache.version = ""
                 self._fail(ApiError(f"unexpected {type(error).__name__} in the watch of {self}"))
                 raise
 
@@ -130,7 +129,7 @@ class Informer(Generic[T]):
         # While the server was away, etcd may have been restored and have passed this version again.
         was_away = self.failures > 1 and (isinstance(error, Unreachable) or error.status >= 500)
         if was_away or isinstance(error, Expired) or self.failures % _RELIST_AFTER_FAILURES == 0:
-            self._version = ""
+            self._cache.version = ""
         await asyncio.sleep(max(backoff(self.failures), error.retry_after))
 
     def _fail(self, error: ApiError) -> None:
@@ -144,7 +143,7 @@ class Informer(Generic[T]):
         if self._exempt and not self.failures:
             return
         stored = await stored_version(self._client, self.resource, self.scope)
-        if is_earlier(stored, self._version):
+        if is_earlier(stored, self._cache.version):
             self._went_back = True
             log.warning("the cluster has gone back in time; listing again", watch=str(self))
             raise Expired(f"the watch of {self} is ahead of etcd, as after a restore", 410)
@@ -168,11 +167,11 @@ class Informer(Generic[T]):
         async for page in pages(self._client, self.resource, self.scope, lane):
             pulse.expect_within(LONGEST_STEP)
             listed |= self._cache.records(page.items or ())
-        self._version = page.metadata.resource_version
+        self._cache.version = page.metadata.resource_version
         self._cache.replace(listed)
 
     def forget_all(self) -> None:
-        self._version = ""
+        self._cache.version = ""
         self._cache.replace({})
 
     async def _watch(self) -> str:
@@ -180,7 +179,7 @@ class Informer(Generic[T]):
         seconds = random.randint(*_WATCH_SECONDS)
         query = scope_query(self.scope) | {
             "watch": "true",
-            "resourceVersion": self._version,
+            "resourceVersion": self._cache.version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
@@ -228,8 +227,7 @@ class Informer(Generic[T]):
             if len(partial) > _LONGEST_LINE:
                 raise ApiError(f"the watch of {self} sent a line without end")
             news = self._news and self._news()
-            for line in filter(bytes.strip, lines):
-                self._version = self._cache.apply(line) or self._version
+            self._cache.apply(filter(bytes.strip, lines))
             # A hold would look like the pause that ends a replay.
             if self._news and self._news() == news and not self._settling:
                 batching.took(len(lines), more_to_come=bool(partial))

@@ -40,7 +40,8 @@ class _Stream:
 
     def send(self, event, thing):
         if _selected(thing, self.query):
-            self.lines.put_nowait(json.dumps({"type": event, "object": thing}).encode() + b"\n")
+            line = json.dumps({"type": event, "object": thing}, separators=(",", ":"))
+            self.lines.put_nowait(line.encode() + b"\n")
 
 
 def _selected(thing, query):
