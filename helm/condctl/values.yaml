@@ -40,11 +40,12 @@ port: 9753
 extraArgs: []
 extraEnv: []
 
-# From docs/performance.md: enough for 1,000 targets, with a limit that holds 10,000.
+# The request covers 10,000 targets with 30,000 failing pods (docs/performance.md), so that a node
+# under pressure evicts other pods first. Up to 1,000 targets, 64Mi is enough.
 resources:
   requests:
     cpu: 10m
-    memory: 64Mi
+    memory: 144Mi
   limits:
     memory: 192Mi
 
