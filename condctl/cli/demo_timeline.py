@@ -45,9 +45,8 @@ class DemoTimeline:
         deadline, last = time.monotonic() + _STEP_TIMEOUT, "condctl wrote nothing"
         while True:
             try:
-                conditions = await asyncio.wait_for(
-                    self._updates.get(), deadline - time.monotonic()
-                )
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    conditions = await self._updates.get()
             except TimeoutError:
                 raise CondctlError(f"the step {title!r} did not end as it should: {last}") from None
             last = conditions[-1].message

@@ -20,7 +20,7 @@ from condctl.core.publish.heartbeat import Beat, Standing
 from condctl.core.select.rights import HEARTBEAT_LEASE, Leases, lease_name
 from condctl.kube.errors import ApiError, Forbidden, NotFound
 from condctl.kube.heartbeat_store import HeartbeatStore
-from condctl.kube.pacing import backoff
+from condctl.kube.pacing import backoff, pause_until
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 from condctl.version import __version__
@@ -87,16 +87,14 @@ class Heartbeat:
             if not self._awaited:
                 self._awaited = True
                 self.wake()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._tried.wait(), _FIRST_BEAT_TIMEOUT)
+            await pause_until(self._tried, _FIRST_BEAT_TIMEOUT)
             self._tried.set()
 
     async def run(self, pulse: Pulse) -> None:
         failures, beaten_at = 0, 0.0
         while True:
             pulse.expect_within(LONGEST_STEP)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), _LOOK_EVERY)
+            await pause_until(self._wanted, _LOOK_EVERY)
             every, seconds = CONTESTED if self.peers.contested else CALM
             beat = self._describe(seconds)
             news = self._said is None or replace(self._said, renewed=0.0) != beat

@@ -1,7 +1,6 @@
 """Waits for a target kind to exist, and keeps up with its schema."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from condctl.core.publish.shape import Shape
 from condctl.kube import discovery
 from condctl.kube.errors import Forbidden, NotFound
 from condctl.kube.freshness import Freshness
-from condctl.kube.pacing import backoff
+from condctl.kube.pacing import backoff, pause_until
 from condctl.telemetry.health import LONGEST_STEP, Pulse
 from condctl.telemetry.logs import log
 
@@ -70,8 +69,7 @@ class TargetSchema:
             if pause := next(pauses, None):
                 # The first pause also keeps a run of doubts from becoming a run of requests.
                 await asyncio.sleep(_SECOND_LOOKS[0])
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stale.wait(), pause - _SECOND_LOOKS[0])
+                await pause_until(self._stale, pause - _SECOND_LOOKS[0])
             else:
                 await self._stale.wait()
 

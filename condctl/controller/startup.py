@@ -10,7 +10,7 @@ from condctl.core.model.errors import CondctlError
 from condctl.core.model.text import printable, shorten
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import Access
-from condctl.kube.pacing import TokenBucket
+from condctl.kube.pacing import TokenBucket, pause_until
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics
 from condctl.telemetry.server import Server
@@ -63,8 +63,7 @@ async def run(
                 log.error(
                     "cannot start; trying again", error=str(error), listening=server.listening
                 )
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _RETRY_AFTER)
+                await pause_until(stop, _RETRY_AFTER)
     finally:
         await server.listen(None)
 

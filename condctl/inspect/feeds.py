@@ -1,7 +1,6 @@
 """Collections that a command reads once, or follows."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from condctl.kube.client import Client
 from condctl.kube.errors import ApiError, Forbidden
 from condctl.kube.informer import Informer
 from condctl.kube.listing import list_all
+from condctl.kube.pacing import pause_until
 from condctl.telemetry.health import Supervisor
 from condctl.telemetry.metrics import Metrics
 
@@ -72,8 +72,7 @@ class LiveFeeds:
     async def pause(self, shortest: float, longest: float) -> None:
         """Wait for a change, but for no less and no more than these times."""
         await asyncio.sleep(shortest)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), max(0.0, longest - shortest))
+        await pause_until(self._changed, max(0.0, longest - shortest))
         self._changed.clear()
 
     def changed(self, old: Any, new: Any) -> None:

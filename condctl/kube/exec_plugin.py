@@ -18,6 +18,7 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.metadata import Wire
 from condctl.core.model.text import parse_time
 from condctl.kube.kubeconfig import Access, read_pem
+from condctl.kube.pacing import pause_until
 
 # This is long enough for a person to finish a login in the browser.
 PLUGIN_TIMEOUT = 120.0
@@ -156,9 +157,9 @@ async def output_of(words: list[str], environ: Mapping[str, str], interactive: b
         start_new_session=apart,
     )
     try:
-        await asyncio.wait_for(output.exited.wait(), PLUGIN_TIMEOUT)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(output.closed.wait(), 1)
+        async with asyncio.timeout(PLUGIN_TIMEOUT):
+            await output.exited.wait()
+        await pause_until(output.closed, 1)
     finally:
         if not output.exited.is_set():
             with contextlib.suppress(OSError):

@@ -1,6 +1,7 @@
 """Backoff and rate limits."""
 
 import asyncio
+import contextlib
 import random
 import time
 
@@ -8,6 +9,13 @@ import time
 def backoff(failures: int, *, first: float = 0.25, cap: float = 10.0) -> float:
     """The wait after this many failures in a row, jittered so that clients do not move in step."""
     return min(cap, first * 2.0 ** min(failures - 1, 20)) * random.uniform(0.5, 1.0)
+
+
+async def pause_until(event: asyncio.Event, seconds: float) -> None:
+    """Wait for the event, but no longer than this."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 class TokenBucket:

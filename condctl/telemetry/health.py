@@ -12,6 +12,7 @@ LONGEST_STEP = 300.0
 # A task that has died this often in a row may need a new process. A run this long ends the row.
 _DEATHS_TO_REPORT, _GOOD_RUN = 5, 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_CANCEL_AGAIN_AFTER = 0.2
 
 Work = Callable[["Pulse"], Coroutine[Any, Any, None]]
 
@@ -53,10 +54,11 @@ class Supervisor:
         return [f"{name} keeps dying" for name in dying] + [f"{name} hangs" for name in hung]
 
     async def stop(self) -> None:
-        tasks = list(self._running)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        # A library may swallow a cancellation, or turn it into an error that a task survives.
+        while tasks := list(self._running):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_AFTER)
 
     async def _keep_running(self, name: str, work: Work, pulse: Pulse) -> None:
         while True:

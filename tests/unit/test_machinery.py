@@ -13,7 +13,7 @@ from condctl.controller.queue import WorkQueue
 from condctl.core.model.conditions import Condition
 from condctl.core.model.errors import InputError
 from condctl.core.model.targets import Target
-from condctl.kube.pacing import backoff
+from condctl.kube.pacing import backoff, pause_until
 from condctl.sandbox import programs
 from condctl.telemetry import health, logs, target_series
 from condctl.telemetry.health import Supervisor
@@ -158,3 +158,29 @@ def test_a_platform_without_a_build_is_told_what_to_do(monkeypatch):
         programs.SandboxError, match=r"Darwin.*container or VM.*CONDCTL_SANDBOX_BIN"
     ):
         programs.control_plane_folder()
+
+
+async def test_a_task_that_loses_its_cancellation_is_still_stopped():
+    supervisor, losses = Supervisor(), []
+
+    async def work(pulse):
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        losses.append(1)
+        await asyncio.Event().wait()
+
+    task = supervisor.start("deaf", work)
+    await asyncio.sleep(0)
+    await asyncio.wait_for(supervisor.stop(), 60)
+    assert task.cancelled() and losses == [1]
+
+
+async def test_a_wait_that_ends_as_it_is_cancelled_stays_cancelled():
+    event = asyncio.Event()
+    task = asyncio.create_task(pause_until(event, 3600))
+    for _ in range(3):
+        await asyncio.sleep(0)
+    event.set()
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
