@@ -70,7 +70,7 @@ class Registry:
             if new is None:
                 self._deselect(served, known)
             # A list is the truth even where it goes back in time, as after a restore of etcd.
-            elif not (current and known and new.is_older_than(known.target)):
+            elif not (current and known and _is_outdone(new, known.target)):
                 self._update(served, new, backlog=not current)
 
     def targets_synced(self, watch: TargetWatch) -> None:
@@ -201,6 +201,12 @@ class Registry:
         served.unroute(tracked, tracked.all_queries)
         self._pods.keep_only(tracked.key, ())
         self._queue.discard(tracked.key)
+
+
+def _is_outdone(watched: Target, known: Target) -> bool:
+    """Just after a CRD has changed, a watch still prunes by the old schema and a reply does not."""
+    is_pruned = watched.version == known.version and watched != known
+    return is_pruned or watched.is_older_than(known)
 
 
 def _service(tracked: Tracked, workload: Workload | None) -> object:

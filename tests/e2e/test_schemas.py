@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import schemas
+from tests.support.history import conditions_of
 from tests.support.plane import attempt, eventually
 from tests.support.schemas import TEXT
 from tests.support.webhook import Webhook, deny, remove
@@ -77,7 +78,7 @@ def test_it_says_once_what_to_add_and_writes_when_the_crd_has_it(world):
     world.use_own_kind({"type": "object", "properties": {"phase": TEXT}})
     world.create_target("second")
     world.deploy()
-    history, condctl = world.watch(), world.run().ready()
+    condctl = world.run().ready()
     assert "add status.conditions to the CRD" in condctl.logged("cannot write conditions")["remedy"]
 
     def set_schema(status):
@@ -85,10 +86,15 @@ def test_it_says_once_what_to_add_and_writes_when_the_crd_has_it(world):
         version["schema"]["openAPIV3Schema"]["properties"]["status"] = status
         world.api.merge(world.crd_path, {"spec": {"versions": [version]}})
 
+    def available():
+        """A watch would not do: for a second after a change, it is pruned by the old schema."""
+        return conditions_of(world.read()).get("Available", {})
+
     set_schema(schemas.status(without=["message"]))
-    assert "message" not in history.settled().now["Available"]
+    eventually(lambda: available().get("status") == "True")
+    assert "message" not in available()
     set_schema(schemas.status())
-    history.until("TFF", message="Deployment web is available")
+    eventually(lambda: available().get("message") == "Deployment web is available")
     assert len(condctl.lines("cannot write conditions")) == 1
 
 

@@ -254,3 +254,16 @@ async def test_each_version_of_the_file_is_tried_once(bench, logs, tmp_path, mon
     for result in ("success", "failure"):
         assert f'condctl_config_reloads_total{{result="{result}"}} 1.0' in bench.metrics()
     assert "condctl_config_last_reload_successful 1.0" in bench.metrics()
+
+
+async def test_an_echo_that_an_old_schema_has_pruned_is_not_taken_for_an_erasure(bench):
+    bench.start()
+    await bench.judged()
+    [tracked] = bench.tracked()
+    [served] = bench.manager._registry.rules.values()
+    stored, cached = bench.api.objects["widgets"]["main"], served.target_watch.informer.items
+    await until(lambda: cached["main"].published())
+    for stream in bench.api.streams["widgets"]:
+        stream.send("MODIFIED", stored | {"status": {}})
+    await until(lambda: not cached["main"].published())
+    assert len(tracked.target.published()) == 3
