@@ -7,22 +7,28 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, incident, overview, plot, scaling, stages
-from benchmarks.fleet import Fleet
+from benchmarks import behaviour, endurance, incident, overview, plot, scaling, stages, wide
+from benchmarks.fleet import Figures, Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
-PARTS = ("incident", "churn", "stages", "peers", "largest", "behaviour")
+PARTS = ("incident", "wide", "churn", "stages", "peers", "largest", "behaviour")
 WAVES = 5
 
 
-def report(title: str, figures: dict[str, float]) -> dict[str, float]:
+def report(title: str, figures: Figures) -> Figures:
     print(
-        title, *(f"  {key:26}{value:10.2f}" for key, value in figures.items()), sep="\n", flush=True
+        title, *(f"  {key:26}{value:11.3f}" for key, value in figures.items()), sep="\n", flush=True
     )
     return figures
+
+
+def ratios(condctl: Figures, kopf: Figures) -> Figures:
+    keys = {"burst_cpu": "burst_cpu_us", "start": "start_s", "memory": "memory_mib"}
+    over_kopf = {f"{name}_over_kopf": condctl[key] / kopf[key] for name, key in keys.items()}
+    return {"latency_over_bare_patch": condctl["latency_ms"] / condctl["baseline_ms"]} | over_kopf
 
 
 async def at_scale(
@@ -37,7 +43,7 @@ async def at_scale(
             return fleet
 
         if "churn" in parts:
-            churned = await scaling.churn(cluster, await fleet_of("churn", 1000), WAVES)
+            churned = await endurance.churn(cluster, await fleet_of("churn", 1000), WAVES)
             results["churn"] = report(f"{WAVES} waves of 1,000 targets", churned)
         apart = await fleet_of("baseline", 1)
         await apart.populate()
@@ -45,15 +51,17 @@ async def at_scale(
             await (fleet := await fleet_of("stages", 300)).populate()
             results["stages"] = report("a transition", await stages.measure(cluster, fleet, apart))
         for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
-            fleet = await fleet_of(f"fleet-{size}", size)
-            await fleet.populate()
             is_last = size == max(sizes) and "largest" in parts
-            results["sizes"][size] = by_name = {}
-            for name in ("condctl",) if is_last else ("condctl", "kopf"):
-                figures = await scaling.measure(cluster, fleet, apart, name, thorough=is_last)
-                by_name[name] = report(f"{name}, {size:,} targets", figures)
+            names = ("condctl",) if is_last else ("condctl", "kopf")
+            fleets = {name: await fleet_of(f"{name}-{size}", size) for name in names}
+            for fleet in fleets.values():
+                await fleet.populate()
+            measured = await scaling.measure(cluster, fleets, apart, thorough=is_last)
+            results["sizes"][size] = {
+                name: report(f"{name}, {size:,} targets", measured[name]) for name in names
+            }
             if is_last:
-                failing = await incident.all_failing(cluster, fleet)
+                failing = await incident.all_failing(cluster, fleets["condctl"])
                 results["all_failing"] = report(f"{size:,} targets, all failing", failing)
     return results
 
@@ -64,7 +72,6 @@ async def in_the_worst_hour() -> dict[str, Any]:
         figures = await incident.mass_failure(size, watch_it_last=size == 1000)
         results[f"failure_{size}"] = report(f"{size:,} workloads lose a pod", figures)
     results["drain"] = report("a drain of 400 workloads", await incident.rolling_drain(400))
-    results["wide"] = report("one target, many workloads", await incident.wide_targets())
     return results
 
 
@@ -83,12 +90,17 @@ async def in_the_worst_hour() -> dict[str, Any]:
 @click.option("--output", type=click.Path(path_type=Path), default="build/bench")
 def main(sizes: tuple[int, ...], parts: tuple[str, ...], output: Path) -> None:
     results = asyncio.run(in_the_worst_hour()) if "incident" in parts else {}
+    if "wide" in parts:
+        results["wide"] = report("one target, many workloads", asyncio.run(wide.measure()))
     with Cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
         results |= asyncio.run(at_scale(cluster, sizes, parts))
     if "behaviour" in parts:
         results["behaviour"] = report("with the real controllers", behaviour.measure())
         results["overview"] = report("status all -A", overview.measure())
+    for size, by_name in results["sizes"].items():
+        if "kopf" in by_name:
+            by_name["ratios"] = report(f"ratios, {size:,} targets", ratios(**by_name))
     output.mkdir(parents=True, exist_ok=True)
     (output / "figures.json").write_text(json.dumps(results, indent=2))
     plot.draw(results["sizes"], output / "growth.png")

@@ -40,7 +40,7 @@ class Contender:
         if rule is not None:
             targets = [{"apiVersion": "example.com/v1", "kind": "Widget"} | rule]
             config = {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
-            (path := cluster.folder / "config.json").write_text(json.dumps(config))
+            (path := cluster.folder / f"{namespace}.json").write_text(json.dumps(config))
             selection = f"--config={path}"
         own = [selection, f"--metrics-bind-address={self.address}"]
         folder, programs = Path(__file__).parent, Path(sys.executable).parent

@@ -11,6 +11,7 @@ from condctl.sandbox import manifests
 from condctl.sandbox.api import MERGE
 
 Json = dict[str, Any]
+Figures = dict[str, float]
 NOW = "2026-01-01T00:00:00Z"
 
 
@@ -76,12 +77,14 @@ class Fleet:
         self.names = [f"service-{number:05}" for number in range(size)]
         self.widgets = f"/apis/example.com/v1/namespaces/{namespace}/widgets"
         self.deployments = f"/apis/apps/v1/namespaces/{namespace}/deployments"
+        self.leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         # By Widget: its Available status, and when the watch first showed that.
         self.seen: dict[str, tuple[str, float]] = {}
         # The same for Degraded, and the Widgets for which it has ever been True.
         self.degraded: dict[str, tuple[str, float]] = {}
         self.ever_degraded: set[str] = set()
         self._changed = asyncio.Event()
+        self._following: asyncio.Task[None] | None = None
 
     async def create_namespace(self) -> None:
         await self.client.request(
@@ -124,11 +127,20 @@ class Fleet:
             lambda name: self.merge(f"{self.widgets}/{name}/status", {"status": None}), self.names
         )
 
-    async def follow(self) -> asyncio.Task[None]:
+    async def forget_condctl(self) -> None:
+        """Remove its conditions, heartbeat and checkpoint, so that the next start is a first."""
+        await self.clear_conditions()
+        await self.client.request("DELETE", self.leases)
+
+    async def follow(self) -> None:
         for known in (self.seen, self.degraded, self.ever_degraded):
             known.clear()
         version = (await self.client.get(self.widgets, limit="1"))["metadata"]["resourceVersion"]
-        return asyncio.create_task(self._watch(version))
+        self._following = asyncio.create_task(self._watch(version))
+
+    def stop_following(self) -> None:
+        if self._following:
+            self._following.cancel()
 
     async def until(self, done: Callable[[], bool]) -> None:
         async with asyncio.timeout(900):

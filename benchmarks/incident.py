@@ -10,13 +10,12 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from benchmarks.contenders import Contender, server_cpu
-from benchmarks.fleet import Fleet, in_parallel
+from benchmarks.fleet import Figures, Fleet, in_parallel
+from benchmarks.latency import transition
 from benchmarks.pods import PODS_EACH, Pods
-from benchmarks.scaling import Figures, transition
 from condctl.core.model.policy import Policy
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
-from condctl.sandbox import manifests
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 from tests.support.proxy import Proxy
@@ -43,12 +42,12 @@ async def fresh_fleet(size: int) -> AsyncIterator[tuple[Cluster, Fleet]]:
 @contextlib.asynccontextmanager
 async def serving(cluster: Cluster, fleet: Fleet, kubeconfig: str = "") -> AsyncIterator[Contender]:
     await fleet.clear_conditions()
-    watch = await fleet.follow()
+    await fleet.follow()
     with Contender("condctl", cluster, fleet.namespace, RULE, kubeconfig) as contender:
         await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
         await contender.idle()
         yield contender
-    watch.cancel()
+    fleet.stop_following()
 
 
 async def _set_all(fleet: Fleet, names: list[str], state: str) -> dict[str, float]:
@@ -161,33 +160,3 @@ async def all_failing(cluster: Cluster, fleet: Fleet) -> Figures:
             fleet.names
         )
         return figures | {"failing_mib": contender.memory(), "peak_mib": contender.memory("VmHWM")}
-
-
-async def wide_targets() -> Figures:
-    """CPU for an event that must be judged, but changes no condition: a pod is lost or back."""
-    figures = {}
-    async with fresh_fleet(0) as (cluster, first):
-        for size in (20, 500):
-            fleet = Fleet(first.client, f"wide-{size}", size)
-            await fleet.create_namespace()
-            widget = {
-                "apiVersion": "example.com/v1",
-                "kind": "Widget",
-                "metadata": {"name": "main"},
-            }
-            owners = manifests.owned_by(cluster.api.create(fleet.widgets, widget))
-            await in_parallel(lambda n, f=fleet, o=owners: f.create_deployment(n, o), fleet.names)
-            watch = await fleet.follow()
-            with Contender("condctl", cluster, fleet.namespace) as contender:
-                await fleet.visible("main", "True")
-                costs = []
-                for _ in range(5):
-                    await contender.idle()
-                    before = contender.cpu()
-                    for number in range(200):
-                        await fleet.set_available(fleet.names[number // 2 % size], 2 + number % 2)
-                        await asyncio.sleep(0.01)
-                    costs.append((contender.cpu() - before) / 200 * 1e6)
-            watch.cancel()
-            figures[f"event_cpu_us_at_{size}"] = statistics.median(costs)
-    return figures

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator
 
 from benchmarks.contenders import Contender
-from benchmarks.fleet import Fleet
-from benchmarks.scaling import Figures, latency
+from benchmarks.fleet import Figures, Fleet
+from benchmarks.latency import latency
 from condctl.sandbox.cluster import Cluster
 
 STAGES = ("woken", "read", "decoded", "judged", "planned", "sent")
@@ -17,14 +17,14 @@ async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet) -> Figures:
     figures = {}
     for name in ("relay", "traced"):
         await fleet.clear_conditions()
-        watch = await fleet.follow()
+        await fleet.follow()
         with Contender(name, cluster, fleet.namespace) as contender:
             await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
             await contender.idle()
-            found = await latency(fleet, apart)
+            found = (await latency({name: fleet}, apart))[name]
             contender.process.terminate()
             contender.process.wait()
-        watch.cancel()
+        fleet.stop_following()
         figures |= {f"{name}_{key}": found[key] for key in ("latency_ms", "baseline_ms")}
     marks = json.loads((cluster.folder / "traced.log").read_text().splitlines()[-1])
     runs = list(_transitions(marks))

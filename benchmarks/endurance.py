@@ -1,0 +1,115 @@
+"""What only condctl is measured on: scrapes, the checkpoint, a relist, a restart and churn."""
+
+import asyncio
+import signal
+import sys
+import time
+
+from benchmarks.contenders import Contender
+from benchmarks.fleet import Figures, Fleet, in_parallel
+from benchmarks.latency import spread, transition
+from condctl.core.model.policy import Policy
+from condctl.core.publish.ledger import DATA_KEY
+from condctl.kube.listing import PAGE_SIZE
+from condctl.sandbox.cluster import Cluster
+from condctl.sandbox.processes import end, spawn
+
+STEADY_SECONDS = 60
+_SCRAPER = (
+    "import sys\nfrom tests.support.process import fetch\nfor _ in range(500): fetch(sys.argv[1])"
+)
+
+
+async def while_scraped(cluster: Cluster, fleet: Fleet, contender: Contender) -> Figures:
+    started = time.perf_counter()
+    contender.metric("workqueue_depth")
+    scrape = time.perf_counter() - started
+    command = [sys.executable, "-c", _SCRAPER, f"http://{contender.address}/metrics"]
+    scraper = spawn(command, cluster.folder / "scraper.log")
+    try:
+        await asyncio.sleep(1)
+        samples = [await transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(100)]
+    finally:
+        end(scraper)
+    return {"scrape_ms": scrape * 1000, **spread("scraped", samples)}
+
+
+async def checkpoint_rate(fleet: Fleet, contender: Contender) -> Figures:
+    """Every Deployment is scaled down by one and back, for half a minute at least."""
+    written = "condctl_checkpoint_written_bytes_total"
+    before, started = contender.metric(written), time.perf_counter()
+
+    async def scale(name: str, replicas: int) -> None:
+        path = f"{fleet.deployments}/{name}"
+        await fleet.merge(path, {"spec": {"replicas": replicas}})
+        if replicas == 3:
+            generation = (await fleet.client.get(path))["metadata"]["generation"]
+            await fleet.merge(f"{path}/status", {"status": {"observedGeneration": generation}})
+
+    while time.perf_counter() - started < 30:
+        for replicas in (2, 3):
+            await in_parallel(lambda name, replicas=replicas: scale(name, replicas), fleet.names)
+    rate = (contender.metric(written) - before) / (time.perf_counter() - started)
+    await contender.idle()
+    leases = await fleet.client.get(fleet.leases)
+    size = sum(len(lease["metadata"]["annotations"].get(DATA_KEY, "")) for lease in leases["items"])
+    return {"checkpoint_kib_per_s": rate / 1024, "checkpoint_kib": size / 1024}
+
+
+async def relist_peak(cluster: Cluster, apart: Fleet, contender: Contender, size: int) -> float:
+    """A restarted API server has no history, so each watch has to list again."""
+    answered = 'rest_client_requests_total{code="200".*"GET"'
+    before = contender.metric(answered)
+    contender.process.send_signal(signal.SIGSTOP)
+    for available in (1, 3):  # Moves the cluster's version past the one that the watches have.
+        await apart.set_available(apart.names[0], available)
+    cluster.stop_apiserver()
+    cluster.start_apiserver()
+    apart.client.drop_connections()
+    contender.process.send_signal(signal.SIGCONT)
+    pages = 2 * (size // PAGE_SIZE + 1)
+    async with asyncio.timeout(600):
+        while contender.metric(answered) < before + pages or not contender.ready():
+            await asyncio.sleep(2)
+    await contender.idle()
+    return contender.memory("VmHWM")
+
+
+async def restart(cluster: Cluster, fleet: Fleet) -> Figures:
+    with Contender("condctl", cluster, fleet.namespace) as contender:
+        while not contender.ready():
+            await asyncio.sleep(0.5)
+        # The clocks of the transitions before the restart must run out first.
+        await asyncio.sleep(Policy().recovery_time + 10)
+        await contender.idle()
+
+        def other_requests() -> float:
+            return contender.metric("rest_client_requests_total") - contender.metric(
+                "condctl_watch_restarts_total"
+            )
+
+        requests, cpu = other_requests(), contender.cpu()
+        await asyncio.sleep(STEADY_SECONDS)
+        return {
+            "steady_millicores": (contender.cpu() - cpu) / STEADY_SECONDS * 1000,
+            "steady_requests": other_requests() - requests,
+            "restart_writes": contender.metric("condctl_status_writes_total"),
+        }
+
+
+async def churn(cluster: Cluster, fleet: Fleet, waves: int) -> Figures:
+    with Contender("condctl", cluster, fleet.namespace) as contender:
+        memory = []
+        for _ in range(waves):
+            await fleet.follow()
+            await fleet.populate()
+            await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
+            fleet.stop_following()
+            await fleet.remove_all()
+            await contender.idle()
+            memory.append(contender.memory())
+        return {
+            "first_wave_mib": memory[0],
+            "last_wave_mib": memory[-1],
+            "series_left": contender.metric("condctl_condition{"),
+        }

@@ -1,0 +1,48 @@
+"""The CPU for an event under one target with many workloads."""
+
+import asyncio
+import contextlib
+import statistics
+
+from benchmarks.contenders import Contender
+from benchmarks.fleet import Figures, Fleet, in_parallel
+from benchmarks.incident import fresh_fleet
+from condctl.sandbox import manifests
+from condctl.sandbox.cluster import Cluster
+
+SIZES, ROUNDS, EVENTS = (20, 500), 5, 200
+
+
+async def measure() -> Figures:
+    """Each event must be judged, but changes no condition: a pod is lost or back."""
+    async with fresh_fleet(0) as (cluster, first), contextlib.AsyncExitStack() as stack:
+        running = {}
+        for way in ("owned", "named"):
+            for size in SIZES:
+                fleet = Fleet(first.client, f"{way}-{size}", size)
+                await _populate(cluster, fleet)
+                named = {"workloads": [{"name": name} for name in fleet.names]}
+                rule = named if way == "named" else None
+                contender = Contender("condctl", cluster, fleet.namespace, rule)
+                running[f"{way}_{size}_cpu_us"] = fleet, stack.enter_context(contender)
+                await fleet.visible("main", "True")
+                fleet.stop_following()
+        rounds = [{key: await _cost(*running[key]) for key in running} for _ in range(ROUNDS)]
+    return {key: statistics.median(costs[key] for costs in rounds) for key in running}
+
+
+async def _populate(cluster: Cluster, fleet: Fleet) -> None:
+    await fleet.create_namespace()
+    widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "main"}}
+    owners = manifests.owned_by(cluster.api.create(fleet.widgets, widget))
+    await in_parallel(lambda name: fleet.create_deployment(name, owners), fleet.names)
+    await fleet.follow()
+
+
+async def _cost(fleet: Fleet, contender: Contender) -> float:
+    await contender.idle()
+    before = contender.cpu()
+    for number in range(EVENTS):
+        await fleet.set_available(fleet.names[number // 2 % len(fleet.names)], 2 + number % 2)
+        await asyncio.sleep(0.01)
+    return (contender.cpu() - before) / EVENTS * 1e6
