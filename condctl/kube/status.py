@@ -38,7 +38,10 @@ class StatusWriter:
     ) -> None:
         """With `dry_run`, the server checks a status write as usual, and does not store it."""
         self._transport, self._resource, self._manager = transport, resource, manager
-        self._options = {"fieldManager": manager} | ({"dryRun": "All"} if dry_run else {})
+        # The default only adds warnings about pruned fields, and makes the server decode twice.
+        # condctl finds out what was pruned from the reply, and the schema is enforced either way.
+        self._options = {"fieldManager": manager, "fieldValidation": "Ignore"}
+        self._options |= {"dryRun": "All"} if dry_run else {}
         self._subresource = "status" if resource.has_status else ""
 
     async def read(self, namespace: str, name: str) -> bytes:
