@@ -103,6 +103,8 @@ class Registry:
 
     def requery(self, served: ServedRule, tracked: Tracked) -> bool:
         """Follow what its related objects lead to, and say whether that changed its queries."""
+        if not (tracked.whole and tracked.whole.leads_on):
+            return False
         queries = tracked.all_queries
         if not tracked.requery():
             return False

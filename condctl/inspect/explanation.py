@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from condctl.core.config.rules import Destination
 from condctl.core.judge.assessment import assess
+from condctl.core.judge.link import Link
 from condctl.core.judge.result import THE_TARGET, Subject
-from condctl.core.judge.tracker import Link, Tracker
+from condctl.core.judge.tracker import Tracker
 from condctl.core.judge.versions import versions_of
 from condctl.core.model import ownership
 from condctl.core.model.clocks import Deadline

@@ -15,6 +15,7 @@ from condctl.core.model.policy import Policy
 from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import EVERYTHING
 from condctl.core.publish import status_fields
+from tests.support.bench import Bench
 from tests.support.fake_api import until
 from tests.support.judging import Judge
 from tests.support.simulation import STRATEGIES, SimCluster, act
@@ -59,6 +60,11 @@ ENTRIES = {
         Entry("*", selector=EVERYTHING),
         Entry(name="w1"),
     ],
+    "named": [
+        *(Entry("*", name=f"w{n}", version_name=f"v{n % 7}") for n in range(1, 25)),
+        Entry("*", name="w0", policy=PATIENT),
+        Entry(name="w2", optional=True),
+    ],
 }
 
 
@@ -92,44 +98,54 @@ def test_groups_change_no_condition_row_or_version(entries, monkeypatch):
     assert counted > 300
 
 
-@pytest.mark.parametrize("pool", [False, True])
+WAYS = {
+    "selector": lambda size: [Entry(selector=EVERYTHING, policy=Policy(3600))],
+    "pool": lambda size: [Entry(selector=EVERYTHING, pool=True, policy=Policy(3600))],
+    "names": lambda size: [Entry(name=f"w{n}", policy=Policy(3600)) for n in range(size)],
+}
+
+
+@pytest.mark.parametrize("entries", WAYS.values(), ids=WAYS)
 @pytest.mark.parametrize("available", [3, 2], ids=["well", "all short of a pod"])
-async def test_an_event_takes_as_many_calls_among_500_workloads_as_among_20(bench, pool, available):
-    entry = Entry(selector=EVERYTHING, pool=pool, policy=Policy(3600))
-    bench.start(
-        Rule(KindRef("Widget", "example.com", "v1"), "ns", workloads=(entry,), versions=True)
-    )
+async def test_an_event_takes_as_many_calls_among_500_workloads_as_among_20(
+    logs, entries, available
+):
+    few, many = [await calls_for_an_event(entries(size), size, available) for size in (20, 500)]
+    assert 100 < many < 1.2 * few
+
+
+async def calls_for_an_event(entries, size, available):
+    bench, kind = Bench(), KindRef("Widget", "example.com", "v1")
+    bench.start(Rule(kind, "ns", workloads=tuple(entries), versions=True))
 
     def is_done():
         [tracked] = bench.tracked()
         return not (tracked.groups is None or tracked.groups.touched or tracked.changed)
 
-    async def calls_among(size):
-        for number in range(size):
-            bench.deploy(f"w{number}")
-            bench.deploy(f"w{number}", available=available)
-        await until(lambda: bench.tracked() and len(bench.tracked()[0].links) == size + 1)
-        await until(is_done)
-        samples = []
-        for step in range(9):
-            count = itertools.count()
-            bench.deploy("w7", available=1 + step % 2)
-            sys.setprofile(
-                lambda frame, *_, c=count: "/condctl/" in frame.f_code.co_filename and next(c)
-            )
-            try:
-                await until(
-                    lambda s=step: bench.tracked()[0].links["w7"].workload.available == 1 + s % 2
-                )
-                await until(is_done)
-            finally:
-                sys.setprofile(None)
-            samples.append(next(count))
-        # The others may include a record for the checkpoint, which is made at a bounded rate.
-        return min(samples)
+    def sees(name, count):
+        link = bench.tracked() and bench.tracked()[0].links.get(name)
+        return link and link.workload.available == count
 
-    few = await calls_among(20)
-    assert 100 < await calls_among(500) < 1.2 * few
+    await bench.judged()
+    for number in range(size):
+        bench.deploy(f"w{number}")
+        bench.deploy(f"w{number}", available=available)
+    await until(lambda: sees(f"w{size - 1}", available) and is_done())
+    samples = []
+    for step in range(9):
+        count = itertools.count()
+        bench.deploy("w7", available=1 + step % 2)
+        sys.setprofile(
+            lambda frame, *_, c=count: "/condctl/" in frame.f_code.co_filename and next(c)
+        )
+        try:
+            await until(lambda s=step: sees("w7", 1 + s % 2) and is_done())
+        finally:
+            sys.setprofile(None)
+        samples.append(next(count))
+    await bench.stop()
+    # The others may include a record for the checkpoint, which is made at a bounded rate.
+    return min(samples)
 
 
 def test_a_standby_takes_over_a_fault_with_as_many_calls_among_200_workloads_as_among_20():

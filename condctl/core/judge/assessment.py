@@ -46,7 +46,7 @@ def assess(tracker: Tracker, evidence: Evidence, *, may_group: bool = False) -> 
         _restart_clocks(tracker, evidence)
         tracker.more().is_held = ease is not None
     _assess_workloads(tracker, evidence, result, may_group and not ease)
-    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.queries)):
+    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.distinct_queries)):
         _assess_whole(tracker, evidence, result)
     if tracker.problem:
         result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
@@ -90,24 +90,30 @@ def _restart_clocks(tracker: Tracker, evidence: Evidence) -> None:
 def _assess_workloads(
     tracker: Tracker, evidence: Evidence, result: Assessment, may_group: bool
 ) -> None:
-    blind = {
-        query: by
-        for query in tracker.queries
-        if (
-            by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
-        )
-    }
+    blind = _blind(tracker, tracker.distinct_queries, evidence)
+    if blind and tracker.stand_ins:
+        blind = _blind(tracker, tracker.queries, evidence)
     assess_links(tracker, evidence, result, blind, may_group)
-    shown = [tracker.links[str(uid)] for uid in result.judgements] if tracker.groups else None
     before, unseen = tracker.missing, {id(query.entry) for query in blind}
     tracker.missing = {
         query: _assess_missing(tracker, query, evidence.moment(query), result)
-        for query in tracker.unmatched(shown)
+        for query in tracker.unmatched(placed=True)
         if id(query.entry) not in unseen
     }
     tracker.changed |= tracker.missing != before
     for query in first_queries(blind):
         result.judgements[query] = _judge_unreadable(query, blind[query], tracker.target.namespace)
+
+
+def _blind(tracker: Tracker, among: tuple[Query, ...], evidence: Evidence) -> dict[Query, Query]:
+    """Each query that sees nothing, with the query that is to blame."""
+    return {
+        query: by
+        for query in among
+        if (
+            by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
+        )
+    }
 
 
 def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
@@ -117,10 +123,10 @@ def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> N
         for subject in result.judgements
         if isinstance(subject, Query) and subject not in tracker.missing
     }
-    for query in first_queries(tracker.queries):
+    for query in first_queries(tracker.distinct_queries):
         if query.entry.pool and id(query.entry) not in unseen:
             assess_pool(tracker, query, timers, result)
-    releases = [query for query in tracker.queries if query.release]
+    releases = [query for query in tracker.distinct_queries if query.release]
     if not releases:
         whole.roster = None
     for label in follow_roster(tracker, evidence.moment(None).wall) if releases else ():

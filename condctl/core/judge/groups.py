@@ -8,12 +8,14 @@ few of each group and a count of the rest give the same conditions as all of the
 import itertools
 import math
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from condctl.core.judge.link import Link
 from condctl.core.judge.result import Assessment
 from condctl.core.kinds.protocol import Tally
 from condctl.core.model.verdicts import Judgement
@@ -29,6 +31,7 @@ _LAST = "\U0010ffff"
 class Likeness(Struct, frozen=True, gc=False):
     """All that the judge asks of a workload, apart from its name and its counts."""
 
+    # The queries that find it, or their stand-ins.
     matched: tuple[Query, ...]
     verdicts: Hashable
     installing: bool
@@ -52,6 +55,7 @@ class Member(Struct, frozen=True):
     judgement: Judgement
     tally: Tally
     labels: dict[str, str]
+    matched: tuple[Query, ...]
     due: float
 
 
@@ -65,6 +69,9 @@ class Groups:
         # the target's versions, and its generation when its roster was last followed.
         self.versions: dict[str, str] | None = None
         self.roster_generation: int | None = None
+        # How many members each entry finds, by its id, and the required entries that find none.
+        self.found: Counter[int] = Counter()
+        self.unmatched: list[Query] | None = None
 
     def __iter__(self) -> Iterator[Group]:
         return iter(self._groups.values())
@@ -87,18 +94,13 @@ class Groups:
         return list(uids)
 
     def place(
-        self,
-        uid: str,
-        likeness: Likeness,
-        judgement: Judgement,
-        tally: Tally,
-        labels: dict[str, str],
-        due: float,
+        self, link: Link, likeness: Likeness, judgement: Judgement, tally: Tally, due: float
     ) -> None:
+        uid, labels = link.workload.uid, link.workload.labels
         before = self._remove(uid)
         if (group := self._groups.get(likeness)) is None:
             group = self._groups[likeness] = Group(likeness)
-        self.members[uid] = after = Member(group, judgement, tally, labels, due)
+        self.members[uid] = after = Member(group, judgement, tally, labels, link.matched, due)
         group.desired += tally.desired
         group.available += tally.available
         insort(group.names, (judgement.label, uid))
@@ -106,10 +108,14 @@ class Groups:
             insort(group.due, (due, uid))
         if before is None or _shape(before) != _shape(after):
             self.versions = self.roster_generation = None
+        if before is None or before.matched is not link.matched:
+            self._count(link.matched, 1)
+            self._count(before.matched if before else (), -1)
 
     def drop(self, uid: str) -> None:
-        if self._remove(uid):
+        if member := self._remove(uid):
             self.versions = self.roster_generation = None
+            self._count(member.matched, -1)
 
     def report(self, result: Assessment, now: Callable[[Query], float], shown: int) -> None:
         """Give the first `shown` of each group, the last of which also stands for the rest."""
@@ -125,6 +131,15 @@ class Groups:
                 left = group.due[0][0] - now(likeness.matched[0])
                 result.wait = min(result.wait, max(0.0, left))
 
+    def _count(self, matched: tuple[Query, ...], change: int) -> None:
+        for entry in (id(query.entry) for query in matched):
+            if entry not in self.found:
+                self.unmatched = None
+            self.found[entry] += change
+            if not self.found[entry]:
+                del self.found[entry]
+                self.unmatched = None
+
     def _remove(self, uid: str) -> Member | None:
         if member := self.members.pop(uid, None):
             group = member.group
@@ -139,7 +154,7 @@ class Groups:
 
 
 def _shape(member: Member) -> object:
-    tally, matched = member.tally, member.group.likeness.matched
+    tally, matched = member.tally, member.matched
     return (
         tally.template,
         tally.version,

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from condctl.core.judge import groups
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.groups import Groups, Likeness
+from condctl.core.judge.link import Link
 from condctl.core.judge.result import Assessment
-from condctl.core.judge.tracker import Link, Tracker
+from condctl.core.judge.tracker import Tracker
 from condctl.core.model.clocks import Moment
 from condctl.core.model.messages import MOST_LISTED
 from condctl.core.select.queries import Query
+from condctl.core.select.stand_ins import StandIns
 
 # An OperatorStatus has a row for each of this many workloads.
 MOST_ROWS = 50
@@ -49,26 +51,28 @@ def assess_links(
         result.overdue += own.overdue
         result.pods_wanted += own.pods_wanted
         overdue += [uid] * bool(own.overdue)
-        _place(kept, found, own, started + own.wait)
+        _place(kept, found, tracker.stand_ins, own, started + own.wait)
     # A clock that waits for its watch to be heard from is looked at again at each assessment.
     kept.touched.update(dict.fromkeys(overdue))
     kept.report(result, now, MOST_ROWS if tracker.rule.owns_status else MOST_LISTED)
 
 
-def _place(kept: Groups, link: Link, own: Assessment, due: float) -> None:
+def _place(
+    kept: Groups, link: Link, stand_ins: StandIns | None, own: Assessment, due: float
+) -> None:
     workload, tally = link.workload, link.kind.tally(link.memory)
     judgement = own.judgements[workload.uid]
     verdicts = (judgement.available, judgement.progressing, judgement.degraded)
     lags = link.policy.reconcile_deadline < math.inf and workload.unobserved_since is not None
     likeness = Likeness(
-        link.matched,
+        stand_ins.of(link.matched) if stand_ins else link.matched,
         tuple([(verdict.holds, verdict.reason, verdict.noteworthy) for verdict in verdicts]),
         tally.installing,
         own.has_running_clock,
         own.pods_pending,
         workload.uid if lags else "",
     )
-    kept.place(workload.uid, likeness, judgement, tally, workload.labels, due)
+    kept.place(link, likeness, judgement, tally, due)
 
 
 def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Assessment) -> None:

@@ -2,7 +2,8 @@
 
 import zlib
 
-from condctl.core.judge.tracker import Link, Tracker
+from condctl.core.judge.link import Link
+from condctl.core.judge.tracker import Tracker
 from condctl.core.judge.whole import Roster
 from condctl.core.kinds.related import Purpose, Related
 from condctl.core.model.text import parse_time

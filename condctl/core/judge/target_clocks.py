@@ -49,7 +49,8 @@ def lagging(
     """The generation that each is stuck at, its deadline, and its source, where it has one."""
     target, acted_on = tracker.target, tracker.target.acted_on
     found: dict[str, tuple[int, float, Query | None]] = {}
-    limit = min((query.entry.policy.reconcile_deadline for query in tracker.queries), default=0.0)
+    policies = (query.entry.policy for query in tracker.distinct_queries)
+    limit = min((policy.reconcile_deadline for policy in policies), default=0.0)
     # Without the subresource every status write raises the generation, so it always lags.
     timed = tracker.has_subresource and 0 < limit < math.inf
     if timed and acted_on is not None and acted_on < target.generation:

@@ -1,63 +1,27 @@
 """One target's workloads, and the memory of each. `run` keeps one alive; `explain` fills one."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Container, Iterable
 
 from msgspec import Struct
 
 from condctl.core.config import operator_spec
 from condctl.core.config.rules import Destination, Entry, Rule
-from condctl.core.judge.groups import Groups
+from condctl.core.judge.groups import FEW, Groups
 from condctl.core.judge.history import History
+from condctl.core.judge.link import Link
 from condctl.core.judge.whole import Whole
-from condctl.core.kinds.protocol import Kind
 from condctl.core.kinds.related import Purpose, Related
-from condctl.core.kinds.table import KINDS
 from condctl.core.model.clocks import Clock, Moment
 from condctl.core.model.conditions import Reason
 from condctl.core.model.errors import InputError
-from condctl.core.model.policy import Policy
 from condctl.core.model.targets import Target
 from condctl.core.model.text import printable, shorten
 from condctl.core.model.verdicts import Verdict
 from condctl.core.model.workloads import Workload
 from condctl.core.select import related
 from condctl.core.select.queries import Query, queries_for, workload_label
-
-
-class Link:
-    """A workload as one target sees it. Another target may see it under another policy."""
-
-    __slots__ = ("matched", "memory", "workload")
-
-    def __init__(self, workload: Workload, matched: tuple[Query, ...]) -> None:
-        self.workload, self.matched = workload, matched
-        # Only the workload's kind knows what this holds. It is None until the tracker has begun.
-        self.memory: Any = None
-
-    @property
-    def kind(self) -> Kind[Any, Any]:
-        return KINDS[self.workload.kind]
-
-    @property
-    def query(self) -> Query:
-        """The first entry that finds a workload decides its policy."""
-        return self.matched[0]
-
-    @property
-    def policy(self) -> Policy:
-        return self.query.entry.policy
-
-    @property
-    def service(self) -> tuple[bool, bool]:
-        """Available can change only with this: whether it should have pods, and has enough."""
-        tally = self.kind.tally(self.memory)
-        return tally.desired > 0, tally.available >= self.policy.min_available
-
-    @property
-    def optional(self) -> bool:
-        return all(query.entry.optional for query in self.matched)
+from condctl.core.select.stand_ins import StandIns
 
 
 class Hold(Struct, frozen=True):
@@ -89,6 +53,7 @@ class Tracker:
         "queries",
         "rule",
         "spec_lags",
+        "stand_ins",
         "target",
         "was_available",
         "whole",
@@ -105,6 +70,8 @@ class Tracker:
         self.has_subresource = True
         self.holds: dict[str, Hold] | None = None
         self.queries: tuple[Query, ...] = ()
+        # Only a target with many queries has these.
+        self.stand_ins: StandIns | None = None
         self.problem = ""
         # Only a target that uses more than plain workloads has this.
         self.whole: Whole | None = None
@@ -127,6 +94,11 @@ class Tracker:
         return self.queries + self.whole.queries if self.whole else self.queries
 
     @property
+    def distinct_queries(self) -> tuple[Query, ...]:
+        """Enough of its own queries to name each watch, each policy, each pool and each release."""
+        return self.stand_ins.distinct if self.stand_ins else self.queries
+
+    @property
     def bearer(self) -> Target:
         """The object that holds the conditions, or a blank one where there is none."""
         if self.rule.to is Destination.TARGET:
@@ -146,10 +118,19 @@ class Tracker:
         if self.groups:
             self.groups.touched[uid] = None
 
-    def unmatched(self, links: Iterable[Link] | None = None) -> list[Query]:
-        """The required entries that find none of these, or of all, each by its first query."""
-        links = self.links.values() if links is None else links
-        found = {id(query.entry) for link in links for query in link.matched}
+    def unmatched(self, *, placed: bool = False) -> list[Query]:
+        """The required entries that find nothing, each by its first query.
+
+        `placed` says that the groups, if there are any, have just been brought up to date.
+        """
+        if not (placed and (groups := self.groups)):
+            links = self.links.values()
+            return self._other_than({id(query.entry) for link in links for query in link.matched})
+        if groups.unmatched is None:
+            groups.unmatched = self._other_than(groups.found)
+        return groups.unmatched
+
+    def _other_than(self, found: Container[int]) -> list[Query]:
         return [
             q
             for q in first_queries(self.queries)
@@ -170,13 +151,14 @@ class Tracker:
         """
         if isinstance(workload, Related):
             return self.more().see(workload)
-        matched = tuple([query for query in self.queries if query.matches(workload)])
-        if not matched:
-            return self.forget(workload)
         link = self.links.get(workload.uid)
+        if link and link.is_found_alike(workload, self.queries):
+            matched = link.matched
+        elif not (matched := tuple([query for query in self.queries if query.matches(workload)])):
+            return self.forget(workload)
         self.touch(workload.uid)
         if link is None or not self.begun:
-            link = self.links[workload.uid] = Link(workload, matched)
+            link = self.links[workload.uid] = Link(workload, matched, self.queries)
             if self.begun:
                 prior = history().about(self.label(workload))
                 link.memory = link.kind.first_sight(workload, prior, link.policy, at)
@@ -187,7 +169,7 @@ class Tracker:
                 news = news or link.workload.unobserved_since != workload.unobserved_since
             if self.whole and self.whole.roster:
                 news = news or link.workload.labels != workload.labels
-            link.workload, link.matched = workload, matched
+            link.workload, link.matched, link.among = workload, matched, self.queries
             link.memory = kind.observe(before, workload, link.policy, at.now)
             news = news or kind.is_news(before, link.memory)
         self.changed |= news
@@ -246,6 +228,7 @@ class Tracker:
             if (query.entry, query.namespace) in clocks
         }
         self.queries, self.groups = own, None
+        self.stand_ins = StandIns(own) if len(own) > FEW else None
         if others or self.whole:
             self.more().queries = others
         return True
