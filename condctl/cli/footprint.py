@@ -15,8 +15,7 @@ _WHILE_LOADING_AIOHTTP = {
 
 def trim() -> None:
     """Call this before anything imports aiohttp."""
-    # asyncio gives each TLS connection a buffer of 256 KiB, and makes another for each read.
-    asyncio.sslproto.SSLProtocol.max_size = 2**15
+    _share_the_tls_buffer()
     before = {name: os.environ[name] for name in _WHILE_LOADING_AIOHTTP if name in os.environ}
     os.environ.update(_WHILE_LOADING_AIOHTTP)
     try:
@@ -25,3 +24,22 @@ def trim() -> None:
         for name in _WHILE_LOADING_AIOHTTP:
             del os.environ[name]
         os.environ.update(before)
+
+
+def _share_the_tls_buffer() -> None:
+    """asyncio gives each TLS connection a buffer of 256 KiB, and makes another for each record.
+
+    It empties the buffer straight after filling it, so the connections of one loop can share one.
+    """
+    protocol, shared = asyncio.sslproto.SSLProtocol, memoryview(bytearray(2**18))
+    protocol.max_size = 2**14  # No record is longer.
+
+    own_buffer = protocol.get_buffer
+
+    def get_buffer(self: asyncio.sslproto.SSLProtocol, n: int) -> memoryview:
+        if not hasattr(self, "_ssl_buffer_view"):  # A later Python may keep it elsewhere.
+            return own_buffer(self, n)
+        self._ssl_buffer_view = shared
+        return shared
+
+    protocol.get_buffer = get_buffer  # type: ignore[method-assign]
