@@ -1,15 +1,13 @@
 """A workload that runs replicas of a pod template, reduced to the facts that the rules read."""
 
-import sys
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, ClassVar
 
-import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, field
 
+from condctl.core.kinds.replicated.templates import checksum_and_version
 from condctl.core.model.metadata import Metadata, Wire
 from condctl.core.model.pods import Pod
 from condctl.core.model.policy import Policy, share_of
@@ -153,49 +151,6 @@ class Strategy(Wire):
 def common_facts(kind: str, meta: Metadata, spec: Spec) -> dict[str, Any]:
     facts = identity(kind, meta, spec.selector)
     facts["generation"] = meta.generation or 1
-    facts["template"] = template_checksum(bytes(spec.template))
-    facts["version"] = _version(spec.template)
+    facts["template"], facts["version"] = checksum_and_version(bytes(spec.template))
     facts["min_ready"] = spec.min_ready_seconds
     return facts
-
-
-class _Labels(Struct, rename={"version": "app.kubernetes.io/version"}, gc=False):
-    version: str | float = ""
-
-
-class _TemplateMeta(Wire):
-    labels: _Labels | None = None
-
-
-class _Image(Wire):
-    image: str = ""
-
-
-class _PodSpec(Wire):
-    containers: tuple[_Image, ...] = ()
-
-
-class _Template(Wire):
-    metadata: _TemplateMeta | None = None
-    spec: _PodSpec = field(default_factory=_PodSpec)
-
-
-_decode_template = msgspec.json.Decoder(_Template).decode
-
-
-def _version(template: Raw) -> str:
-    wire = _decode_template(template)
-    if wire.metadata and wire.metadata.labels and wire.metadata.labels.version:
-        return sys.intern(str(wire.metadata.labels.version))
-    image = wire.spec.containers[0].image if wire.spec.containers else ""
-    # A registry's port is no tag, and neither is a digest.
-    return sys.intern(image.partition("@")[0].rpartition("/")[2].partition(":")[2][:128])
-
-
-def template_checksum(template: bytes) -> int:
-    # API servers before 1.34 print this null in each nested metadata, and later ones do not.
-    null = b'"creationTimestamp":null'
-    if null in template:
-        for printed in (null + b",", b"," + null, null):
-            template = template.replace(printed, b"")
-    return zlib.crc32(template)
