@@ -3,6 +3,7 @@
 import asyncio.sslproto
 import importlib
 import os
+import threading
 
 _WHILE_LOADING_AIOHTTP = {
     # It loads the public CAs twice, into default contexts that no request of condctl's uses.
@@ -26,12 +27,17 @@ def trim() -> None:
         os.environ.update(before)
 
 
+class _ThreadBuffer(threading.local):
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(2**18))
+
+
 def _share_the_tls_buffer() -> None:
     """asyncio gives each TLS connection a buffer of 256 KiB, and makes another for each record.
 
-    It empties the buffer straight after filling it, so the connections of one loop can share one.
+    It empties the buffer straight after filling it, so one thread's connections can share one.
     """
-    protocol, shared = asyncio.sslproto.SSLProtocol, memoryview(bytearray(2**18))
+    protocol, shared = asyncio.sslproto.SSLProtocol, _ThreadBuffer()
     protocol.max_size = 2**14  # No record is longer.
 
     own_buffer = protocol.get_buffer
@@ -39,7 +45,7 @@ def _share_the_tls_buffer() -> None:
     def get_buffer(self: asyncio.sslproto.SSLProtocol, n: int) -> memoryview:
         if not hasattr(self, "_ssl_buffer_view"):  # A later Python may keep it elsewhere.
             return own_buffer(self, n)
-        self._ssl_buffer_view = shared
-        return shared
+        self._ssl_buffer_view = shared.view
+        return shared.view
 
     protocol.get_buffer = get_buffer  # type: ignore[method-assign]
