@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import socket
 import time
 import uuid
@@ -34,8 +35,10 @@ CONTESTED = (3.0, 12.0)
 _LOOK_EVERY = 3.0
 _SHORTEST_PAUSE = 0.2
 _REFUSED_PAUSE = 60.0
-# The first conditions wait this long at most, to learn whether they are another instance's.
-_FIRST_BEAT_TIMEOUT = 2.0
+# Conditions wait this long at most for the beat that claims their targets.
+_CLAIM_TIMEOUT = 2.0
+# Overruling another condctl waits this long at most for the beat that may show it to be right.
+_RIVAL_TIMEOUT = 5.0
 _LAST_BEAT_TIMEOUT = 0.7
 
 
@@ -56,12 +59,17 @@ class Heartbeat:
         self._config, self._derived, self._since = "", "", 0.0
         # The Lease has been asked when this config was first in force.
         self._dated = False
-        self._awaited = False
+        # What a rival must be able to read before this instance acts on it, and since when.
+        self._claim: tuple[object, ...] = ()
+        self._claimed_at = 0.0
+        # When the latest beat was begun, and the latest that has ended.
+        self._begun_at = self._looked_at = -math.inf
+        # Nothing waits for a Lease that is turned off or failing.
+        self._worth_waiting = leases.heartbeat
+        self._tried = not leases.heartbeat
         self._said: Beat | None = None
         self._heard: list[Beat] = []
-        self._wanted, self._tried = asyncio.Event(), asyncio.Event()
-        if not leases.heartbeat:
-            self._tried.set()
+        self._wanted, self._beaten = asyncio.Event(), asyncio.Event()
 
     def follow(self, rules: Sequence[Rule]) -> None:
         config = heartbeat.config_checksum(rules, __version__)
@@ -76,19 +84,24 @@ class Heartbeat:
         excused = upkeep.BLIND_AFTER if as_holder else 0.0
         caches = [freshness for _, _, freshness in self._wiring.caches()]
         blind = sum(not cache.current and cache.down_for() >= excused for cache in caches)
-        undated = not (as_holder or self._tried.is_set())
+        undated = not (as_holder or self._tried)
         return Standing(self.identity, self._config, self._since, blind + undated)
 
     def wake(self) -> None:
         self._wanted.set()
 
-    async def first_beat(self) -> None:
-        if not self._tried.is_set():
-            if not self._awaited:
-                self._awaited = True
-                self.wake()
-            await pause_until(self._tried, _FIRST_BEAT_TIMEOUT)
-            self._tried.set()
+    async def claim(self) -> None:
+        """Wait until the Lease has this instance's rules and role, and has shown the others'.
+
+        An older instance that saw a write before its claim would take the write back.
+        """
+        while (wait := self._ask_for_beat(self._claim_time(), _CLAIM_TIMEOUT)) > 0:
+            await pause_until(self._beaten, wait)
+        self._tried = True
+
+    def has_looked_since(self, moment: float) -> bool:
+        """Whether `peers` is as new as this, or cannot be. If not, a beat is on its way."""
+        return self._ask_for_beat(moment, _RIVAL_TIMEOUT) <= 0
 
     async def run(self, pulse: Pulse) -> None:
         failures, beaten_at = 0, 0.0
@@ -101,6 +114,8 @@ class Heartbeat:
             if not (news or self._wanted.is_set() or time.monotonic() - beaten_at >= every):
                 continue
             self._wanted.clear()
+            # The claim is dated first, so that this beat counts as having made it.
+            self._begun_at = max(self._claim_time(), time.monotonic())
             pause = _SHORTEST_PAUSE
             try:
                 await self._write(beat)
@@ -114,7 +129,9 @@ class Heartbeat:
                 if refused:
                     self._heard = []
             self._review_peers()
-            self._tried.set()
+            self._tried, self._worth_waiting, self._looked_at = True, not failures, self._begun_at
+            self._beaten.set()
+            self._beaten.clear()
             await asyncio.sleep(pause)
 
     async def stop(self) -> None:
@@ -123,6 +140,20 @@ class Heartbeat:
             with contextlib.suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_LAST_BEAT_TIMEOUT):
                     await self._write(replace(self._said, stopped=True))
+
+    def _claim_time(self) -> float:
+        claim = (self._config, self._is_leading(), *self._registry.rules.values())
+        if claim != self._claim:
+            self._claim, self._claimed_at = claim, time.monotonic()
+        return self._claimed_at
+
+    def _ask_for_beat(self, since: float, timeout: float) -> float:
+        """Returns for how many more seconds to wait for a beat that begins at `since` or later."""
+        if self._looked_at >= since or not self._worth_waiting:
+            return 0.0
+        if self._begun_at < since:
+            self.wake()
+        return since + timeout - time.monotonic()
 
     def _describe(self, seconds: float) -> Beat:
         return Beat(

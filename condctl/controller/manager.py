@@ -64,7 +64,9 @@ class Manager:
         publisher: Publisher = (
             UnwrittenSink(announcer)
             if dry_run
-            else StatusSink(runtime, announcer, registry.offer, self._term_left, beat.wake)
+            else StatusSink(
+                runtime, announcer, registry.offer, self._term_left, beat.has_looked_since
+            )
         )
         self._reconciler = Reconciler(
             runtime, registry, pods, publisher, announcer, checkpoint, beat, leading

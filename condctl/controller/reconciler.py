@@ -66,9 +66,9 @@ class Reconciler:
             await asyncio.sleep(0)
 
     async def _guarded(self, key: TargetKey) -> float:
-        # These wait only for the first keys of a process, and for a few seconds at most.
+        # These wait only after a start, or a change of rules or role, and for seconds at most.
         await self._checkpoint.load()
-        await self._heartbeat.first_beat()
+        await self._heartbeat.claim()
         if (found := self._registry.find(key)) is None:
             return math.inf
         served, tracked = found

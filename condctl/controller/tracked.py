@@ -24,6 +24,7 @@ class Tracked(Tracker):
         "quiet_until",
         "record_after",
         "renew_at",
+        "rival_seen_at",
         "told",
         "undelivered",
         "written",
@@ -38,6 +39,8 @@ class Tracked(Tracker):
         self.undelivered: tuple[Condition, ...] = ()
         # What this instance had written when another condctl wrote something else.
         self.overruled: Written | None = None
+        # When that write was first seen, for as long as it is neither accepted nor undone.
+        self.rival_seen_at = 0.0
         # Another instance, which outranks this one, keeps the same conditions.
         self.yields = False
         # The ownership of its conditions has been moved, or cannot be.

@@ -31,6 +31,8 @@ from condctl.telemetry.logs import log
 
 # This is time for this replica's watch to bring the event that another one has already acted on.
 _REPLICA_GRACE = 1.0
+# A write that waits for the heartbeat asks again after this long.
+_ASK_AGAIN = 0.1
 # A write that is accepted and then stripped is tried again after 2, 4, 8 and at most this many s.
 _LONGEST_RESEND = 60.0
 
@@ -42,11 +44,11 @@ class StatusSink:
         announcer: Announcer,
         offer: Callable[[ServedRule, Tracked, bytes], Target],
         term_left: Callable[[], float],
-        look_for_peers: Callable[[], None],
+        knows_peers_since: Callable[[float], bool],
     ) -> None:
         self._bearers, self._metrics = Bearers(runtime.client, offer), runtime.metrics
         self._announcer, self._term_left = announcer, term_left
-        self._look_for_peers = look_for_peers
+        self._knows_peers_since = knows_peers_since
 
     async def publish(
         self, served: ServedRule, tracked: Tracked, assessment: Assessment
@@ -100,6 +102,9 @@ class StatusSink:
             at = min(at, last.written_at + _resend_after(tracked))
         if at == math.inf:
             self._agree(served, tracked, plan)
+        # The writer of what is about to be undone may outrank this instance.
+        if tracked.rival_seen_at and not self._knows_peers_since(tracked.rival_seen_at):
+            return Outcome(_ASK_AGAIN)
         adopting = not tracked.adopted and needs_adoption(target, rule)
         if (allowed := max(now if adopting else at, tracked.quiet_until)) > now:
             return Outcome(allowed - now, stands=plan.at > -math.inf)
@@ -128,11 +133,12 @@ class StatusSink:
             and last
             and publication.changed_by_replica(served.rule, tracked.bearer, last)
         ):
-            self._look_for_peers()
             if not last.is_in_a_fight(now):
                 tracked.stand_back()
                 tracked.overruled, tracked.quiet_until = last, now + _REPLICA_GRACE
+                tracked.rival_seen_at = now
                 return None
+            tracked.rival_seen_at = tracked.rival_seen_at or now
         elif overruled and now >= tracked.quiet_until:
             tracked.overruled = None
             if last is None and plan.at < math.inf and overruled.says(assessment.conditions):
@@ -143,6 +149,7 @@ class StatusSink:
 
     def _agree(self, served: ServedRule, tracked: Tracked, plan: Plan) -> None:
         tracked.failures, tracked.undelivered, tracked.overruled = 0, (), None
+        tracked.rival_seen_at = 0.0
         if tracked.written is None or tracked.written.shape != served.shape:
             tracked.written = Written(plan.conditions, served.shape)
         elif tracked.written.conditions != plan.conditions:
@@ -180,7 +187,7 @@ class StatusSink:
         # A record from long before a transition is taken for another instance's, so it is renewed.
         tracked.changed = True
         tracked.written = publication.after_write(plan, rule, stored, shape, last, time.monotonic())
-        tracked.undelivered = ()
+        tracked.undelivered, tracked.rival_seen_at = (), 0.0
         if tracked.written.altered is not None:
             served.doubt_schema()
             tracked.undelivered = publication.undelivered(plan.conditions, stored, shape)
