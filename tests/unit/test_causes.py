@@ -5,11 +5,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from condctl.core.kinds.stateful_set import read_stateful_set
 from condctl.core.model import causes
 from condctl.core.model.pod_events import read_pod_event, with_events
 from condctl.core.model.pods import as_of, read_pod
 from condctl.core.model.text import format_time
 from condctl.inspect.template_changes import changes
+from condctl.sandbox import manifests
 
 PRINTED = 'hunter2 exec: "hunter2" secret "hunter2" not found'
 CLAIM = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
@@ -176,3 +178,19 @@ def test_changes_are_given_by_name_and_only_images_by_value():
     assert changes(now, revisions[2:], ()) == []
     saved = {"revision": 1, "data": {"spec": {"template": template() | {"$patch": "replace"}}}}
     assert changes(template(value="x"), [saved], ()) == ["containers[app].env[TOKEN] changed"]
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [
+        (ended(1), "CrashLoopBackOff in pod db-3"),
+        (waiting("ImagePullBackOff"), "ImagePullBackOff in pod db-3"),
+        (waiting("ContainerCreating"), "waiting for pods db-0, db-1, db-2"),
+    ],
+)
+def test_a_stateful_sets_fault_is_not_laid_on_pods_that_are_only_starting(last, said):
+    pods = [pod(waiting("ContainerCreating"), name=f"db-{n}") for n in range(3)]
+    pods.append(pod(last, name="db-3"))
+    body = manifests.workload("db", kind="StatefulSet", replicas=4)
+    workload = read_stateful_set(json.dumps(body).encode())
+    assert workload.name_causes(causes.commonest_words(pods), pods) == said

@@ -9,7 +9,7 @@ from msgspec import Raw, field
 from condctl.core.kinds.replicated.kind import ReplicatedKind
 from condctl.core.kinds.replicated.replicas import Replicas, Spec, Strategy, common_facts
 from condctl.core.model.metadata import Metadata, Wire
-from condctl.core.model.pods import Pod, unready
+from condctl.core.model.pods import Pod, at_fault
 from condctl.core.model.resources import Resource
 
 
@@ -18,9 +18,7 @@ class DaemonSet(Replicas, frozen=True, kw_only=True):
 
     def name_causes(self, causes: str, pods: Sequence[Pod]) -> str:
         # The pods of nodes that have just joined are named only if no other is at fault.
-        waiting = unready(pods)
-        at_fault = [pod for pod in waiting if pod.has_run or pod.causes] or waiting
-        if not (nodes := sorted({pod.node for pod in at_fault} - {""})):
+        if not (nodes := sorted({pod.node for pod in at_fault(pods)} - {""})):
             return causes
         more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
         where = ("node " if len(nodes) == 1 else "nodes ") + ", ".join(nodes[:3]) + more

@@ -8,7 +8,7 @@ from msgspec import Raw, field
 from condctl.core.kinds.replicated.kind import ReplicatedKind
 from condctl.core.kinds.replicated.replicas import Replicas, Report, Spec, Strategy, common_facts
 from condctl.core.model.metadata import Metadata, Wire
-from condctl.core.model.pods import Pod, unready
+from condctl.core.model.pods import Pod, at_fault
 from condctl.core.model.resources import Resource
 
 
@@ -17,7 +17,7 @@ class StatefulSet(Replicas, frozen=True, kw_only=True):
 
     def name_causes(self, causes: str, pods: Sequence[Pod]) -> str:
         # A StatefulSet waits on one pod, whose name is stable, so the name is worth giving.
-        names = [pod.name for pod in unready(pods)] or sorted(p.name for p in pods if p.gone)
+        names = [pod.name for pod in at_fault(pods)] or sorted(p.name for p in pods if p.gone)
         if not names:
             return causes
         where = ("pod " if len(names) == 1 else "pods ") + ", ".join(names[:3])

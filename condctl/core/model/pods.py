@@ -165,6 +165,12 @@ def unready(pods: Sequence[Pod]) -> list[Pod]:
     return sorted((pod for pod in pods if not pod.ready and not pod.gone), key=lambda p: p.name)
 
 
+def at_fault(pods: Sequence[Pod]) -> list[Pod]:
+    """The unready pods. Those that are only starting count only if there is no other."""
+    waiting = unready(pods)
+    return [pod for pod in waiting if pod.has_run or pod.causes] or waiting
+
+
 def most_telling_first(pods: Sequence[Pod]) -> list[Pod]:
     """The unready pods, those that show a cause before those that do not."""
     return sorted(unready(pods), key=lambda pod: not pod.causes)
