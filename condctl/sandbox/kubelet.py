@@ -23,6 +23,7 @@ import math
 import queue
 import threading
 import time
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,8 @@ from condctl.sandbox.pod_status import BEHAVIOURS, PodLife
 
 BEHAVIOUR = "sandbox.condctl.io/behaviour"
 LINGER = "sandbox.condctl.io/linger"
+# Namespaces are spread over this many threads, so that a busy one holds up few others.
+_WORKERS = 8
 
 
 @dataclass
@@ -45,24 +48,38 @@ class _Pod:
 
 class Kubelet:
     def __init__(self, api: Api) -> None:
-        self._api = api
-        self._pods: dict[str, _Pod] = {}
-        self._events: queue.SimpleQueue[tuple[str, dict[str, Any]] | None] = queue.SimpleQueue()
-        self._timers: list[tuple[float, str]] = []
-        self._follower = Follower(api, "/api/v1/pods", lambda *event: self._events.put(event))
-        threading.Thread(target=self._run, daemon=True).start()
+        self._workers = [_Worker(api) for _ in range(_WORKERS)]
+        self._follower = Follower(api, "/api/v1/pods", self._hand_out)
 
     def stop(self) -> None:
         self._follower.stop()
-        self._events.put(None)
+        for worker in self._workers:
+            worker.events.put(None)
+
+    def _hand_out(self, kind: str, pod: dict[str, Any]) -> None:
+        number = zlib.crc32(pod["metadata"]["namespace"].encode()) % _WORKERS
+        self._workers[number].events.put((kind, pod))
+
+
+class _Worker:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._pods: dict[str, _Pod] = {}
+        self.events: queue.SimpleQueue[tuple[str, dict[str, Any]] | None] = queue.SimpleQueue()
+        self._timers: list[tuple[float, str]] = []
+        threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
         while True:
-            while self._timers and self._timers[0][0] <= time.monotonic():
-                self._sync(heapq.heappop(self._timers)[1])
+            # Timers and events take turns. On a slow server some timer is always due.
+            if self._timers and self._timers[0][0] <= time.monotonic():
+                due, uid = heapq.heappop(self._timers)
+                if uid in self._pods and self._pods[uid].timer == due:
+                    self._pods[uid].timer = math.inf
+                    self._sync(uid)
             wait = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else None
             with contextlib.suppress(queue.Empty):
-                if (event := self._events.get(timeout=wait)) is None:
+                if (event := self.events.get(timeout=wait)) is None:
                     return
                 kind, pod = event
                 uid = pod["metadata"]["uid"]
@@ -73,7 +90,10 @@ class Kubelet:
                     self._sync(uid)
 
     def _again(self, uid: str, seconds: float) -> None:
-        heapq.heappush(self._timers, (time.monotonic() + seconds, uid))
+        """A pod has one timer, its earliest."""
+        if (due := time.monotonic() + seconds) < self._pods[uid].timer:
+            self._pods[uid].timer = due
+            heapq.heappush(self._timers, (due, uid))
 
     def _sync(self, uid: str) -> None:
         if pod := self._pods.get(uid):
@@ -112,9 +132,7 @@ class Kubelet:
                 return
             pod.shown, pod.life.ready = None, False
         container, wait = pod.life.report(behaviour, time.time())
-        if wait < math.inf and not time.monotonic() < pod.timer <= time.monotonic() + wait + 0.05:
-            pod.timer = time.monotonic() + wait
-            self._again(uid, wait)
+        self._again(uid, wait)
         if container != pod.shown:
             status = _status(spec["containers"][0], container, pod.life)
             self._api.merge(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
