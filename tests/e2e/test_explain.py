@@ -61,7 +61,7 @@ def test_it_takes_the_config_and_the_checkpoint_of_run(world):
     world.change(replicas=3)
     history.until("TFF", "Scaling")
     assert "goes by the config of condctl on" in report(world, "widget/main")["notes"][0]
-    world.condctl.stop()
+    world.stop_once_recorded(history)
     # With no conditions to go by, only the checkpoint knows that two pods were all it had.
     world.set_status({"conditions": []})
     found = report(world, "widget/main")

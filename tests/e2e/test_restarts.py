@@ -99,7 +99,7 @@ def test_without_the_pods_time_that_nobody_watched_does_not_count(world):
     world.grant(*RELEASED_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
     env = world.pod_environment(world.token())
     history = world.healthy(env=env, rule={"policy": {"degradedAfter": "10s"}})
-    world.condctl.stop()
+    world.stop_once_recorded(history)
     world.set_pods("crash", world.pods()[0])
     time.sleep(11)
     world.condctl.start()
@@ -113,7 +113,7 @@ def test_at_rest_nothing_is_written_not_even_with_a_fault_or_an_election(world):
     history = world.healthy("--leader-elect", env=proxy.env)
     world.set_pods("crash", world.pods()[0])
     history.until("TFT")
-    world.condctl.stop()
+    world.stop_once_recorded(history)
     proxy.requests.clear()
     world.condctl.start()
     world.condctl.has_judged()
@@ -131,7 +131,7 @@ def test_a_useless_checkpoint_is_reported_once_and_replaced(world, annotations, 
     history = world.healthy()
     world.set_pods("crash", world.pods()[0])
     history.until("TFT")
-    world.condctl.stop()
+    world.stop_once_recorded(history)
     [lease] = world.checkpoints()
     path = f"{world.collection('coordination.k8s.io/v1', 'leases')}/{lease['metadata']['name']}"
     if annotations:
@@ -142,6 +142,8 @@ def test_a_useless_checkpoint_is_reported_once_and_replaced(world, annotations, 
         world.condctl.start()
         assert world.condctl.has_judged().written == 0
         assert world.condctl.metric("condctl_checkpoint_problems_total") == len(expected)
+        if expected:
+            eventually(lambda: world.condctl.metric("condctl_checkpoint_written_bytes_total"))
         world.condctl.stop()
         assert problems(world.condctl) == expected
 
@@ -175,8 +177,7 @@ def test_check_and_release_know_of_the_checkpoint(world):
         "checkpoint"
         not in world.cli("check", *flags, f"--as={world.name}/condctl", "--no-checkpoint").stdout
     )
-    world.healthy()
-    world.condctl.stop()
+    world.stop_once_recorded(world.healthy())
     assert "would remove the checkpoint" in world.cli("release", *flags, "--dry-run").stdout
     assert world.checkpoints()
     assert "removed the checkpoint" in world.cli("release", *flags).stdout

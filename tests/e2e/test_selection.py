@@ -172,7 +172,7 @@ def test_a_restart_writes_only_its_heartbeat_and_then_only_watches(world):
 
     proxy = Proxy(world)
     history = world.healthy(env=proxy.env)
-    world.condctl.stop()
+    world.stop_once_recorded(history)
     proxy.requests.clear()
     world.condctl.restart().has_judged()
     assert {request.split()[0] for request in others()} == {"GET"}

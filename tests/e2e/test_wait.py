@@ -179,7 +179,8 @@ def test_it_needs_only_the_right_to_the_workloads(world):
 
 
 def test_a_terminal_gets_a_live_display(world):
-    world.deploy(image="app:slow-2")
+    world.deploy(image="app:pending")
+    [pod] = eventually(world.pods)
     ours, theirs = pty.openpty()
     env = world.environment(TERM="xterm", COLUMNS="60")
     process = subprocess.Popen(
@@ -190,6 +191,8 @@ def test_a_terminal_gets_a_live_display(world):
     with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
         while chunk := terminal.read(4096):
             shown += chunk
+            if b"0 of 1 done" in shown:
+                world.set_pods("ready", pod)
     assert process.wait(60) == 0
     assert b"0 of 1 done" in shown and b"1 of 1 done" in shown and b"\x1b[2K" in shown
 

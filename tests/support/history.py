@@ -54,6 +54,16 @@ class History:
     def now(self):
         return conditions_of(self.versions[-1]) if self.versions else {}
 
+    @property
+    def last_change(self):
+        """The resourceVersion that brought the present statuses and reasons."""
+
+        def verdicts(version):
+            return {k: (c["status"], c.get("reason")) for k, c in conditions_of(version).items()}
+
+        firsts = [next(alike) for _, alike in itertools.groupby(self.versions, verdicts)]
+        return int(firsts[-1]["metadata"]["resourceVersion"])
+
     def begin(self):
         """Forget all but the present."""
         self._from = len(self.versions) - 1

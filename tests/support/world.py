@@ -129,6 +129,16 @@ class World(contextlib.ExitStack):
     def checkpoints(self):
         return [lease for lease in self.leases() if "-checkpoint" in lease["metadata"]["name"]]
 
+    def stop_once_recorded(self, history):
+        """SIGTERM gives the checkpoint under a second, which a busy server can miss."""
+        eventually(
+            lambda: any(
+                int(lease["metadata"]["resourceVersion"]) > history.last_change
+                for lease in self.checkpoints()
+            )
+        )
+        self.condctl.stop()
+
     # Workloads and pods
 
     def workload_path(self, name="web", kind="Deployment"):
