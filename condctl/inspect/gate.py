@@ -9,15 +9,15 @@ from condctl.core.judge.result import Assessment
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.conventions import Health
 from condctl.core.model.conditions import TRUE, Reason
-from condctl.core.model.pods import Pod
+from condctl.core.model.pods import SHORTEST_PROOF, Pod
 from condctl.core.select.queries import Query
 from condctl.inspect.census import Census, Examined
 
 Outcome = Literal["failed", "waiting", "done"]
 # A fault must be there for this long. Just after a fix, a controller still reports the old one.
 _CONFIRMED_AFTER = 2.0
-# A pod that has crashed must outlive its last run twice over, within these bounds.
-_AFTER_A_CRASH, _LONGEST_PROOF = 5.0, 120.0
+# A pod that has crashed must outlive its last run twice over, but need not run longer than this.
+_LONGEST_PROOF = 120.0
 # An autoscaler may yet bring a node, so these are left to the deadline.
 _NO_FAILURE = {"Unschedulable", "SchedulingGated", "SchedulerError"}
 
@@ -151,7 +151,7 @@ class Gate:
         # The node's clock may be ahead, so the time that this process has watched counts too.
         ready_for = max(wall - since, self.lasted((pod.uid, since)))
         proof = max(self.stable_for, min(2 * pod.ran_for, _LONGEST_PROOF))
-        return ready_for >= max(proof, _AFTER_A_CRASH * bool(pod.ended_at))
+        return ready_for >= max(proof, SHORTEST_PROOF * bool(pod.ended_at))
 
 
 def outcome_of(progress: Sequence[Progress]) -> Outcome:

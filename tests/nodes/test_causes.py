@@ -142,17 +142,26 @@ def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
             return [(text, tree) for text in wanted if text not in tree]
 
         eventually(lambda: not lacking(), lacking)
-        [found] = json.loads(world.cli("explain", f"deploy/{name}", "-ojson", code=None).stdout)[
-            "items"
-        ]
+
+        def with_its_pod(name=name):
+            # On a busy node a probe can be late to kill, and the pod then outlives its last run.
+            output = world.cli("explain", f"deploy/{name}", "-ojson", code=None).stdout
+            return [item for item in json.loads(output)["items"] if item["workloads"][0]["pods"]]
+
+        [found] = eventually(with_its_pod)
         [workload] = found["workloads"]
         assert found["timeline"]
         output = world.kubectl(*shlex.split(workload["nextCommand"])[1:]).stdout
         assert "unable to retrieve" not in output
         if name == "crash":
             assert workload["pods"][0]["containers"][0]["terminationMessage"] == f"last-{PRINTED}"
-    overview = world.cli("status", "all", code=1).stdout
-    assert [name for name, fault in FAULTS.items() if fault[2] not in overview] == []
+    overviews = []
+
+    def left_out():
+        overviews.append(world.cli("status", "all", code=1).stdout)
+        return [name for name, fault in FAULTS.items() if fault[2] not in overviews[-1]]
+
+    eventually(lambda: not left_out(), left_out)
     error = world.cli("wait", "deploy/secret-volume", "--fail-after=1s", code=1).stderr
     assert "missing Secret tls" in error
 
@@ -160,8 +169,8 @@ def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
         assert len({text.partition("): ")[2] for text in history.messages("Degraded")}) == 1, name
     events = json.dumps(world.events())
     assert "missing Secret tls" in events and "exited with code 3" in events
-    published = json.dumps(world.api.get(world.targets)) + events
-    assert PRINTED not in published + condctl.text() + condctl.get("/metrics")[1] + overview
+    published = json.dumps(world.api.get(world.targets)) + events + "".join(overviews)
+    assert PRINTED not in published + condctl.text() + condctl.get("/metrics")[1]
 
 
 @pytest.mark.slow

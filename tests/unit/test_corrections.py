@@ -49,6 +49,18 @@ def test_a_container_that_kept_restarting_is_back_once_it_has_outlived_its_last_
     assert back_after <= scene.seconds_until("TFF") <= back_after + 1
 
 
+def test_a_container_that_crashes_at_once_does_not_clear_a_short_degraded_after():
+    scene = Scene(DEPLOY, policy=Policy(degraded_after=4))
+    web, pod = scene.first, scene.first.pods[0]
+    for _ in range(3):
+        web.set_pod(pod, "ready")
+        web.set_pod(pod, "crash")
+        scene.wait(20)
+    assert degraded(scene)
+    web.set_pod(pod, "ready")
+    assert 5 <= scene.seconds_until("TFF") <= 6
+
+
 def test_a_crashing_pod_that_is_ready_for_a_moment_does_not_clear_a_missed_deadline():
     scene = Scene(STS, desired=1)
     roll(scene.first)
@@ -205,6 +217,16 @@ def test_what_is_a_crash_loop(restarts, state, last, causes):
     container = {"restartCount": restarts, "state": state, "lastState": last}
     pod = {"metadata": {"name": "p"}, "status": {"containerStatuses": [container]}}
     assert as_of([read_pod(json.dumps(pod))], EPOCH + 1)[0].causes == tuple(causes.split())
+
+
+@pytest.mark.parametrize("last", [ended("Error", ran) for ran in (-1, 0, 1)] + [NEVER_STARTED])
+@pytest.mark.parametrize(("running_for", "ready"), [(0, False), (3, False), (5, True)])
+def test_a_container_that_crashes_at_once_is_not_trusted_at_its_start(last, running_for, ready):
+    """A real kubelet shows it as Ready for two seconds, and can time its run at -1 s."""
+    container = {"ready": True, "restartCount": 2, "state": RUNNING, "lastState": last}
+    status = {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [container]}
+    pod = read_pod(json.dumps({"metadata": {"name": "p"}, "status": status}))
+    assert as_of([pod], EPOCH + running_for)[0].ready == ready
 
 
 @pytest.mark.parametrize(("policy", "loops"), [("", False), ("Always", True)])

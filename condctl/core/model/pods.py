@@ -25,6 +25,8 @@ _ENDINGS = {"OOMKilled": "OOMKilled", "StartError": "RunContainerError"}
 _NODE_RESTARTED = ("Unknown", "ContainerStatusUnknown")
 # After a run this long the kubelet forgets a container's crashes, and so does condctl.
 _LONG_RUN = 600.0
+# A container that crashes at once has a run of 0 s, yet the kubelet shows it as Ready for seconds.
+SHORTEST_PROOF = 5.0
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -111,7 +113,8 @@ def _with_troubles(pod: Pod, wire: WirePod) -> Pod:
             faults.add("" if container.ready else pod_faults.unreadiness(wire, container))
             if run and looping:
                 started = parse_time(running.started_at) or 0.0
-                looping_until = max(looping_until, started + min(2 * run[1], _LONG_RUN))
+                proof = min(max(2 * run[1], SHORTEST_PROOF), _LONG_RUN)
+                looping_until = max(looping_until, started + proof)
                 loop_causes.update(_loop_causes(container))
                 loop_faults.add(pod_faults.crash(wire, container))
         elif stopped := _stopped_causes(container, looping=looping):
