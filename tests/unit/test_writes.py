@@ -54,6 +54,20 @@ def test_a_replacement_is_guarded_by_its_entry_and_an_append_by_the_version():
     ]
 
 
+def test_an_entry_that_stays_the_same_is_still_tested_but_not_sent_again():
+    same, dropped = STORED | {"type": "Degraded"}, STORED | {"type": "Ready"}
+    stored, wanted = target(STORED, same, dropped), [SHAPE.render(DOWN), same]
+    patch = patches.conditions_patch(stored, wanted, ["Ready"], {})
+    assert [f"{step['op']} {step['path']}" for step in patch] == [
+        "test /metadata/uid",
+        "test /status/conditions/0",
+        "test /status/conditions/1",
+        "test /status/conditions/2",
+        "replace /status/conditions/0",
+        "remove /status/conditions/2",
+    ]
+
+
 @pytest.mark.parametrize(
     ("decided", "stored", "before", "at"),
     [

@@ -65,6 +65,8 @@ def conditions_patch(
     if pending or fields or not all(map(_testable, replaced.values())):
         return lock(target.uid, target.version) + changes
     tests = [{"op": "test", "path": path, "value": entry} for path, entry in replaced.items()]
+    # Each operation costs the server time, so an entry that stays the same is only tested.
+    changes = [step for step in changes if step.get("value") != replaced[step["path"]]]
     return [_same_object(target.uid), *tests, *changes]
 
 
