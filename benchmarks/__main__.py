@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
 PARTS = ("incident", "wide", "churn", "stages", "peers", "largest", "behaviour")
+RELAYS = ("relay", "guarded_relay")
 WAVES = 5
 
 
@@ -28,7 +30,13 @@ def report(title: str, figures: Figures) -> Figures:
 def ratios(condctl: Figures, kopf: Figures) -> Figures:
     keys = {"burst_cpu": "burst_cpu_us", "start": "start_s", "memory": "memory_mib"}
     over_kopf = {f"{name}_over_kopf": condctl[key] / kopf[key] for name, key in keys.items()}
-    return {"latency_over_bare_patch": condctl["latency_ms"] / condctl["baseline_ms"]} | over_kopf
+    over_bare = {
+        f"{name}_over_bare": condctl[f"{name}_ms"] / condctl["baseline_ms"]
+        for name in ("latency", *RELAYS)
+    }
+    # The start cannot be quicker than the servers' work spread over every core.
+    floor = condctl["start_server_cpu_s"] / len(os.sched_getaffinity(0))
+    return over_bare | over_kopf | {"start_floor_over_kopf": floor / kopf["start_s"]}
 
 
 async def at_scale(
@@ -50,13 +58,16 @@ async def at_scale(
         if "stages" in parts:
             await (fleet := await fleet_of("stages", 300)).populate()
             results["stages"] = report("a transition", await stages.measure(cluster, fleet, apart))
+        relays = {name: await fleet_of(name.replace("_", "-"), 160) for name in RELAYS}
+        for fleet in relays.values():
+            await fleet.populate()
         for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
             is_last = size == max(sizes) and "largest" in parts
             names = ("condctl",) if is_last else ("condctl", "kopf")
             fleets = {name: await fleet_of(f"{name}-{size}", size) for name in names}
             for fleet in fleets.values():
                 await fleet.populate()
-            measured = await scaling.measure(cluster, fleets, apart, thorough=is_last)
+            measured = await scaling.measure(cluster, fleets, relays, apart, thorough=is_last)
             results["sizes"][size] = {
                 name: report(f"{name}, {size:,} targets", measured[name]) for name in names
             }

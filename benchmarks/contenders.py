@@ -1,14 +1,17 @@
 """The processes under test."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import sys
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Self
 
+from benchmarks.fleet import Fleet
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, free_ports, spawn
 from tests.support.process import fetch
@@ -48,6 +51,7 @@ class Contender:
             "condctl": [programs / "condctl", "run", *own],
             "traced": [sys.executable, folder / "traced.py", "run", *own],
             "relay": [sys.executable, folder / "relay.py"],
+            "guarded_relay": [sys.executable, folder / "relay.py", "--guarded"],
             "kopf": [programs / "kopf", "run", "--standalone", "-q", folder / "kopf_operator.py"],
         }[name]
         env = {
@@ -88,3 +92,15 @@ class Contender:
     def metric(self, pattern: str) -> float:
         text = fetch(f"http://{self.address}/metrics")[1]
         return sum(map(float, re.findall(rf"^{pattern}.* (\S+)$", text, re.M)))
+
+
+@contextlib.asynccontextmanager
+async def keeping(cluster: Cluster, fleet: Fleet, name: str) -> AsyncIterator[Contender]:
+    """A new process that has written every target of the fleet, and come to rest."""
+    await fleet.clear_conditions()
+    await fleet.follow()
+    with Contender(name, cluster, fleet.namespace) as contender:
+        await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
+        await contender.idle()
+        yield contender
+    fleet.stop_following()

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from benchmarks import endurance, idle_events
-from benchmarks.contenders import Contender, server_cpu
+from benchmarks.contenders import Contender, keeping, server_cpu
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import amid_bursts, latency, transition
 from condctl.sandbox.cluster import Cluster
@@ -35,9 +35,14 @@ class _Samples:
 
 
 async def measure(
-    cluster: Cluster, fleets: dict[str, Fleet], apart: Fleet, *, thorough: bool = False
+    cluster: Cluster,
+    fleets: dict[str, Fleet],
+    relays: dict[str, Fleet],
+    apart: Fleet,
+    *,
+    thorough: bool = False,
 ) -> dict[str, Figures]:
-    """`apart` is a fleet of one that no contender watches, for the baseline.
+    """`relays` join in for the latency alone. Nobody watches `apart`, which is for the baseline.
 
     `thorough` adds what only condctl has: scrapes, the checkpoint, a relist and a restart.
     """
@@ -56,8 +61,10 @@ async def measure(
             for name in [*fleets] * ROUNDS:
                 cost = await idle_events.cost(fleets[name], running[name], *pattern)
                 samples.add(name, {key: cost})
-        for name, figures in (await latency(fleets, apart)).items():
-            samples.add(name, figures | await amid_bursts(fleets[name]))
+        latencies = await _beside_relays(cluster, fleets, relays, apart)
+        for name, fleet in fleets.items():
+            samples.add(name, latencies[name] | await amid_bursts(fleet))
+        samples.add("condctl", {f"{name}_ms": latencies[name]["latency_ms"] for name in relays})
         if thorough:
             condctl = running["condctl"]
             samples.add("condctl", await endurance.while_scraped(cluster, own, condctl))
@@ -69,6 +76,15 @@ async def measure(
         samples.add("condctl", await endurance.restart(cluster, own))
     await idle_events.acknowledge(own)
     return samples.medians()
+
+
+async def _beside_relays(
+    cluster: Cluster, fleets: dict[str, Fleet], relays: dict[str, Fleet], apart: Fleet
+) -> dict[str, Figures]:
+    async with contextlib.AsyncExitStack() as stack:
+        for name, fleet in relays.items():
+            await stack.enter_async_context(keeping(cluster, fleet, name))
+        return await latency(fleets | relays, apart)
 
 
 @contextlib.asynccontextmanager

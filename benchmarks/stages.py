@@ -1,11 +1,11 @@
-"""Where the time from a change to its condition goes, and how short Python could make it."""
+"""Where the time from a change to its condition goes."""
 
 import itertools
 import json
 import statistics
 from collections.abc import Iterator
 
-from benchmarks.contenders import Contender
+from benchmarks.contenders import keeping
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import latency
 from condctl.sandbox.cluster import Cluster
@@ -14,18 +14,11 @@ STAGES = ("woken", "read", "decoded", "judged", "planned", "sent")
 
 
 async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet) -> Figures:
-    figures = {}
-    for name in ("relay", "traced"):
-        await fleet.clear_conditions()
-        await fleet.follow()
-        with Contender(name, cluster, fleet.namespace) as contender:
-            await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
-            await contender.idle()
-            found = (await latency({name: fleet}, apart))[name]
-            contender.process.terminate()
-            contender.process.wait()
-        fleet.stop_following()
-        figures |= {f"{name}_{key}": found[key] for key in ("latency_ms", "baseline_ms")}
+    async with keeping(cluster, fleet, "traced") as contender:
+        found = (await latency({"traced": fleet}, apart))["traced"]
+        contender.process.terminate()
+        contender.process.wait()
+    figures = {key: found[key] for key in ("latency_ms", "baseline_ms")}
     marks = json.loads((cluster.folder / "traced.log").read_text().splitlines()[-1])
     runs = list(_transitions(marks))
     for index, stage in enumerate(STAGES[1:]):
