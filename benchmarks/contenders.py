@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from benchmarks.fleet import Fleet
 from condctl.sandbox.cluster import Cluster
-from condctl.sandbox.processes import end, free_ports, spawn
+from condctl.sandbox.processes import end, reserve_ports, spawn
 from tests.support.process import fetch
 
 REQUEST_LIMIT = 16
@@ -38,7 +38,7 @@ class Contender:
         kubeconfig: str = "",
     ) -> None:
         """`rule` holds further keys for condctl's rule."""
-        self.address = f"127.0.0.1:{free_ports(1)[0]}"
+        self.address = f"127.0.0.1:{reserve_ports(1)[0]}"
         selection = "--target=widgets.example.com"
         if rule is not None:
             targets = [{"apiVersion": "example.com/v1", "kind": "Widget"} | rule]

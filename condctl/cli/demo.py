@@ -146,7 +146,7 @@ class _Demo:
         """Returns the address of its metrics."""
         from condctl.sandbox import processes
 
-        address = f"127.0.0.1:{processes.free_ports(1)[0]}"
+        address = f"127.0.0.1:{processes.reserve_ports(1)[0]}"
         command = ["condctl", "run", "--target", f"{self._stage.widgets}/main"]
         local = [*shlex.split(self._flags()), f"--metrics-bind-address={address}"]
         environ = {k: v for k, v in os.environ.items() if not k.startswith("CONDCTL_")}

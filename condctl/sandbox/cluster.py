@@ -18,7 +18,7 @@ from typing import Any, Self
 from condctl.sandbox.api import Api, Refused
 from condctl.sandbox.kubelet import Kubelet
 from condctl.sandbox.nodes import Heartbeats
-from condctl.sandbox.processes import end, free_ports, spawn
+from condctl.sandbox.processes import end, reserve_ports, spawn
 from condctl.sandbox.programs import SandboxError, control_plane_folder
 
 _CONTROLLERS = "deployment,replicaset,statefulset,daemonset,garbagecollector,resourcequota"
@@ -133,7 +133,7 @@ class Cluster:
 
     def _ports(self) -> list[int]:
         """For the API server, etcd's clients and etcd's peers."""
-        return free_ports(3)
+        return reserve_ports(3)
 
     def _start_controllers(self) -> None:
         self._spawn_client(

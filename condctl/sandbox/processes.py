@@ -1,19 +1,30 @@
-"""Child processes that do not outlive their parent."""
+"""Child processes that do not outlive their parent, and their ports."""
 
 import contextlib
 import shutil
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 
-def free_ports(count: int) -> list[int]:
+def reserve_ports(count: int) -> list[int]:
+    """Ports for servers, which the kernel gives to no other socket while this process lives.
+
+    A port that was merely free could be taken before its server starts, or while that restarts.
+    """
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
         for held in sockets:
             held.bind(("127.0.0.1", 0))
-        return [held.getsockname()[1] for held in sockets]
+        ports = [held.getsockname()[1] for held in sockets]
+        # Only Linux lets a server listen on a port that another socket is bound to.
+        if sys.platform == "linux":
+            for held in sockets:
+                held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                held.detach()
+        return ports
 
 
 def spawn(

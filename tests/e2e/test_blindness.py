@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from condctl.sandbox.cluster import Cluster
-from condctl.sandbox.processes import end, free_ports
+from condctl.sandbox.processes import end, reserve_ports
 from tests.support import plane, schemas, webhook
 from tests.support.history import conditions_of
 from tests.support.plane import eventually
@@ -139,7 +139,7 @@ def test_a_huge_spec_is_invalid_and_costs_one_write(world, selector):
 
 def test_a_log_that_nobody_reads_holds_up_neither_the_work_nor_sigterm(world):
     """Each transition's line carries the long name, so few are needed to fill the buffers."""
-    count, address = 250, f"127.0.0.1:{free_ports(1)[0]}"
+    count, address = 250, f"127.0.0.1:{reserve_ports(1)[0]}"
     workloads = [{"name": f"{letter * 250}"} for letter in "abcde"]
     for number in range(count - 1):
         world.create_target(f"w{number}")

@@ -12,7 +12,7 @@ import pytest
 from kubernetes_asyncio import config
 
 import condctl
-from condctl.sandbox.processes import free_ports
+from condctl.sandbox.processes import reserve_ports
 from tests.support import schemas
 from tests.support.history import conditions_of
 from tests.support.plane import ROOT, eventually
@@ -142,7 +142,7 @@ async def test_run_keeps_the_conditions_until_cancelled(world, client, caplog, c
 
 
 async def test_run_follows_the_clients_token_and_serves_metrics_if_asked(world, client):
-    history, [port], keys = world.watch(), free_ports(1), client.configuration.api_key
+    history, [port], keys = world.watch(), reserve_ports(1), client.configuration.api_key
     good, keys["BearerToken"] = keys["BearerToken"], "Bearer x"
     options = {"namespace": world.name, "metrics_address": ("127.0.0.1", port)}
     task = asyncio.create_task(condctl.run(client, {"targets": [world.rule()]}, **options))

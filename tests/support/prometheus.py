@@ -4,7 +4,7 @@ import json
 import re
 import urllib.parse
 
-from condctl.sandbox.processes import end, free_ports, spawn
+from condctl.sandbox.processes import end, reserve_ports, spawn
 from condctl.sandbox.programs import install
 from tests.support.helm import one, render
 from tests.support.plane import eventually
@@ -40,7 +40,7 @@ class Prometheus:
             "rule_files": [str(world.file(one(self.documents, "PrometheusRule")["spec"]))],
             "scrape_configs": [job],
         }
-        self._address = f"127.0.0.1:{free_ports(1)[0]}"
+        self._address = f"127.0.0.1:{reserve_ports(1)[0]}"
         command = [
             install("prometheus=2.34.0") / "prometheus",
             f"--config.file={world.file(config)}",
