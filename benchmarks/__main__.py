@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ WAVES = 5
 
 def report(title: str, figures: Figures) -> Figures:
     print(
-        title, *(f"  {key:26}{value:11.3f}" for key, value in figures.items()), sep="\n", flush=True
+        title, *(f"  {key:30}{value:11.3f}" for key, value in figures.items()), sep="\n", flush=True
     )
     return figures
 
@@ -31,12 +30,10 @@ def ratios(condctl: Figures, kopf: Figures) -> Figures:
     keys = {"burst_cpu": "burst_cpu_us", "start": "start_s", "memory": "memory_mib"}
     over_kopf = {f"{name}_over_kopf": condctl[key] / kopf[key] for name, key in keys.items()}
     over_bare = {
-        f"{name}_over_bare": condctl[f"{name}_ms"] / condctl["baseline_ms"]
+        f"{name}_over_bare_patch": condctl[f"{name}_ms"] / condctl["baseline_ms"]
         for name in ("latency", *RELAYS)
     }
-    # The start cannot be quicker than the servers' work spread over every core.
-    floor = condctl["start_server_cpu_s"] / len(os.sched_getaffinity(0))
-    return over_bare | over_kopf | {"start_floor_over_kopf": floor / kopf["start_s"]}
+    return over_bare | over_kopf
 
 
 async def at_scale(
@@ -58,10 +55,12 @@ async def at_scale(
         if "stages" in parts:
             await (fleet := await fleet_of("stages", 300)).populate()
             results["stages"] = report("a transition", await stages.measure(cluster, fleet, apart))
+        if not {"peers", "largest"} & set(parts):
+            return results
         relays = {name: await fleet_of(name.replace("_", "-"), 160) for name in RELAYS}
         for fleet in relays.values():
             await fleet.populate()
-        for size in sorted(sizes) if {"peers", "largest"} & set(parts) else ():
+        for size in sorted(sizes):
             is_last = size == max(sizes) and "largest" in parts
             names = ("condctl",) if is_last else ("condctl", "kopf")
             fleets = {name: await fleet_of(f"{name}-{size}", size) for name in names}

@@ -95,11 +95,17 @@ class Contender:
 
 
 @contextlib.asynccontextmanager
-async def keeping(cluster: Cluster, fleet: Fleet, name: str) -> AsyncIterator[Contender]:
+async def serving(
+    name: str,
+    cluster: Cluster,
+    fleet: Fleet,
+    rule: dict[str, Any] | None = None,
+    kubeconfig: str = "",
+) -> AsyncIterator[Contender]:
     """A new process that has written every target of the fleet, and come to rest."""
     await fleet.clear_conditions()
     await fleet.follow()
-    with Contender(name, cluster, fleet.namespace) as contender:
+    with Contender(name, cluster, fleet.namespace, rule, kubeconfig) as contender:
         await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
         await contender.idle()
         yield contender

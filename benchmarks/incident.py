@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from benchmarks.contenders import Contender, server_cpu
+from benchmarks.contenders import server_cpu, serving
 from benchmarks.fleet import Figures, Fleet, in_parallel
 from benchmarks.latency import transition
 from benchmarks.pods import PODS_EACH, Pods
@@ -37,17 +37,6 @@ async def fresh_fleet(size: int) -> AsyncIterator[tuple[Cluster, Fleet]]:
             fleet = Fleet(client, "incident", size)
             await fleet.create_namespace()
             yield cluster, fleet
-
-
-@contextlib.asynccontextmanager
-async def serving(cluster: Cluster, fleet: Fleet, kubeconfig: str = "") -> AsyncIterator[Contender]:
-    await fleet.clear_conditions()
-    await fleet.follow()
-    with Contender("condctl", cluster, fleet.namespace, RULE, kubeconfig) as contender:
-        await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
-        await contender.idle()
-        yield contender
-    fleet.stop_following()
 
 
 async def _set_all(fleet: Fleet, names: list[str], state: str) -> dict[str, float]:
@@ -82,7 +71,7 @@ async def mass_failure(size: int, *, watch_it_last: bool) -> Figures:
         await fleet.populate()
         await Pods(fleet).populate()
         *names, bystander = fleet.names
-        async with serving(cluster, fleet) as contender:
+        async with serving("condctl", cluster, fleet, RULE) as contender:
             before = server_cpu(cluster)
             await asyncio.sleep(15)
             at_rest = (server_cpu(cluster) - before) / 15
@@ -140,7 +129,7 @@ async def rolling_drain(size: int) -> Figures:
                     await fleet.set_available(name, PODS_EACH - (number == 0))
 
             proxy.intercept = slow_lists
-            async with serving(cluster, fleet, proxy.env["KUBECONFIG"]):
+            async with serving("condctl", cluster, fleet, RULE, proxy.env["KUBECONFIG"]):
                 for number in range(PODS_EACH + 1):
                     step = in_parallel(lambda name, number=number: move(name, number), fleet.names)
                     await asyncio.gather(step, asyncio.sleep(POLICY.degraded_after * 0.6))
@@ -151,7 +140,7 @@ async def rolling_drain(size: int) -> Figures:
 async def all_failing(cluster: Cluster, fleet: Fleet) -> Figures:
     """Every pod of a fleet that has none yet is crashing."""
     await Pods(fleet).populate("crashing")
-    async with serving(cluster, fleet) as contender:
+    async with serving("condctl", cluster, fleet, RULE) as contender:
         figures = {"well_mib": contender.memory()}
         await in_parallel(lambda name: fleet.set_available(name, 0), fleet.names)
         await fleet.until(lambda: len(fleet.ever_degraded) == len(fleet.names))

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from benchmarks import endurance, idle_events
-from benchmarks.contenders import Contender, keeping, server_cpu
+from benchmarks.contenders import Contender, server_cpu, serving
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import amid_bursts, latency, transition
 from condctl.sandbox.cluster import Cluster
@@ -83,7 +83,7 @@ async def _beside_relays(
 ) -> dict[str, Figures]:
     async with contextlib.AsyncExitStack() as stack:
         for name, fleet in relays.items():
-            await stack.enter_async_context(keeping(cluster, fleet, name))
+            await stack.enter_async_context(serving(name, cluster, fleet))
         return await latency(fleets | relays, apart)
 
 

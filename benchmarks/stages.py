@@ -5,7 +5,7 @@ import json
 import statistics
 from collections.abc import Iterator
 
-from benchmarks.contenders import keeping
+from benchmarks.contenders import serving
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import latency
 from condctl.sandbox.cluster import Cluster
@@ -14,7 +14,7 @@ STAGES = ("woken", "read", "decoded", "judged", "planned", "sent")
 
 
 async def measure(cluster: Cluster, fleet: Fleet, apart: Fleet) -> Figures:
-    async with keeping(cluster, fleet, "traced") as contender:
+    async with serving("traced", cluster, fleet) as contender:
         found = (await latency({"traced": fleet}, apart))["traced"]
         contender.process.terminate()
         contender.process.wait()
