@@ -25,10 +25,11 @@ from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import Selector, parse_selector
 from condctl.core.model.workloads import Workload
 from condctl.core.select.scopes import Scope
-from condctl.inspect.awaited import Awaited, Wanted
+from condctl.inspect.awaited import Awaited
 from condctl.inspect.gate import Gate, outcome_of
 from condctl.inspect.inquiry import Inquiry
 from condctl.inspect.manifests import read_manifests
+from condctl.inspect.reach import Wanted
 from condctl.inspect.reports import Explanation
 from condctl.inspect.waiter import Look, Waiter
 from condctl.kube.client import Client

@@ -39,24 +39,29 @@ async def read_feeds(client: Client, feeds: Iterable[Feed]) -> Reading:
 
 
 class LiveFeeds:
-    """Follows the feeds that a first reading was given."""
+    """Follows the feeds that a reading was given."""
 
     def __init__(self, client: Client, first: Reading) -> None:
-        self._first, metrics = first, Metrics()
-        self._informers: dict[Feed, Informer[Any]] = {
-            feed: Informer(client, metrics, feed.resource, feed.scope, feed.read, self)
-            for feed, records in first.items()
-            if not isinstance(records, Forbidden)
-        }
+        self._client, self._listed, self._metrics = client, first, Metrics()
+        self._informers: dict[Feed, Informer[Any]] = {}
         self._changed, self._supervisor = asyncio.Event(), Supervisor()
 
     async def __aenter__(self) -> "LiveFeeds":
-        for informer in self._informers.values():
-            self._supervisor.start(f"watch of {informer}", informer.run)
+        self.follow(self._listed)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._supervisor.stop()
+
+    def follow(self, reading: Reading) -> None:
+        """Also follow those of its feeds that are new."""
+        self._listed = self._listed | reading
+        for feed, records in reading.items():
+            if feed not in self._informers and not isinstance(records, Forbidden):
+                informer = self._informers[feed] = Informer(
+                    self._client, self._metrics, feed.resource, feed.scope, feed.read, self
+                )
+                self._supervisor.start(f"watch of {informer}", informer.run)
 
     @property
     def problem(self) -> str:
@@ -67,7 +72,7 @@ class LiveFeeds:
     def reading(self) -> Reading | None:
         if not all(informer.freshness.current for informer in self._informers.values()):
             return None
-        return self._first | {f: list(i.items.values()) for f, i in self._informers.items()}
+        return self._listed | {f: list(i.items.values()) for f, i in self._informers.items()}
 
     async def pause(self, shortest: float, longest: float) -> None:
         """Wait for a change, but for no less and no more than these times."""

@@ -7,8 +7,6 @@ from typing import TypeVar
 
 from msgspec import Raw
 
-from condctl.core.config.entries import read_kind
-from condctl.core.config.validation import Place
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.errors import CondctlError, InputError
@@ -26,7 +24,7 @@ from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
 from condctl.core.select.scopes import Scope
 from condctl.inspect.dossier import Dossier, by_subject, timeline
 from condctl.inspect.explanation import explain
-from condctl.inspect.owners import read_lineage
+from condctl.inspect.owners import owner_of_companion
 from condctl.inspect.reports import Explanation, FailingContainer
 from condctl.inspect.roll_call import call_roll
 from condctl.inspect.rule_choice import RuleChooser, keepers, reader_for
@@ -107,16 +105,10 @@ class Inquiry:
         self, resource: Resource, companion: Target, namespace: str
     ) -> list[Explanation]:
         """It only holds the conditions of its owner, which is what is explained."""
-        scope, reports = Scope(companion.namespace, companion.name), []
-        for lineage in await list_all(self._client, resource, scope, read_lineage):
-            if (owner := lineage.parent) is None:
-                raise CondctlError(f"{companion.path} is marked as a companion, but has no owner")
-            kind = await resolve(
-                self._client, read_kind(owner.api_version, owner.kind, Place(None))
-            )
-            for target in await list_all(
-                self._client, kind, Scope(companion.namespace, owner.name), reader_for(kind)
-            ):
+        reports = []
+        if owner := await owner_of_companion(self._client, resource, companion):
+            kind = await resolve(self._client, owner[0])
+            for target in await list_all(self._client, kind, owner[1], reader_for(kind)):
                 if not target.is_companion:
                     reports += await self.of_target(kind, target, namespace)
         return reports

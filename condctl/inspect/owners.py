@@ -8,8 +8,12 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from condctl.core.config.entries import read_kind
+from condctl.core.config.validation import Place
+from condctl.core.model.errors import CondctlError
 from condctl.core.model.metadata import Wire
-from condctl.core.model.resources import KindRef
+from condctl.core.model.resources import KindRef, Resource
+from condctl.core.model.targets import Target
 from condctl.core.select.scopes import Scope
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
@@ -66,6 +70,19 @@ _decode = msgspec.json.Decoder(_Object).decode
 
 def read_lineage(data: bytes | Raw) -> Lineage:
     return _decode(data).metadata
+
+
+async def owner_of_companion(
+    client: Client, resource: Resource, companion: Target
+) -> tuple[KindRef, Scope] | None:
+    """Where to find the object whose conditions it holds. None: the companion is gone."""
+    scope = Scope(companion.namespace, companion.name)
+    for lineage in await list_all(client, resource, scope, read_lineage):
+        if (owner := lineage.parent) is None:
+            raise CondctlError(f"{companion.path} is marked as a companion, but has no owner")
+        kind = read_kind(owner.api_version, owner.kind, Place(None))
+        return kind, Scope(companion.namespace, owner.name)
+    return None
 
 
 class Owners:

@@ -30,7 +30,7 @@ class Waiter:
     def __init__(self, client: Client, awaited: Awaited, gate: Gate, shown: Onlooker) -> None:
         self.problem = ""
         self._client, self._awaited, self._gate, self._shown = client, awaited, gate, shown
-        self._first: Reading = {}
+        self._reading: Reading = {}
         self._look: Look = []
 
     async def wait(self, timeout: float) -> Look:
@@ -43,7 +43,7 @@ class Waiter:
         self._gate.stable_for = 0.0
         try:
             async with asyncio.timeout(_LAST_LOOK):
-                self._first = self._first or await self._awaited.first_reading()
+                self._reading = self._reading or await self._awaited.first_reading()
                 return await self._confirm()
         except (ApiError, TimeoutError) as error:
             self.problem = str(error) or "the API server does not answer"
@@ -51,9 +51,9 @@ class Waiter:
 
     async def _start(self) -> None:
         failures, away_at = 0, -math.inf
-        while not self._first:
+        while not self._reading:
             try:
-                self._first = await self._awaited.first_reading()
+                self._reading = await self._awaited.first_reading()
             except ApiError as error:
                 if isinstance(error, Unreachable) or error.status == 429 or error.status >= 500:
                     away_at = time.monotonic()
@@ -65,14 +65,13 @@ class Waiter:
                 await asyncio.sleep(max(backoff(failures, cap=3), error.retry_after))
 
     async def _follow(self) -> Look:
-        async with LiveFeeds(self._client, self._first) as live:
-            reading: Reading | None = self._first
+        async with LiveFeeds(self._client, self._reading) as live:
+            reading: Reading | None = self._reading
             while True:
                 started = time.monotonic()
                 if reading is None:
                     # What was not watched proves nothing, so each time starts again.
                     self._gate.begin_look(started)
-                    self._shown.problem(live.problem)
                 elif (outcome := self._judge(reading)) == "failed":
                     return self._look
                 elif outcome == "done":
@@ -82,15 +81,29 @@ class Waiter:
                         if outcome_of([one for one, _ in look]) == "done":
                             return look
                 await live.pause(max(0.1, 2 * (time.monotonic() - started)), 0.5)
-                reading = live.reading()
+                reading = await self._next_reading(live)
+
+    async def _next_reading(self, live: LiveFeeds) -> Reading | None:
+        if (reading := live.reading()) is None:
+            self._shown.problem(live.problem)
+            return None
+        try:
+            self._reading = await self._awaited.reach.widen(reading)
+        except ApiError as error:
+            self._shown.problem(str(error))
+            await asyncio.sleep(error.retry_after)
+            return None
+        live.follow(self._reading)
+        return self._reading
 
     async def _confirm(self) -> Look:
-        allowed = [feed for feed, found in self._first.items() if not isinstance(found, Forbidden)]
+        allowed = [f for f, found in self._reading.items() if not isinstance(found, Forbidden)]
         fresh = await read_feeds(self._client, allowed)
         for found in fresh.values():
             if isinstance(found, Forbidden):
                 raise found
-        self._judge(self._first | fresh, final=True)
+        whole = await self._awaited.reach.widen(self._reading | fresh, afresh=True)
+        self._judge(whole, final=True)
         return self._look
 
     def _judge(self, reading: Reading, *, final: bool = False) -> str:

@@ -10,9 +10,10 @@ import pytest
 import yaml
 from aiohttp import web
 
+from condctl.core.model.targets import COMPANION_LABEL
 from condctl.sandbox import manifests
 from condctl.sandbox.cluster import Cluster
-from tests.support import plane
+from tests.support import plane, schemas
 from tests.support.plane import eventually
 from tests.support.process import BIN, Running
 from tests.support.proxy import Proxy
@@ -135,6 +136,60 @@ def test_a_targets_workloads_of_any_kind_are_waited_for_as_they_appear(world):
     world.deploy("db", kind="StatefulSet", owner=world.target, image="app:unpullable")
     assert waiting.process.wait(60) == 1
     assert "error: Widget main: StatefulSet db has failing pods" in waiting.text()
+
+
+def test_a_need_is_found_when_its_crd_comes_late(world):
+    group = f"{world.name}.example.com"
+    need = {"apiVersion": f"{group}/v1", "kind": "Database", "name": "db", "current": "true"}
+    config = world.config(needs=[need], policy={"degradedAfter": "1h"})
+    world.deploy()
+    waiting = start(world, "widget/main", "--config", config)
+    says(waiting, "Database db does not exist")
+    plane.install_crd(world.api, manifests.crd("Database", schemas.UNTYPED, group=group))
+    database = {"apiVersion": f"{group}/v1", "kind": "Database", "metadata": {"name": "db"}}
+    world.api.create(world.collection(f"{group}/v1", "databases"), database)
+    assert waiting.process.wait(60) == 0
+    assert "Database db is current" in waiting.text()
+
+
+def test_a_target_that_comes_late_has_its_needs_read(world):
+    need = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "name": "data", "optional": True}
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    world.api.create(
+        f"{world.path}/persistentvolumeclaims", {"metadata": {"name": "data"}, "spec": claim}
+    )
+    config = world.config(world.rule(name="main"), world.rule(name="late", needs=[need]))
+    world.deploy(image="app:pending")
+    waiting = start(world, "widgets", "--config", config)
+    says(waiting, "is rolling out")
+    world.create_target("late", spec={})
+    world.let_pods_start()
+    says(waiting, "done     Widget late: Deployment web is rolled out")
+    says(waiting, "PersistentVolumeClaim data")
+    world.kubectl("delete", "widget", "late")
+    assert waiting.process.wait(60) == 0
+
+
+def test_a_companion_stands_for_its_owner(world):
+    world.deploy()
+    world.run(write={"to": "OperatorStatus"})
+    eventually(lambda: "widget-main" in world.kubectl("get", "opstatus").stdout)
+    done = world.cli("wait", "opstatus/widget-main", *QUICK).stdout
+    assert "done     Widget main: Deployment web is rolled out and available" in done
+
+    # A healthy OperatorStatus beside the companion must not make the whole kind pass.
+    world.deploy("other", labels={"app.kubernetes.io/instance": "main"})
+    world.use_operator_status()
+    world.change(image="app:unpullable")
+    error = world.cli("wait", "opstatus", *QUICK, code=1).stderr
+    assert "Widget main: Deployment web has failing pods" in error
+
+
+def test_a_companion_with_no_owner_fails_it(world):
+    world.use_operator_status(labels={COMPANION_LABEL: "true"})
+    for command in ("wait", "explain"):
+        error = world.cli(command, "opstatus/main", code=1).stderr
+        assert "main is marked as a companion, but has no owner" in error
 
 
 def test_manifests_name_what_to_wait_for(world):
