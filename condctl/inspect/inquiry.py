@@ -24,7 +24,7 @@ from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
 from condctl.core.select.scopes import Scope
 from condctl.inspect.dossier import Dossier, by_subject, timeline
 from condctl.inspect.explanation import explain
-from condctl.inspect.owners import owner_of_companion
+from condctl.inspect.owners import owners_of_companions
 from condctl.inspect.reports import Explanation, FailingContainer
 from condctl.inspect.roll_call import call_roll
 from condctl.inspect.rule_choice import RuleChooser, keepers, reader_for
@@ -105,10 +105,11 @@ class Inquiry:
         self, resource: Resource, companion: Target, namespace: str
     ) -> list[Explanation]:
         """It only holds the conditions of its owner, which is what is explained."""
-        reports = []
-        if owner := await owner_of_companion(self._client, resource, companion):
-            kind = await resolve(self._client, owner[0])
-            for target in await list_all(self._client, kind, owner[1], reader_for(kind)):
+        scope, reports = Scope(companion.namespace, companion.name), []
+        owners = await owners_of_companions(self._client, resource, scope, [companion])
+        for ref, place in owners.values():
+            kind = await resolve(self._client, ref)
+            for target in await list_all(self._client, kind, place, reader_for(kind)):
                 if not target.is_companion:
                     reports += await self.of_target(kind, target, namespace)
         return reports

@@ -72,17 +72,21 @@ def read_lineage(data: bytes | Raw) -> Lineage:
     return _decode(data).metadata
 
 
-async def owner_of_companion(
-    client: Client, resource: Resource, companion: Target
-) -> tuple[KindRef, Scope] | None:
-    """Where to find the object whose conditions it holds. None: the companion is gone."""
-    scope = Scope(companion.namespace, companion.name)
-    for lineage in await list_all(client, resource, scope, read_lineage):
+async def owners_of_companions(
+    client: Client, resource: Resource, scope: Scope, companions: Iterable[Target]
+) -> dict[str, tuple[KindRef, Scope]]:
+    """Where each one's owner is, by the companion's uid. It takes one list of their scope."""
+    lineages = await list_all(client, resource, scope, read_lineage)
+    listed = {(lineage.namespace, lineage.name): lineage for lineage in lineages}
+    owners = {}
+    for companion in companions:
+        if (lineage := listed.get((companion.namespace, companion.name))) is None:
+            continue
         if (owner := lineage.parent) is None:
             raise CondctlError(f"{companion.path} is marked as a companion, but has no owner")
         kind = read_kind(owner.api_version, owner.kind, Place(None))
-        return kind, Scope(companion.namespace, owner.name)
-    return None
+        owners[companion.uid] = kind, Scope(companion.namespace, owner.name)
+    return owners
 
 
 class Owners:

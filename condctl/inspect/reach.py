@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ from condctl.core.select.related import related_scope
 from condctl.core.select.scopes import Scope
 from condctl.inspect.census import pod_feeds, workload_feed
 from condctl.inspect.feeds import Feed, Reading, read_feeds
-from condctl.inspect.owners import owner_of_companion
+from condctl.inspect.owners import owners_of_companions
 from condctl.inspect.roll_call import call_roll
 from condctl.inspect.rule_choice import Choice, RuleChooser, reader_for
 from condctl.kube.client import Client
@@ -84,8 +84,7 @@ class Reach:
 
     def wanted(self, reading: Reading) -> list[Wanted]:
         """What the user asked for, and the owner of each companion among it."""
-        targets = (target for wanted in self._asked for target in self.targets(wanted, reading))
-        owners = filter(None, (self._owners.get(target.uid) for target in targets))
+        owners = filter(None, (self._owners.get(c.uid) for _, c in self._companions(reading)))
         return list(dict.fromkeys([*self._asked, *owners]))
 
     def targets(self, wanted: Wanted, reading: Reading) -> list[Target]:
@@ -123,14 +122,21 @@ class Reach:
             check_target_group(resource.group)
             self.feeds[wanted] = Feed(resource, scope, reader_for(resource))
 
-    async def _add_owners(self, reading: Reading) -> None:
-        owners: dict[str, Wanted] = {}
+    def _companions(self, reading: Reading) -> Iterator[tuple[Feed, Target]]:
         for wanted in self._asked:
             for target in self.targets(wanted, reading):
-                if target.is_companion and target.uid not in self._owners:
-                    resource = self.feeds[wanted].resource
-                    if owner := await owner_of_companion(self._client, resource, target):
-                        owners[target.uid] = Wanted(*owner)
+                if target.is_companion:
+                    yield self.feeds[wanted], target
+
+    async def _add_owners(self, reading: Reading) -> None:
+        new: dict[Feed, list[Target]] = defaultdict(list)
+        for feed, companion in self._companions(reading):
+            if companion.uid not in self._owners:
+                new[feed].append(companion)
+        owners: dict[str, Wanted] = {}
+        for feed, companions in new.items():
+            found = await owners_of_companions(self._client, feed.resource, feed.scope, companions)
+            owners |= {uid: Wanted(kind, scope) for uid, (kind, scope) in found.items()}
         await self._add_feeds([owner for owner in owners.values() if owner not in self.feeds])
         self._owners |= owners
 

@@ -171,7 +171,7 @@ def test_a_target_that_comes_late_has_its_needs_read(world):
 
 
 def test_a_companion_stands_for_its_owner(world):
-    world.deploy()
+    world.deploy(owner=world.target)
     world.run(write={"to": "OperatorStatus"})
     eventually(lambda: "widget-main" in world.kubectl("get", "opstatus").stdout)
     done = world.cli("wait", "opstatus/widget-main", *QUICK).stdout
@@ -183,6 +183,22 @@ def test_a_companion_stands_for_its_owner(world):
     world.change(image="app:unpullable")
     error = world.cli("wait", "opstatus", *QUICK, code=1).stderr
     assert "Widget main: Deployment web has failing pods" in error
+
+
+def test_many_companions_are_not_read_one_by_one(world):
+    statuses = world.collection("condctl.io/v1alpha1", "operatorstatuses")
+    for name in "abcdefgh":
+        owner = world.create_target(name, spec={})
+        world.deploy(name, owner=owner, replicas=0)
+        metadata = {"name": f"widget-{name}", "labels": {COMPANION_LABEL: "true"}}
+        metadata["ownerReferences"] = manifests.owned_by(owner)
+        head = {"apiVersion": "condctl.io/v1alpha1", "kind": "OperatorStatus"}
+        world.api.create(statuses, head | {"metadata": metadata})
+    proxy = Proxy(world)
+    done = world.cli("wait", "opstatus", *QUICK, env=proxy.env).stdout
+    assert all(f"done     Widget {name}: Deployment {name}" in done for name in "abcdefgh")
+    assert proxy.seen(containing="operatorstatuses")
+    assert not proxy.seen(containing="widget-")
 
 
 def test_a_companion_with_no_owner_fails_it(world):
