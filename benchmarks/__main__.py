@@ -7,15 +7,14 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, endurance, incident, overview, plot, scaling, stages, wide
+from benchmarks import behaviour, endurance, incident, overview, plot, scaling, wide
 from benchmarks.fleet import Figures, Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
-PARTS = ("incident", "wide", "churn", "stages", "peers", "largest", "behaviour")
-RELAYS = ("relay", "guarded_relay")
+PARTS = ("incident", "wide", "churn", "peers", "largest", "behaviour")
 WAVES = 5
 
 
@@ -28,12 +27,9 @@ def report(title: str, figures: Figures) -> Figures:
 
 def ratios(condctl: Figures, kopf: Figures) -> Figures:
     keys = {"burst_cpu": "burst_cpu_us", "start": "start_s", "memory": "memory_mib"}
+    keys["amid_bursts"] = "amid_bursts_ms"
     over_kopf = {f"{name}_over_kopf": condctl[key] / kopf[key] for name, key in keys.items()}
-    over_bare = {
-        f"{name}_over_bare_patch": condctl[f"{name}_ms"] / condctl["baseline_ms"]
-        for name in ("latency", *RELAYS)
-    }
-    return over_bare | over_kopf
+    return {"latency_over_bare_patch": condctl["latency_ms"] / condctl["baseline_ms"]} | over_kopf
 
 
 async def at_scale(
@@ -52,21 +48,15 @@ async def at_scale(
             results["churn"] = report(f"{WAVES} waves of 1,000 targets", churned)
         apart = await fleet_of("baseline", 1)
         await apart.populate()
-        if "stages" in parts:
-            await (fleet := await fleet_of("stages", 300)).populate()
-            results["stages"] = report("a transition", await stages.measure(cluster, fleet, apart))
         if not {"peers", "largest"} & set(parts):
             return results
-        relays = {name: await fleet_of(name.replace("_", "-"), 160) for name in RELAYS}
-        for fleet in relays.values():
-            await fleet.populate()
         for size in sorted(sizes):
             is_last = size == max(sizes) and "largest" in parts
             names = ("condctl",) if is_last else ("condctl", "kopf")
             fleets = {name: await fleet_of(f"{name}-{size}", size) for name in names}
             for fleet in fleets.values():
                 await fleet.populate()
-            measured = await scaling.measure(cluster, fleets, relays, apart, thorough=is_last)
+            measured = await scaling.measure(cluster, fleets, apart, thorough=is_last)
             results["sizes"][size] = {
                 name: report(f"{name}, {size:,} targets", measured[name]) for name in names
             }

@@ -49,9 +49,6 @@ class Contender:
         folder, programs = Path(__file__).parent, Path(sys.executable).parent
         command = {
             "condctl": [programs / "condctl", "run", *own],
-            "traced": [sys.executable, folder / "traced.py", "run", *own],
-            "relay": [sys.executable, folder / "relay.py"],
-            "guarded_relay": [sys.executable, folder / "relay.py", "--guarded"],
             "kopf": [programs / "kopf", "run", "--standalone", "-q", folder / "kopf_operator.py"],
         }[name]
         env = {

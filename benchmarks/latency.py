@@ -26,7 +26,7 @@ async def latency(fleets: dict[str, Fleet], apart: Fleet) -> dict[str, Figures]:
 
 
 async def amid_bursts(fleet: Fleet) -> Figures:
-    """What a real change pays for the batching of a noisy watch."""
+    """A real change, among events that change nothing."""
     noise = asyncio.create_task(endless_bursts(fleet))
     samples = [await transition(fleet, fleet.names[0], str(n % 2 == 1)) for n in range(60)]
     noise.cancel()

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from benchmarks import endurance, idle_events
-from benchmarks.contenders import Contender, server_cpu, serving
+from benchmarks.contenders import Contender, server_cpu
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import amid_bursts, latency, transition
 from condctl.sandbox.cluster import Cluster
@@ -37,12 +37,11 @@ class _Samples:
 async def measure(
     cluster: Cluster,
     fleets: dict[str, Fleet],
-    relays: dict[str, Fleet],
     apart: Fleet,
     *,
     thorough: bool = False,
 ) -> dict[str, Figures]:
-    """`relays` join in for the latency alone. Nobody watches `apart`, which is for the baseline.
+    """Nobody watches `apart`, which is for the baseline.
 
     `thorough` adds what only condctl has: scrapes, the checkpoint, a relist and a restart.
     """
@@ -61,10 +60,9 @@ async def measure(
             for name in [*fleets] * ROUNDS:
                 cost = await idle_events.cost(fleets[name], running[name], *pattern)
                 samples.add(name, {key: cost})
-        latencies = await _beside_relays(cluster, fleets, relays, apart)
+        latencies = await latency(fleets, apart)
         for name, fleet in fleets.items():
             samples.add(name, latencies[name] | await amid_bursts(fleet))
-        samples.add("condctl", {f"{name}_ms": latencies[name]["latency_ms"] for name in relays})
         if thorough:
             condctl = running["condctl"]
             samples.add("condctl", await endurance.while_scraped(cluster, own, condctl))
@@ -76,15 +74,6 @@ async def measure(
         samples.add("condctl", await endurance.restart(cluster, own))
     await idle_events.acknowledge(own)
     return samples.medians()
-
-
-async def _beside_relays(
-    cluster: Cluster, fleets: dict[str, Fleet], relays: dict[str, Fleet], apart: Fleet
-) -> dict[str, Figures]:
-    async with contextlib.AsyncExitStack() as stack:
-        for name, fleet in relays.items():
-            await stack.enter_async_context(serving(name, cluster, fleet))
-        return await latency(fleets | relays, apart)
 
 
 @contextlib.asynccontextmanager

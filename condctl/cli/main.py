@@ -35,8 +35,6 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _COMMANDS:
             return None
-        if name == "run":
-            importlib.import_module("condctl.cli.footprint").trim()
         command: click.Command = getattr(importlib.import_module(f"condctl.cli.{name}"), name)
         return command
 

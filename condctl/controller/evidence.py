@@ -35,7 +35,7 @@ class LiveEvidence:
 
     def follow_up(self, assessment: Assessment) -> float:
         """Get what the next assessment will need, and say in how many seconds it is due."""
-        self._pods.keep_only(self._key, assessment.pods_wanted, among=assessment.renewed)
+        self._pods.keep_only(self._key, assessment.pods_wanted)
         wait, served = assessment.wait, self._served
         for overdue in assessment.overdue:
             # A clock runs out only once its watches have been heard from since it was due.

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -65,8 +65,6 @@ class PodWatches:
         self._narrow: set[Owner] = set()
         self._per_namespace: Counter[str] = Counter()
         self._by_target: dict[TargetKey, dict[str, Owner]] = {}
-        # For each target, the workloads whose pods have changed since it was last judged.
-        self._changed: dict[TargetKey, set[str]] = {}
         self._may_span_namespaces = True
         self._told_forbidden = False
         self._in_use = asyncio.Event()
@@ -88,23 +86,17 @@ class PodWatches:
         pods, patience = self._events.explain(workload.namespace, listed.pods)
         return replace(listed, pods=pods, pending=patience > 0, patience=patience)
 
-    def take_changed(self, key: TargetKey) -> Iterable[str]:
-        return self._changed.pop(key, ())
-
-    def keep_only(
-        self, key: TargetKey, uids: Collection[str], among: Iterable[str] | None = None
-    ) -> None:
-        """Stop following the pods of the target's other workloads, or only of those `among`."""
+    def keep_only(self, key: TargetKey, uids: Collection[str]) -> None:
+        """Stop following the pods of the target's other workloads."""
         if not (own := self._by_target.get(key)):
             return
-        for uid in set(own if among is None else among).difference(uids):
-            followed = self._followed.get(own.pop(uid, ("", "")))
+        for uid in own.keys() - uids:
+            followed = self._followed.get(own.pop(uid))
             if followed and followed.targets.get(key) == uid:
                 del followed.targets[key]
                 followed.idle_since = time.monotonic()
         if not own:
             del self._by_target[key]
-            self._changed.pop(key, None)
 
     def informers(self, key: TargetKey, uid: str) -> list[Informer[Pod]]:
         """The one that has this workload's pods, if they are followed."""
@@ -175,8 +167,7 @@ class PodWatches:
         return self._watches[scope]
 
     def _wake(self, owner: Owner) -> None:
-        for key, uid in self._followed[owner].targets.items() if owner in self._followed else ():
-            self._changed.setdefault(key, set()).add(uid)
+        for key in self._followed[owner].targets if owner in self._followed else ():
             self._runtime.queue.add(key)
 
     def _event_seen(self, uid: str) -> None:

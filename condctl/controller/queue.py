@@ -21,17 +21,12 @@ class WorkQueue(Generic[K]):
         self._active: dict[K, bool | None] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._idle: deque[asyncio.Future[None]] = deque()
-        self._taken = self._offered = 0
+        self._taken = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._lines))
 
-    def offered(self) -> int:
-        """How often a key has been added, whether or not it was waiting already."""
-        return self._offered
-
     def add(self, key: K, *, backlog: bool = False, urgent: bool = False) -> None:
-        self._offered += 1
         if key in self._active:
             self._active[key] = self._active[key] or (urgent and not backlog)
             return

@@ -97,9 +97,7 @@ class Reconciler:
             recall.follow_leader(tracked, tracked.history())
         tracked.follows = not leading
 
-        for uid in self._pods.take_changed(tracked.key):
-            tracked.touch(uid)
-        assessment = assess(tracked, evidence, may_group=True)
+        assessment = assess(tracked, evidence)
         # When the clock of a gap runs out, Available turns False.
         was_urgent, tracked.is_urgent = tracked.is_urgent, tracked.gap is not None
         wait = evidence.follow_up(assessment)
@@ -120,9 +118,7 @@ class Reconciler:
             tracked.is_urgent |= was_urgent and outcome.wait == 0
             if not outcome.stands or served.targets.get(tracked.key.uid) is not tracked:
                 return wait
-        renew_in = self._checkpoint.note(
-            tracked, served.moment, running=assessment.has_running_clock
-        )
+        renew_in = self._checkpoint.note(tracked, served.moment, running=bool(assessment.deadlines))
         return min(wait, renew_in)
 
     def _clashes(self, served: ServedRule, tracked: Tracked) -> bool:

@@ -81,7 +81,7 @@ class ServedRule:
         Infinity: it waits for a watch to come back, which then queues it.
         """
         wait = 0.0 if self.target_watch.freshness.current else math.inf
-        for query in tracked.distinct_queries + (tracked.whole.queries if tracked.whole else ()):
+        for query in tracked.all_queries:
             if (source := self.source(query)).freshness.current or self.does_without(query):
                 continue
             purpose = query.entry.source and query.entry.source.purpose

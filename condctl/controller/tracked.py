@@ -22,7 +22,6 @@ class Tracked(Tracker):
         "key",
         "overruled",
         "quiet_until",
-        "record_after",
         "renew_at",
         "rival_seen_at",
         "told",
@@ -55,8 +54,6 @@ class Tracked(Tracker):
         self.quiet_until = 0.0
         # While a clock runs, its record is due again at this time, to say that it was watched.
         self.renew_at: float | None = None
-        # The record of a target with many workloads is not made again before this time.
-        self.record_after = 0.0
         # The latest warnings about this target, so that each is given once.
         self.told: tuple[str, ...] = ()
 

@@ -50,7 +50,7 @@ def unkept_targets(served: ServedRule) -> Iterator[tuple[Target, str]]:
 
 
 def _target_problem(served: ServedRule, tracked: Tracked) -> str:
-    for query in tracked.distinct_queries:
+    for query in tracked.queries:
         if not served.does_without(query) and (problem := _blindness(served.source(query))):
             return problem
     if served.clashing_rule(tracked):

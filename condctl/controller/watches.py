@@ -55,7 +55,7 @@ class Watch(Generic[T]):
         # Since when every attempt has been forbidden.
         self.forbidden_since: float | None = None
         self.informer: Informer[T] = Informer(
-            runtime.client, runtime.metrics, resource, scope, read, self, news=runtime.queue.offered
+            runtime.client, runtime.metrics, resource, scope, read, self
         )
         self.freshness = self.informer.freshness
         self._runtime, self._on_forbidden = runtime, on_forbidden

@@ -38,7 +38,6 @@ class _Event(Wire):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
-_MODIFIED = b'{"type":"MODIFIED","object":'
 
 
 def _head(data: bytes | Raw) -> _Meta:
@@ -78,41 +77,20 @@ class Cache(Generic[T]):
             self._tell(uid)
         self._owed = {}  # An emptied dict keeps its size.
 
-    def apply(self, lines: Iterable[bytes]) -> None:
-        """Take in lines of a watch. If one fails, `version` is that of the one before it."""
-        latest = b""
-        try:
-            for line in lines:
-                latest = self._apply_plain(line) or self._apply_any(line)
-        finally:
-            if latest:
-                self.version = _head(latest).resource_version or self.version
-
-    def _apply_plain(self, line: bytes) -> bytes:
-        """The usual event takes one pass of the decoder here, and three in `_apply_any`."""
-        if not (line.startswith(_MODIFIED) and line.endswith(b"}")):
-            return b""
-        data = line[len(_MODIFIED) : -1]
-        try:
-            record = self._read(data)
-        except Exception:  # `_apply_any` finds out what is wrong with it.
-            return b""
-        self._put(record)
-        return data
-
-    def _apply_any(self, line: bytes) -> bytes:
+    def apply(self, line: bytes) -> None:
+        """Take in one line of a watch. If that fails, `version` stays as it was."""
         with readable_reply():
             event = at_any_depth(_decode_event, line)
         if event.type == "ERROR":
             raise error_for(0, bytes(event.object))
-        uid = _head(event.object).uid
+        meta = _head(event.object)
         if event.type == "DELETED":
-            if old := self.items.pop(uid, None):
-                self._owed[uid] = old
-                self._tell(uid)
+            if old := self.items.pop(meta.uid, None):
+                self._owed[meta.uid] = old
+                self._tell(meta.uid)
         elif event.type != "BOOKMARK":
             self._put(self._record(event.object))
-        return bytes(event.object)
+        self.version = meta.resource_version or self.version
 
     def _put(self, new: T | None) -> None:
         if new and new != (old := self.items.get(new.uid)):

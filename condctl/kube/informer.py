@@ -19,7 +19,6 @@ from condctl.core.model.metadata import is_earlier
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.batching import Batching
 from condctl.kube.cache import Cache, Identified
 from condctl.kube.client import Client, Lane
 from condctl.kube.errors import ApiError, Expired, Unreachable
@@ -65,13 +64,9 @@ class Informer(Generic[T]):
         handler: Handler[T],
         *,
         exempt: bool = False,
-        news: Callable[[], int] | None = None,
     ) -> None:
-        """An `exempt` informer is outside the request limits, and so makes no routine list.
-
-        `news` counts the changes that have mattered. With it, a noisy watch is read in batches.
-        """
-        self._exempt, self._news = exempt, news
+        """An `exempt` informer is outside the request limits, and so makes no routine list."""
+        self._exempt = exempt
         self.resource, self.scope = resource, scope
         self._cache = Cache(read, handler.changed, self._skipped)
         self.freshness = Freshness()
@@ -185,18 +180,16 @@ class Informer(Generic[T]):
         }
         path, accept = self.resource.path(self.scope.namespace), accepted(self.resource, watch=True)
         async with self._client.stream(path, query, accept) as reply:
-            batching = Batching.of(reply)
             try:
                 async with self._time_limit(seconds + _SILENT_AFTER):
                     self._settling = asyncio.get_running_loop().call_later(_QUIET, self._settle)
-                    await self._follow(reply.content, batching)
+                    await self._follow(reply.content)
             except TimeoutError:
                 if self._confirming:
                     return "confirm"
                 self._client.drop_connections()
                 raise Unreachable(f"the watch of {self} went silent") from None
             finally:
-                batching.release()
                 if settling := self._settling:
                     settling.cancel()
                 self._settling = None
@@ -216,7 +209,7 @@ class Informer(Generic[T]):
         finally:
             self._limit = None
 
-    async def _follow(self, stream: aiohttp.StreamReader, batching: Batching) -> None:
+    async def _follow(self, stream: aiohttp.StreamReader) -> None:
         partial = bytearray()
         while chunk := await stream.readany():
             *lines, rest = chunk.split(b"\n")
@@ -226,13 +219,8 @@ class Informer(Generic[T]):
             partial += rest
             if len(partial) > _LONGEST_LINE:
                 raise ApiError(f"the watch of {self} sent a line without end")
-            news = self._news and self._news()
-            self._cache.apply(filter(bytes.strip, lines))
-            # A hold would look like the pause that ends a replay.
-            if self._news and self._news() == news and not self._settling:
-                batching.took(len(lines), more_to_come=bool(partial))
-            else:
-                batching.took_news()
+            for line in filter(bytes.strip, lines):
+                self._cache.apply(line)
             if self._settling:
                 self._last_data_at = time.monotonic()
             elif not partial:

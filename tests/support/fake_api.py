@@ -111,7 +111,7 @@ class FakeApi:
                 stream.send(event, thing)
         self.streams[plural].append(stream)
         try:
-            yield SimpleNamespace(content=stream, connection=None)
+            yield SimpleNamespace(content=stream)
         finally:
             self.streams[plural].remove(stream)
 

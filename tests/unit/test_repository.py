@@ -10,7 +10,6 @@ from collections import Counter
 
 import lupa
 import pytest
-import trustme
 import yaml
 from click.testing import CliRunner
 
@@ -246,14 +245,3 @@ def test_every_package_that_the_source_imports_is_declared():
         )
     }
     assert imported - sys.stdlib_module_names - {"condctl"} == declared - {"pyyaml"} | {"yaml"}
-
-
-def test_run_holds_no_public_cas_and_leaves_the_environment_as_it_was():
-    code = (
-        "import os; from condctl.cli.main import condctl; before = dict(os.environ);"
-        "condctl.get_command(None, 'run'); assert os.environ == before; import aiohttp;"
-        "print(aiohttp.connector._SSL_CONTEXT_VERIFIED.cert_store_stats()['x509'])"
-    )
-    with trustme.CA().cert_pem.tempfile() as bundle:
-        env = {"SSL_CERT_FILE": bundle}
-        assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"0\n"

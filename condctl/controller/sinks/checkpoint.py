@@ -33,9 +33,6 @@ _FLUSH_TIMEOUT = 0.7
 # A running clock's record is renewed after half of the process's age, within these bounds. So a
 # process that is killed has recorded most of the time that it watched, however short its life.
 _RENEWAL = (1.0, 30.0)
-# A record takes longer to make the more workloads it has, so it is made that much more seldom.
-_PAUSE_PER_WORKLOAD, _LONGEST_PAUSE = 0.01, 5.0
-
 Moments = Callable[[Query | None], Moment]
 
 
@@ -83,15 +80,9 @@ class CheckpointSink:
             return math.inf
         now = time.monotonic()
         if tracked.changed or (tracked.renew_at is not None and tracked.renew_at <= now):
-            if now < tracked.record_after:
-                tracked.changed, tracked.renew_at = False, tracked.record_after
-                return tracked.record_after - now
             self._put(tracked, moment)
             tracked.renew_at = None
-            if tracked.groups:
-                pause = min(len(tracked.links) * _PAUSE_PER_WORKLOAD, _LONGEST_PAUSE)
-                tracked.record_after = now + pause
-        if not running and tracked.renew_at != tracked.record_after:
+        if not running:
             tracked.renew_at = None
             return math.inf
         if tracked.renew_at is None:
@@ -99,7 +90,7 @@ class CheckpointSink:
         return tracked.renew_at - now
 
     def note_watched(self, tracked: Tracked, moment: Moments) -> None:
-        """Record that a running clock has been watched up to now, and what was put off."""
+        """Record that a running clock has been watched up to now."""
         if tracked.renew_at is not None and not tracked.changed:
             self._put(tracked, moment)
 

@@ -19,7 +19,7 @@ from condctl.core.judge.decision import (
     with_fault,
 )
 from condctl.core.judge.evidence import Evidence
-from condctl.core.judge.links import assess_links
+from condctl.core.judge.link import Link
 from condctl.core.judge.pools import assess_pool
 from condctl.core.judge.result import Assessment
 from condctl.core.judge.roster import follow_roster
@@ -34,19 +34,15 @@ from condctl.core.model.verdicts import Judgement, Verdict
 from condctl.core.select.queries import Query
 
 
-def assess(tracker: Tracker, evidence: Evidence, *, may_group: bool = False) -> Assessment:
-    """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it.
-
-    With `may_group`, the caller touches each workload whose pods have changed, and does without the
-    judgements of workloads that no message names.
-    """
+def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
+    """Run the clocks of a tracker that has begun, as far as the evidence goes, and judge it."""
     result = Assessment()
     ease = _reason_for_ease(tracker, result)
     if ease or (tracker.whole and tracker.whole.is_held):
         _restart_clocks(tracker, evidence)
         tracker.more().is_held = ease is not None
-    _assess_workloads(tracker, evidence, result, may_group and not ease)
-    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.distinct_queries)):
+    _assess_workloads(tracker, evidence, result)
+    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.queries)):
         _assess_whole(tracker, evidence, result)
     if tracker.problem:
         result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
@@ -82,22 +78,26 @@ def _restart_clocks(tracker: Tracker, evidence: Evidence) -> None:
         link.memory = link.kind.restart_clocks(link.memory, evidence.moment(link.query).now)
     whole = tracker.more()
     tracker.missing, tracker.spec_lags, tracker.gap, tracker.holds = {}, None, None, None
-    tracker.groups = None
     # An operator may remove its workloads for as long as it is suspended.
     whole.timers, whole.roster, tracker.changed = {}, None, True
 
 
-def _assess_workloads(
-    tracker: Tracker, evidence: Evidence, result: Assessment, may_group: bool
-) -> None:
-    blind = _blind(tracker, tracker.distinct_queries, evidence)
-    if blind and tracker.stand_ins:
-        blind = _blind(tracker, tracker.queries, evidence)
-    assess_links(tracker, evidence, result, blind, may_group)
+def _assess_workloads(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
+    # Each query that sees nothing is noted with the query that is to blame.
+    blind = {
+        query: by
+        for query in tracker.queries
+        if (
+            by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
+        )
+    }
+    for link in tracker.links.values():
+        if link.query not in blind:
+            _assess_link(tracker, link, evidence, result)
     before, unseen = tracker.missing, {id(query.entry) for query in blind}
     tracker.missing = {
         query: _assess_missing(tracker, query, evidence.moment(query), result)
-        for query in tracker.unmatched(placed=True)
+        for query in tracker.unmatched()
         if id(query.entry) not in unseen
     }
     tracker.changed |= tracker.missing != before
@@ -105,15 +105,28 @@ def _assess_workloads(
         result.judgements[query] = _judge_unreadable(query, blind[query], tracker.target.namespace)
 
 
-def _blind(tracker: Tracker, among: tuple[Query, ...], evidence: Evidence) -> dict[Query, Query]:
-    """Each query that sees nothing, with the query that is to blame."""
-    return {
-        query: by
-        for query in among
-        if (
-            by := query if evidence.is_unreadable(query) else blind_helper(tracker, query, evidence)
-        )
-    }
+def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Assessment) -> None:
+    kind, workload, policy = link.kind, link.workload, link.policy
+    at = evidence.moment(link.query)
+    needed = kind.pods_needed_at(link.memory, policy) <= at.now
+    listed = evidence.pods(workload, needed=needed)
+    if listed.pending:
+        result.pods_pending, result.wait = True, min(result.wait, listed.patience)
+    else:
+        before, at = link.memory, Moment(at.now, at.wall, max(at.lag, listed.lag))
+        link.memory = kind.expire(before, listed.pods, policy, at)
+        tracker.changed |= link.memory != before
+    if (until_needed := kind.pods_needed_at(link.memory, policy) - at.now) <= 0:
+        result.pods_wanted.append(workload.uid)
+    if until_needed > 0 or not needed:
+        result.wait = min(result.wait, max(0.0, until_needed))
+    for deadline in kind.deadlines(link.memory, policy):
+        # Pods that are pending wake the target when they come.
+        result.add_deadline(workload.uid, deadline, None if listed.pending else at, link.query)
+    judgement = kind.judge(tracker.label(workload), link.memory, policy)
+    result.judgements[workload.uid] = (
+        replace(judgement, optional=True) if link.optional else judgement
+    )
 
 
 def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> None:
@@ -123,10 +136,10 @@ def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> N
         for subject in result.judgements
         if isinstance(subject, Query) and subject not in tracker.missing
     }
-    for query in first_queries(tracker.distinct_queries):
+    for query in first_queries(tracker.queries):
         if query.entry.pool and id(query.entry) not in unseen:
             assess_pool(tracker, query, timers, result)
-    releases = [query for query in tracker.distinct_queries if query.release]
+    releases = [query for query in tracker.queries if query.release]
     if not releases:
         whole.roster = None
     for label in follow_roster(tracker, evidence.moment(None).wall) if releases else ():
@@ -146,7 +159,7 @@ def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> N
 def _conditions(tracker: Tracker, evidence: Evidence, result: Assessment) -> tuple[Condition, ...]:
     bridge_gap(tracker, evidence, result)
     operator_lags = follow_lags(tracker, evidence, result)
-    judgements = [judgement.counted() for judgement in result.judgements.values()]
+    judgements = list(result.judgements.values())
     verdicts = combine_all(judgements)
     if operator_lags:
         fault = Verdict(True, Reason.SPEC_NOT_OBSERVED, messages.OPERATOR_LAGS)

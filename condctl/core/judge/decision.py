@@ -97,7 +97,7 @@ def _combine(verdicts: list[Verdict], *, decisive: bool) -> Verdict:
     )
     notable = [v for v in deciding if v.noteworthy or v.reason is not Reason.AS_EXPECTED]
     listed = sorted(notable or deciding, key=lambda v: (RANK[v.reason], v.message))
-    message = messages.join([v.message for v in listed], sum(v.others for v in listed))
+    message = messages.join([v.message for v in listed])
     return Verdict(listed[0].holds, listed[0].reason, message)
 
 

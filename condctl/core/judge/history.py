@@ -76,11 +76,6 @@ class History:
         return self._is(DEGRADED, TRUE)
 
     @property
-    def at_fault(self) -> list[str]:
-        """The labels of the workloads that Degraded names."""
-        return list(self._clauses.get(DEGRADED, ()))
-
-    @property
     def fault(self) -> str:
         return self._own[DEGRADED].message if self._is(DEGRADED, TRUE) else ""
 

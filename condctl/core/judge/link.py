@@ -12,13 +12,10 @@ from condctl.core.select.queries import Query
 class Link:
     """A workload as one target sees it. Another target may see it under another policy."""
 
-    __slots__ = ("among", "matched", "memory", "workload")
+    __slots__ = ("matched", "memory", "workload")
 
-    def __init__(
-        self, workload: Workload, matched: tuple[Query, ...], among: tuple[Query, ...]
-    ) -> None:
-        # The queries that find it, and all those that were tried.
-        self.workload, self.matched, self.among = workload, matched, among
+    def __init__(self, workload: Workload, matched: tuple[Query, ...]) -> None:
+        self.workload, self.matched = workload, matched
         # Only the workload's kind knows what this holds. It is None until the tracker has begun.
         self.memory: Any = None
 
@@ -44,14 +41,3 @@ class Link:
     @property
     def optional(self) -> bool:
         return all(query.entry.optional for query in self.matched)
-
-    def is_found_alike(self, workload: Workload, queries: tuple[Query, ...]) -> bool:
-        """Whether `matched` still holds for this newer state of its workload."""
-        known = self.workload
-        return (
-            queries is self.among
-            and known.labels == workload.labels
-            and known.owners == workload.owners
-            and known.release == workload.release
-            and known.deleting == workload.deleting
-        )

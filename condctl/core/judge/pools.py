@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from condctl.core.judge.groups import Group
 from condctl.core.judge.record import query_key
 from condctl.core.judge.result import Assessment
 from condctl.core.judge.timers import Timers
@@ -30,10 +29,8 @@ def assess_pool(tracker: Tracker, query: Query, timers: Timers, result: Assessme
         for uid in result.judgements
         if isinstance(uid, str) and (link := tracker.links[uid]).query.entry is entry
     }
-    parts: list[Group] | list[Tally] = [*members.values()]
-    if tracker.groups:
-        parts = [group for group in tracker.groups if group.likeness.matched[0].entry is entry]
-    size, available = sum(part.desired for part in parts), sum(part.available for part in parts)
+    size = sum(member.desired for member in members.values())
+    available = sum(member.available for member in members.values())
     desired = _desired(tracker, entry.desired, result)
     wanted = size if desired is None else desired
     is_whole = size >= wanted and not any(member.installing for member in members.values())

@@ -56,16 +56,10 @@ def begin(
 def follow_leader(tracker: Tracker, history: History) -> None:
     """Agree with the faults that another replica has published."""
     alone = len(tracker.links) + len(tracker.missing) == 1
-    # Among many workloads, only those that the message names can take a fault from it.
-    uids = tracker.groups.possibly_named(history.at_fault) if tracker.groups else tracker.links
-    for uid in uids if history.has_fault else ():
-        if (link := tracker.links.get(uid)) is None:
-            continue
+    for link in tracker.links.values() if history.has_fault else ():
         prior = history.about(tracker.label(link.workload), alone=alone)
         before, link.memory = link.memory, link.kind.accept_fault(link.memory, prior)
-        if link.memory != before:
-            tracker.changed = True
-            tracker.touch(uid)
+        tracker.changed |= link.memory != before
     for query, clock in tracker.missing.items():
         if not clock.expired and _was_missing(tracker, query, history):
             tracker.missing[query], tracker.changed = clock.run_out(), True

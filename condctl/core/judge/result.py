@@ -47,19 +47,11 @@ class Assessment(Struct):
     # The uids of the workloads whose pods should be followed.
     pods_wanted: list[str] = []
     pods_pending: bool = False
-    # The uids that were judged afresh, where the others' judgements were kept. None: all were.
-    renewed: list[str] | None = None
-    # One of those others has a running clock.
-    has_kept_clock: bool = False
     needs: list[Need] = []
     concerns: list[Concern] = []
     # The expressions that could not be evaluated, and why.
     complaints: list[str] = []
     timers: dict[int, Clock] = {}
-
-    @property
-    def has_running_clock(self) -> bool:
-        return bool(self.deadlines) or self.has_kept_clock
 
     def add_deadline(
         self, subject: Subject, deadline: Deadline, at: Moment | None, source: Query | None

@@ -17,12 +17,7 @@ _CHART = "helm.sh/chart"
 
 def follow_roster(tracker: Tracker, wall: float) -> list[str]:
     """The labels of the workloads that have vanished without an upgrade."""
-    whole, groups = tracker.more(), tracker.groups
-    if groups:
-        is_same = groups.roster_generation == tracker.target.generation
-        if is_same and whole.roster and not whole.roster.vanished:
-            return []
-        groups.roster_generation = tracker.target.generation
+    whole = tracker.more()
     members = {
         tracker.label(link.workload): link
         for link in tracker.links.values()

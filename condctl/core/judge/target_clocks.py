@@ -49,7 +49,7 @@ def lagging(
     """The generation that each is stuck at, its deadline, and its source, where it has one."""
     target, acted_on = tracker.target, tracker.target.acted_on
     found: dict[str, tuple[int, float, Query | None]] = {}
-    policies = (query.entry.policy for query in tracker.distinct_queries)
+    policies = (query.entry.policy for query in tracker.queries)
     limit = min((policy.reconcile_deadline for policy in policies), default=0.0)
     # Without the subresource every status write raises the generation, so it always lags.
     timed = tracker.has_subresource and 0 < limit < math.inf

@@ -1,13 +1,12 @@
 """One target's workloads, and the memory of each. `run` keeps one alive; `explain` fills one."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from condctl.core.config import operator_spec
 from condctl.core.config.rules import Destination, Entry, Rule
-from condctl.core.judge.groups import FEW, Groups
 from condctl.core.judge.history import History
 from condctl.core.judge.link import Link
 from condctl.core.judge.whole import Whole
@@ -21,7 +20,6 @@ from condctl.core.model.verdicts import Verdict
 from condctl.core.model.workloads import Workload
 from condctl.core.select import related
 from condctl.core.select.queries import Query, queries_for, workload_label
-from condctl.core.select.stand_ins import StandIns
 
 
 class Hold(Struct, frozen=True):
@@ -44,7 +42,6 @@ class Tracker:
         "begun",
         "changed",
         "gap",
-        "groups",
         "has_subresource",
         "holds",
         "links",
@@ -53,7 +50,6 @@ class Tracker:
         "queries",
         "rule",
         "spec_lags",
-        "stand_ins",
         "target",
         "was_available",
         "whole",
@@ -70,13 +66,9 @@ class Tracker:
         self.has_subresource = True
         self.holds: dict[str, Hold] | None = None
         self.queries: tuple[Query, ...] = ()
-        # Only a target with many queries has these.
-        self.stand_ins: StandIns | None = None
         self.problem = ""
         # Only a target that uses more than plain workloads has this.
         self.whole: Whole | None = None
-        # Only a target with many workloads has these, and only in `run`.
-        self.groups: Groups | None = None
         # `recall.begin` has given each link its memory.
         self.begun = False
         # Some memory is not as it was when a checkpoint last took it.
@@ -94,11 +86,6 @@ class Tracker:
         return self.queries + self.whole.queries if self.whole else self.queries
 
     @property
-    def distinct_queries(self) -> tuple[Query, ...]:
-        """Enough of its own queries to name each watch, each policy, each pool and each release."""
-        return self.stand_ins.distinct if self.stand_ins else self.queries
-
-    @property
     def bearer(self) -> Target:
         """The object that holds the conditions, or a blank one where there is none."""
         if self.rule.to is Destination.TARGET:
@@ -113,28 +100,13 @@ class Tracker:
     def label(self, workload: Workload) -> str:
         return workload_label(workload, self.target.namespace)
 
-    def touch(self, uid: str) -> None:
-        """Have this workload judged afresh at the next assessment."""
-        if self.groups:
-            self.groups.touched[uid] = None
-
-    def unmatched(self, *, placed: bool = False) -> list[Query]:
-        """The required entries that find nothing, each by its first query.
-
-        `placed` says that the groups, if there are any, have just been brought up to date.
-        """
-        if not (placed and (groups := self.groups)):
-            links = self.links.values()
-            return self._other_than({id(query.entry) for link in links for query in link.matched})
-        if groups.unmatched is None:
-            groups.unmatched = self._other_than(groups.found)
-        return groups.unmatched
-
-    def _other_than(self, found: Container[int]) -> list[Query]:
+    def unmatched(self) -> list[Query]:
+        """The required entries that find nothing, each by its first query."""
+        found = {id(query.entry) for link in self.links.values() for query in link.matched}
         return [
-            q
-            for q in first_queries(self.queries)
-            if id(q.entry) not in found and not (q.entry.optional or q.entry.pool)
+            query
+            for query in first_queries(self.queries)
+            if id(query.entry) not in found and not (query.entry.optional or query.entry.pool)
         ]
 
     def requery(self) -> bool:
@@ -151,14 +123,11 @@ class Tracker:
         """
         if isinstance(workload, Related):
             return self.more().see(workload)
-        link = self.links.get(workload.uid)
-        if link and link.is_found_alike(workload, self.queries):
-            matched = link.matched
-        elif not (matched := tuple([query for query in self.queries if query.matches(workload)])):
+        if not (matched := tuple(query for query in self.queries if query.matches(workload))):
             return self.forget(workload)
-        self.touch(workload.uid)
+        link = self.links.get(workload.uid)
         if link is None or not self.begun:
-            link = self.links[workload.uid] = Link(workload, matched, self.queries)
+            link = self.links[workload.uid] = Link(workload, matched)
             if self.begun:
                 prior = history().about(self.label(workload))
                 link.memory = link.kind.first_sight(workload, prior, link.policy, at)
@@ -169,7 +138,7 @@ class Tracker:
                 news = news or link.workload.unobserved_since != workload.unobserved_since
             if self.whole and self.whole.roster:
                 news = news or link.workload.labels != workload.labels
-            link.workload, link.matched, link.among = workload, matched, self.queries
+            link.workload, link.matched = workload, matched
             link.memory = kind.observe(before, workload, link.policy, at.now)
             news = news or kind.is_news(before, link.memory)
         self.changed |= news
@@ -178,8 +147,7 @@ class Tracker:
     def forget(self, workload: Workload) -> bool:
         if isinstance(workload, Related):
             return self.more().forget(workload)
-        if known := self.links.pop(workload.uid, None) is not None:
-            self.touch(workload.uid)
+        known = self.links.pop(workload.uid, None) is not None
         self.changed |= known
         return known
 
@@ -227,8 +195,7 @@ class Tracker:
             for query in first_queries(own)
             if (query.entry, query.namespace) in clocks
         }
-        self.queries, self.groups = own, None
-        self.stand_ins = StandIns(own) if len(own) > FEW else None
+        self.queries = own
         if others or self.whole:
             self.more().queries = others
         return True

@@ -7,13 +7,6 @@ from condctl.core.judge.tracker import Tracker
 
 def versions_of(tracker: Tracker) -> dict[str, str]:
     """By name. A version is empty where it is not known, or where namesakes do not agree."""
-    if groups := tracker.groups:
-        groups.versions = _gather(tracker) if groups.versions is None else groups.versions
-        return groups.versions
-    return _gather(tracker)
-
-
-def _gather(tracker: Tracker) -> dict[str, str]:
     found = defaultdict(set)
     for link in tracker.links.values() if tracker.begun else ():
         entry = link.query.entry

@@ -62,6 +62,6 @@ def clause(label: str, phrase: str, counts: str = "", causes: str = "") -> str:
     )
 
 
-def join(clauses: Sequence[str], unlisted: int = 0) -> str:
-    more = len(clauses) + unlisted - MOST_LISTED
+def join(clauses: Sequence[str]) -> str:
+    more = len(clauses) - MOST_LISTED
     return SEPARATOR.join([*clauses[:MOST_LISTED], f"and {more} more"] if more > 0 else clauses)

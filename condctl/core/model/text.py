@@ -1,6 +1,5 @@
 """Small helpers for text that people read."""
 
-import functools
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -34,12 +33,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def format_time(seconds: float) -> str:
-    return _format_second(int(seconds))
-
-
-@functools.lru_cache(1)
-def _format_second(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
 
 
 def parse_time(value: object) -> float | None:

@@ -1,7 +1,6 @@
 """What is decided about one workload."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from condctl.core.model import messages
 from condctl.core.model.conditions import FALSE, TRUE, UNKNOWN, Reason
@@ -14,8 +13,6 @@ class Verdict(Struct, frozen=True, gc=False):
     message: str
     # A target's message should name this workload, although its reason is AsExpected.
     noteworthy: bool = False
-    # How many more workloads have the same verdict, and are only counted.
-    others: int = 0
 
     @classmethod
     def about(
@@ -35,13 +32,3 @@ class Judgement(Struct, frozen=True, gc=False):
     progressing: Verdict
     degraded: Verdict
     optional: bool = False
-    # How many more workloads are judged the same, and are only counted.
-    others: int = 0
-
-    def counted(self) -> "Judgement":
-        """The same, with each verdict standing for those others too."""
-        if not self.others:
-            return self
-        own = (self.available, self.progressing, self.degraded)
-        available, progressing, degraded = (replace(v, others=self.others) for v in own)
-        return Judgement(self.label, available, progressing, degraded, self.optional)

@@ -6,14 +6,13 @@ from typing import Any
 
 from condctl.core.config.operator_spec import resolve_defaults, stored_extras
 from condctl.core.config.rules import Rule
-from condctl.core.judge.links import MOST_ROWS
 from condctl.core.model.conditions import RANK
 from condctl.core.model.errors import InputError
 from condctl.core.model.nesting import dig
 from condctl.core.model.targets import Target
 from condctl.core.model.verdicts import Judgement
 
-_MOST_VERSIONS = 100
+_MOST_ROWS, _MOST_VERSIONS = 50, 100
 
 
 def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -> dict[str, Any]:
@@ -31,7 +30,7 @@ def wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) -
         "observedGeneration": target.generation,
         "defaults": defaults,
         "computed": computed,
-        "workloads": [_row(judgement) for judgement in worst_first[:MOST_ROWS]],
+        "workloads": [_row(judgement) for judgement in worst_first[:_MOST_ROWS]],
     }
 
 

@@ -15,25 +15,6 @@ from condctl.core.model.policy import Policy
 
 def observe(before: Memory, workload: Replicas, policy: Policy, now: float) -> Memory:
     """The memory after one event."""
-    if _stays_well(before, workload, policy):
-        return replace(before, workload=workload)
-    return _follow_everything(before, workload, policy, now)
-
-
-def _stays_well(before: Memory, workload: Replicas, policy: Policy) -> bool:
-    """Most events find all well and leave it so. A test holds this short cut to the long way."""
-    old, desired = before.workload, workload.desired
-    return (
-        before.at_rest
-        and not (before.stranded or before.causes or before.failing)
-        and not (workload.failure or workload.misscheduled)
-        and old.desired == desired <= workload.available
-        and before.reached == desired - policy.tolerated(desired)
-        and not has_new_template(before.rollout, old, workload)
-    )
-
-
-def _follow_everything(before: Memory, workload: Replicas, policy: Policy, now: float) -> Memory:
     rewritten = has_new_template(before.rollout, before.workload, workload)
     rollout = advance(before.rollout, before.workload, workload, policy, now)
     memory = replace(

@@ -1,6 +1,5 @@
 """What is kept of a pod template: a checksum, and the version that it runs."""
 
-import functools
 import sys
 import zlib
 
@@ -8,9 +7,6 @@ import msgspec
 from msgspec import Struct, field
 
 from condctl.core.model.metadata import Wire
-
-# Together these keep the cache within 1 MiB.
-_MOST_CACHED, _LONGEST_CACHED = 64, 2**14
 
 
 class _Labels(Struct, rename={"version": "app.kubernetes.io/version"}, gc=False):
@@ -38,15 +34,7 @@ _decode = msgspec.json.Decoder(_Template).decode
 
 
 def checksum_and_version(template: bytes) -> tuple[int, str]:
-    """A busy workload sends the same template with each event, so recent ones are cached."""
-    return _read_cached(template) if len(template) <= _LONGEST_CACHED else _read(template)
-
-
-def _read(template: bytes) -> tuple[int, str]:
     return _checksum(template), _version(template)
-
-
-_read_cached = functools.lru_cache(_MOST_CACHED)(_read)
 
 
 def _version(template: bytes) -> str:
