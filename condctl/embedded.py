@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from condctl.kube.borrowed import ApiClient
+    from kubernetes_asyncio.client import ApiClient
 
 
 async def run(
@@ -29,7 +29,8 @@ async def run(
     `metrics_address` is a host and a port to serve the metrics and the probes on.
 
     It logs to the logger "condctl", and sets up no handler and no signal. It raises `CondctlError`
-    for a bad config or an address that is in use. Any fault of the cluster's is waited out.
+    for a bad config or an address that is in use, and `TypeError` for a client of another
+    package. Any fault of the cluster's is waited out.
     """
     # A program that only patches a status should not pay for loading the controller.
     from condctl.controller import startup
@@ -39,11 +40,10 @@ async def run(
     from condctl.core.config.rules import Rule, placed
     from condctl.core.model import names
     from condctl.core.select.rights import leases_for
-    from condctl.kube.borrowed import borrow
-    from condctl.kube.kubeconfig import pod_access, read_file
+    from condctl.kube.kubeconfig import borrow, pod_namespace, read_file
+    from condctl.kube.library import checked_client
 
-    pod = pod_access(os.environ)
-    home = pod.namespace if pod else "default"
+    api, home = checked_client(api), pod_namespace(os.environ)
     scope = names.check_namespace(namespace or home)
     home = scope.strip(names.ALL_NAMESPACES) or home
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 
 import pytest
@@ -11,7 +12,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from condctl.sandbox.cluster import Cluster  # noqa: E402
 from condctl.sandbox.programs import SandboxError  # noqa: E402
-from condctl.telemetry.logs import Log, log  # noqa: E402
+from condctl.telemetry import logs  # noqa: E402
 from tests.nodes.cluster import ISOLATED, WholeCluster  # noqa: E402
 from tests.support import plane  # noqa: E402
 
@@ -52,10 +53,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def unconfigured_log(monkeypatch):
+def unconfigured_log():
     """A command that runs in the tests' own process takes the log over, for that test alone."""
-    for name, value in vars(Log()).items():
-        monkeypatch.setattr(log, name, value)
+    root = logging.getLogger()
+    processors, handlers = logs.processors[:], root.handlers[:]
+    yield
+    logs.processors[:], root.handlers[:] = processors, handlers
+    logging.getLogger("condctl").setLevel(logging.NOTSET)
+    logging.captureWarnings(False)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import gc
+import importlib
 import os
 import re
 import signal
@@ -140,6 +141,7 @@ def run(
     logs.configure(log_level, log_format)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     # The imports live as long as the process, and the collector need not look at them again.
+    importlib.import_module("condctl.kube.transport")
     gc.freeze()
     try:
         asyncio.run(until_signalled())

@@ -1,17 +1,21 @@
 """One scrape of a running controller."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client.registry import Collector
 
 from condctl.controller import upkeep
 from condctl.controller.registry import Registry
 from condctl.controller.runtime import Runtime
+from condctl.controller.served import ServedRule
 from condctl.controller.wiring import Wiring
 from condctl.core.judge.versions import versions_of
-from condctl.telemetry import target_series
-from condctl.telemetry.target_series import Shown
+from condctl.telemetry.target_series import Shown, TargetCollector
 
-_COMPLETE = "condctl_targets_complete"
+# This is about a millisecond of work, after which a scrape lets the controller run.
+_TARGETS_AT_A_TIME = 100
 
 
 class Exposition:
@@ -26,7 +30,7 @@ class Exposition:
         self._runtime, self._registry, self._wiring = runtime, registry, wiring
         self._labels, self._is_leading = labels, is_leading
 
-    def chunks(self, lease: str) -> Iterator[bytes]:
+    async def collectors(self, lease: str) -> list[Collector]:
         metrics, leading = self._runtime.metrics, self._is_leading()
         metrics.queue_depth.labels("targets").set(len(self._runtime.queue))
         metrics.leader.clear()
@@ -41,28 +45,24 @@ class Exposition:
         # Until its targets are listed, it cannot say that any of them is gone.
         complete = leading and bool(rules) and all(r.target_watch.freshness.current for r in rules)
 
-        def targets() -> Iterator[Shown]:
-            nonlocal complete
-            for served in list(rules) if leading else ():
-                kind = served.resource.kind
-                stale = {target.uid: target for target, _ in upkeep.unkept_targets(served)}
-                for uid, tracked in list(served.targets.items()):
-                    written, missing = tracked.written, tracked.undelivered
-                    published = written.conditions if written else ()
-                    if missing:
-                        types = {condition.type for condition in missing}
-                        published = tuple(c for c in published if c.type not in types)
-                    is_stale = stale.pop(uid, None) is not None
-                    complete &= bool(written or missing)
-                    if written or missing or (is_stale and not tracked.yields):
-                        yield Shown(
-                            kind, tracked.target, published, missing, is_stale, versions_of(tracked)
-                        )
-                yield from (Shown(kind, target, stale=True) for target in stale.values())
+        targets: list[Shown] = []
+        for served in list(rules) if leading else ():
+            complete &= all(t.written or t.undelivered for t in served.targets.values())
+            for shown in _shown(served):
+                targets.append(shown)
+                if len(targets) % _TARGETS_AT_A_TIME == 0:
+                    await asyncio.sleep(0)
+        return [metrics.registry, TargetCollector(targets, self._labels, complete=complete)]
 
-        yield metrics.expose()
-        yield from target_series.expose(targets(), self._labels)
-        yield (
-            f"# HELP {_COMPLETE} 1 if every selected target has its series in this scrape.\n"
-            f"# TYPE {_COMPLETE} gauge\n{_COMPLETE} {int(complete)}\n"
-        ).encode()
+
+def _shown(served: ServedRule) -> Iterator[Shown]:
+    kind = served.resource.kind
+    stale = {target.uid: target for target, _ in upkeep.unkept_targets(served)}
+    for uid, tracked in list(served.targets.items()):
+        written, missing = tracked.written, tracked.undelivered
+        types = {condition.type for condition in missing}
+        published = [c for c in written.conditions if c.type not in types] if written else []
+        is_stale = stale.pop(uid, None) is not None
+        if written or missing or (is_stale and not tracked.yields):
+            yield Shown(kind, tracked.target, published, missing, is_stale, versions_of(tracked))
+    yield from (Shown(kind, target, stale=True) for target in stale.values())

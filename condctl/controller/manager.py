@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
+from prometheus_client.registry import Collector
 
 from condctl.controller.exposition import Exposition
 from condctl.controller.heartbeat import Heartbeat
@@ -130,8 +131,8 @@ class Manager:
         by_health = sorted(self._wiring.caches(), key=lambda cache: bool(cache[2].problem))
         return {name: freshness.problem for name, _, freshness in by_health}
 
-    def exposition(self) -> Iterator[bytes]:
-        return self._exposition.chunks(self._elector.name if self._elector else "")
+    async def collectors(self) -> list[Collector]:
+        return await self._exposition.collectors(self._elector.name if self._elector else "")
 
     def _keeps_checkpoint(self) -> bool:
         wanted = self._settings.leases.checkpoint and not self._settings.dry_run

@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable
 
+from structlog.contextvars import bound_contextvars
+
 from condctl.controller.evidence import LiveEvidence
 from condctl.controller.heartbeat import Heartbeat
 from condctl.controller.pod_watches import PodWatches
@@ -72,19 +74,24 @@ class Reconciler:
         if (found := self._registry.find(key)) is None:
             return math.inf
         served, tracked = found
-        try:
-            return await self._reconcile(served, tracked)
-        except Exception:  # A fault with one object must not stop the others.
-            self._metrics.internal_errors.inc()
-            log.exception("unexpected error", **served.identity(tracked))
-            tracked.failures += 1
-            return backoff(tracked.failures)
+        target = tracked.target
+        with bound_contextvars(
+            kind=served.resource.kind, namespace=target.namespace, name=target.name
+        ):
+            try:
+                return await self._reconcile(served, tracked)
+            except Exception:  # A fault with one object must not stop the others.
+                self._metrics.internal_errors.inc()
+                log.exception("unexpected error")
+                tracked.failures += 1
+                return backoff(tracked.failures)
 
     async def _reconcile(self, served: ServedRule, tracked: Tracked) -> float:
         """Returns in how many seconds to look again."""
         if self._clashes(served, tracked):
             return math.inf
         if (wait := served.seconds_until_judgeable(tracked)) > 0:
+            log.debug("not judged, because a cache that it needs is not synced")
             self._pods.renew_patience(tracked.key)
             return wait
         tracked.has_subresource = served.resource.has_status
@@ -101,6 +108,14 @@ class Reconciler:
         # When the clock of a gap runs out, Available turns False.
         was_urgent, tracked.is_urgent = tracked.is_urgent, tracked.gap is not None
         wait = evidence.follow_up(assessment)
+        log.debug(
+            "judged",
+            conditions={c.type: f"{c.status} {c.reason}" for c in assessment.conditions},
+            workloads=len(tracked.links),
+            clocks=sorted({d.reason.value for ds in assessment.deadlines.values() for d in ds}),
+            again_in=round(wait, 3) if wait < math.inf else None,
+            writer=leading,
+        )
         if self._registry.requery(served, tracked):
             tracked.is_urgent |= was_urgent
             return 0.0

@@ -117,8 +117,3 @@ class ServedRule:
             index.unwatch(query, tracked.key)
             if not index:
                 self._workloads.prune_soon()
-
-    def identity(self, tracked: Tracked) -> dict[str, str]:
-        """The log fields that name a target."""
-        target = tracked.target
-        return {"kind": self.resource.kind, "namespace": target.namespace, "name": target.name}

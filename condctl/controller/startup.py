@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+from prometheus_client.registry import Collector
 
 from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
@@ -29,8 +31,8 @@ class NotStarted:
             self._metrics.start_failure.labels(shorten(self._problem, 300)).set(1)
             self._metrics.config_is_current.set(0)
 
-    def exposition(self) -> Iterator[bytes]:
-        yield self._metrics.expose()
+    async def collectors(self) -> list[Collector]:
+        return [self._metrics.registry]
 
     def faults(self) -> list[str]:
         return []

@@ -2,28 +2,31 @@
 
 import asyncio
 import contextlib
+import math
+import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Any, Protocol, Self, TypeVar
-from urllib.parse import urlencode
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import aiohttp
 import msgspec
 
-from condctl.kube.connections import Connections, cause_of
-from condctl.kube.credentials import Credentials
 from condctl.kube.errors import ApiError, Overloaded, Unreachable, UnreadableReply, error_for
 from condctl.kube.kubeconfig import Access
 from condctl.kube.pacing import Brake, TokenBucket
+from condctl.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
 
 JSON = "application/json"
 REQUEST_TIMEOUT = 15.0
 # This is as often as kubectl tries again.
 _RETRIES = 10
 T = TypeVar("T")
-_GO_ESCAPES = [(c.encode(), f"\\u{ord(c):04x}".encode()) for c in "<>&\u2028\u2029"]
 
 
 class Lane(Enum):
@@ -37,7 +40,7 @@ class Lane(Enum):
     VITAL = auto()
 
 
-class Transport(Protocol):
+class Requester(Protocol):
     async def request(
         self,
         method: str,
@@ -49,12 +52,33 @@ class Transport(Protocol):
     ) -> bytes: ...
 
 
-def encode(body: Any) -> bytes:
-    """JSON as Go writes it, because a JSON Patch test compares strings byte for byte."""
-    data = msgspec.json.encode(body)
-    for character, escape in _GO_ESCAPES:
-        data = data.replace(character, escape)
-    return data
+async def call_api(
+    api_client: "ApiClient",
+    method: str,
+    path: str,
+    query: Mapping[str, str] | None,
+    headers: dict[str, str],
+    body: Any = None,
+    timeout: float | None = None,
+) -> aiohttp.ClientResponse:
+    """Every request is made here. The reply comes unread, as the library's models are slow."""
+    reply: aiohttp.ClientResponse = await api_client.call_api(
+        path,
+        method,
+        query_params=list((query or {}).items()),
+        header_params=headers,
+        body=body,
+        auth_settings=["BearerToken"],
+        _preload_content=False,
+        _request_timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=math.inf),
+    )
+    return reply
+
+
+async def raise_for_status(reply: aiohttp.ClientResponse) -> None:
+    if not 200 <= reply.status < 300:
+        async with reply:
+            raise error_for(reply.status, await reply.read(), reply.headers.get("Retry-After", ""))
 
 
 class Client:
@@ -68,9 +92,10 @@ class Client:
         on_response: Callable[[str, str], None] = lambda code, method: None,
     ) -> None:
         """A request is repeated up to `retries` times, where the server asks for that."""
-        self.access, self._server = access, access.server
-        self._credentials = Credentials(access)
-        self._connections = Connections(access)
+        # `--help` and the commands that read only files must not wait for this import.
+        from condctl.kube.transport import Transport
+
+        self.access, self._transport = access, Transport(access, REQUEST_TIMEOUT)
         self._slots, self._rate, self._brake = asyncio.Semaphore(concurrency), rate, Brake()
         self._retries, self._on_response = retries, on_response
         self._date, self._dated_at = "", 0.0
@@ -79,11 +104,11 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._connections.close()
+        await self._transport.close()
 
     async def log_in(self) -> None:
         """Do now what the first request would, which may be to ask a person for something."""
-        await self._credentials.ensure_fresh()
+        await self._transport.log_in()
 
     async def get(self, path: str, **query: str) -> Any:
         return decode_reply(await self.request("GET", path, query=query), dict[str, Any])
@@ -100,19 +125,18 @@ class Client:
         lane: Lane = Lane.LIMITED,
         timeout: float = REQUEST_TIMEOUT,
     ) -> bytes:
-        data = None if body is None else encode(body)
-        headers = {"Accept": accept} | ({} if data is None else {"Content-Type": content_type})
+        transport, headers = self._transport, {"Accept": accept, "Content-Type": content_type}
 
         async def exchange() -> bytes:
-            # A login is outside the time limit, because it may wait for a person.
-            await self._credentials.ensure_fresh()
-            pool = self._connections.pool
+            pool = transport.pool
             try:
-                async with asyncio.timeout(timeout):
-                    async with await self._send(pool, method, path, query, data, headers) as reply:
-                        return await reply.read()
-            except self._connections.errors as error:
-                if isinstance(error, TimeoutError) and pool is self._connections.pool:
+                sending = self._send(
+                    transport.requests, method, path, query, headers, body, timeout
+                )
+                async with await sending as reply:
+                    return await reply.read()
+            except transport.errors as error:
+                if isinstance(error, TimeoutError) and pool is transport.pool:
                     self.drop_connections()
                 raise self._unreachable(method, error) from None
 
@@ -139,10 +163,7 @@ class Client:
         """A watch. Opening it is timed here; how long it may stay open is up to the caller."""
 
         async def open_watch() -> aiohttp.ClientResponse:
-            await self._credentials.ensure_fresh()
-            session, headers = self._connections.watches, {"Accept": accept}
-            async with asyncio.timeout(REQUEST_TIMEOUT):
-                return await self._send(session, "GET", path, query, None, headers)
+            return await self._send(self._transport.watches, "GET", path, query, {"Accept": accept})
 
         try:
             reply = await _again_after_401(open_watch)
@@ -150,7 +171,7 @@ class Client:
                 yield reply
             finally:
                 reply.close()
-        except self._connections.errors as error:
+        except self._transport.errors as error:
             raise self._unreachable("GET", error) from None
 
     def server_time(self) -> float:
@@ -163,42 +184,54 @@ class Client:
 
     def drop_connections(self) -> None:
         """One silent connection means that its idle neighbours are probably dead too."""
-        self._connections.replace_pool(grace=REQUEST_TIMEOUT)
+        self._transport.drop_connections()
 
     async def _send(
         self,
-        session: aiohttp.ClientSession,
+        api_client: "ApiClient",
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        data: bytes | None,
-        own_headers: Mapping[str, str],
+        headers: dict[str, str],
+        body: Any = None,
+        timeout: float | None = None,
     ) -> aiohttp.ClientResponse:
-        identity = self._credentials.headers
-        headers = identity.copy()
-        headers.update(own_headers)
-        url = self._server + path + (f"?{urlencode(query)}" if query else "")
-        reply = await self._connections.send(
-            session, method, url, data, headers, self._credentials.tls
-        )
+        started, headers = time.monotonic(), self._transport.headers() | headers
+        reply = await call_api(api_client, method, path, query, headers, body, timeout)
         self._on_response(str(reply.status), method)
         self._date, self._dated_at = reply.headers.get("Date", ""), time.monotonic()
-        if 200 <= reply.status < 300:
-            return reply
-        async with reply:
-            error = error_for(
-                reply.status, await reply.read(), reply.headers.get("Retry-After", "")
-            )
-        if reply.status == 401:
-            self._credentials.refused(identity)
-        elif isinstance(error, Overloaded):
+        seconds = round(self._dated_at - started, 4)
+        log.debug(
+            "request", method=method, url=reply.url.path_qs, code=reply.status, seconds=seconds
+        )
+        try:
+            await raise_for_status(reply)
+        except Overloaded as error:
             self._brake.hold(error.retry_after)
-        raise error
+            raise
+        return reply
 
     def _unreachable(self, method: str, error: Exception) -> Unreachable:
         self._on_response("<error>", method)
         address = self.access.address
         return Unreachable(f"cannot reach the API server at {address}: {cause_of(error)}")
+
+
+def cause_of(error: Exception) -> str:
+    """This is not str(error), which can hold the proxy's URL with its password."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
+    if isinstance(error.__cause__, ssl.SSLError) and not isinstance(error, aiohttp.ClientSSLError):
+        return str(error.__cause__.strerror)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    if isinstance(error, OSError) and error.strerror:
+        is_tls = isinstance(error, aiohttp.ClientSSLError | ssl.SSLError)
+        is_system = error.errno and error.errno > 0 and not is_tls
+        return os.strerror(error.errno or 0) if is_system else error.strerror
+    return type(error).__name__
 
 
 async def _again_after_401(send: Callable[[], Awaitable[T]]) -> T:

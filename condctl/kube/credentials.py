@@ -2,12 +2,15 @@
 
 import asyncio
 import base64
+import contextlib
 import math
+import os
 import ssl
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import msgspec
@@ -16,10 +19,12 @@ from multidict import CIMultiDict
 
 from condctl.core.model.errors import InputError
 from condctl.kube import exec_plugin
-from condctl.kube.auth_providers import provider_token
 from condctl.kube.errors import ApiError
-from condctl.kube.kubeconfig import Access, read_file, read_pem
+from condctl.kube.kubeconfig import Access, find_again, read_file, read_pem
+from condctl.kube.oidc import provider_token
 
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
 # The kubelet replaces a token well before it expires, so a minute's delay is safe.
 _REREAD_AFTER = 60.0
 # These may stand in the name of a header as they are.
@@ -35,6 +40,13 @@ class _Impersonation(
     extra: dict[str, list[str] | None] | None = None
 
 
+class Identity:
+    """What one request is sent with. This is no Struct, so that printing it shows no token."""
+
+    def __init__(self, authorization: str, tls: ssl.SSLContext | None) -> None:
+        self.authorization, self.tls = authorization, tls
+
+
 class Credentials:
     def __init__(self, access: Access) -> None:
         self._access = access
@@ -42,24 +54,23 @@ class Credentials:
         self._valid_until = -math.inf
         self._material: tuple[bytes, bytes, bytes] | None = None
         self._login: exec_plugin.Login | None = None
-        self.headers: CIMultiDict[str] = CIMultiDict()
-        self.tls: ssl.SSLContext | bool = True
+        self.current = Identity("", None)
         # Read now, so that a mistake in the kubeconfig stops condctl before its first request.
-        self._use(self._static_token())
+        self.impersonation = _impersonation(access.user)
+        self._use(self._authorization(self._static_token()))
 
-    async def ensure_fresh(self) -> None:
-        if time.monotonic() < self._valid_until:
-            return
+    async def fresh(self) -> Identity:
         async with self._lock:
             if time.monotonic() >= self._valid_until:
                 try:
                     self._valid_until = await self._refresh()
                 except InputError as error:
                     raise ApiError(str(error)) from None
+        return self.current
 
-    def refused(self, headers: CIMultiDict[str]) -> None:
-        """The server answered 401 to these. Of many such answers, only the first refreshes."""
-        if headers is self.headers:
+    def refused(self, identity: Identity) -> None:
+        """The server answered 401 to this. Of many such answers, only the first refreshes."""
+        if identity is self.current:
             self._valid_until = -math.inf
             if self._login:
                 self._login.valid_until = -math.inf
@@ -69,17 +80,20 @@ class Credentials:
         access, user = self._access, self._access.user
         if access.lender:
             # The other client knows when its token changes, so it is asked for each request.
-            self.headers = CIMultiDict(await access.lender.headers())
+            self.current = Identity(await _authorization_of(access.lender), self.current.tls)
             return -math.inf
         # Like kubectl, run no program for a credential that would not be sent.
         if not access.is_encrypted:
             return math.inf
         if user.get("exec") and not self._has_own_login():
             self._login = login = await exec_plugin.log_in(access)
-            self._use(login.token, login.certificate, login.key)
+            self._use(self._authorization(login.token), login.certificate, login.key)
             return login.valid_until
-        provided = await provider_token(access) if user.get("auth-provider") else ""
-        self._use(provided or self._static_token())
+        if access.in_pod:
+            token = find_again(access).user["token"]
+        else:
+            token = provider_token(access) if user.get("auth-provider") else ""
+        self._use(self._authorization(token or self._static_token()))
         return time.monotonic() + _REREAD_AFTER
 
     def _has_own_login(self) -> bool:
@@ -101,29 +115,37 @@ class Credentials:
                 raise
             return token
 
-    def _use(self, token: str, certificate: bytes = b"", key: bytes = b"") -> None:
-        cluster, user = self._access.cluster, self._access.user
-        headers, token = _impersonation(user), token.strip()
-        if not (token.isascii() and all(v.isprintable() for v in (token, *headers.values()))):
-            raise InputError("the token or user name holds characters that a header cannot carry")
+    def _authorization(self, token: str) -> str:
+        user, token = self._access.user, token.strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("the token holds characters that a header cannot carry")
+        if token or not user.get("username"):
+            return token and f"Bearer {token}"
+        pair = f"{user['username']}:{user.get('password') or ''}".encode()
+        return f"Basic {base64.b64encode(pair).decode()}"
+
+    def _use(self, authorization: str, certificate: bytes = b"", key: bytes = b"") -> None:
         # Like kubectl, never send a credential in the clear.
-        if self._access.is_encrypted:
-            if token:
-                headers["Authorization"] = f"Bearer {token}"
-            elif user.get("username"):
-                pair = f"{user['username']}:{user.get('password') or ''}".encode()
-                headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
-            material = (
-                read_pem(cluster, "certificate-authority"),
-                certificate or read_pem(user, "client-certificate"),
-                key or read_pem(user, "client-key"),
-            )
-            if material != self._material:
-                self.tls = _tls(
-                    *material, verify=cluster.get("insecure-skip-tls-verify") is not True
-                )
-                self._material = material
-        self.headers = headers
+        if not self._access.is_encrypted:
+            return
+        cluster, user, tls = self._access.cluster, self._access.user, self.current.tls
+        material = (
+            read_pem(cluster, "certificate-authority"),
+            certificate or read_pem(user, "client-certificate"),
+            key or read_pem(user, "client-key"),
+        )
+        if material != self._material:
+            tls = _tls(*material, verify=cluster.get("insecure-skip-tls-verify") is not True)
+        self.current, self._material = Identity(authorization, tls), material
+
+
+async def _authorization_of(api_client: "ApiClient") -> str:
+    headers = CIMultiDict(api_client.default_headers)
+    try:
+        await api_client.update_params_for_auth(headers, [], ["BearerToken"])  # type: ignore[arg-type]
+    except Exception as error:  # Its message may quote a credential.
+        raise InputError(f"the client cannot renew its token ({type(error).__name__})") from None
+    return headers.get("Authorization") or ""
 
 
 def _impersonation(user: dict[str, Any]) -> CIMultiDict[str]:
@@ -136,6 +158,8 @@ def _impersonation(user: dict[str, Any]) -> CIMultiDict[str]:
     for key, values in (wanted.extra or {}).items():
         pairs += [(f"Extra-{quote(key, safe=_HEADER_PUNCTUATION)}", v) for v in values or ()]
     headers = CIMultiDict((f"Impersonate-{name}", value) for name, value in pairs if value)
+    if not all(value.isprintable() for value in headers.values()):
+        raise InputError("the user to impersonate holds characters that a header cannot carry")
     if headers and not wanted.name:
         # To go on would be to act with the user's own rights, which were meant to be given up.
         raise InputError("the kubeconfig's as-groups, as-uid and as-user-extra need `as` too")
@@ -146,9 +170,7 @@ def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> s
     try:
         context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
         if certificate:
-            # The ssl module takes a key only from a file.
-            with tempfile.TemporaryDirectory() as folder:
-                pair = Path(folder, "client.pem")
+            with _private_file() as pair:
                 pair.write_bytes(certificate + b"\n" + key)
                 context.load_cert_chain(pair, password="")
     except (OSError, ValueError) as error:
@@ -159,3 +181,14 @@ def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> s
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
+
+
+@contextlib.contextmanager
+def _private_file() -> Iterator[Path]:
+    """The ssl module takes a key only from a file, and a container may have nowhere to write."""
+    if hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("client.pem"), "wb") as in_memory:
+            yield Path(f"/proc/self/fd/{in_memory.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "client.pem")

@@ -18,6 +18,7 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.metadata import Wire
 from condctl.core.model.text import parse_time
 from condctl.kube.kubeconfig import Access, read_pem
+from condctl.kube.kuberc import allowed_command
 from condctl.kube.pacing import pause_until
 
 # This is long enough for a person to finish a login in the browser.
@@ -87,6 +88,7 @@ async def log_in(access: Access) -> Login:
 
 
 async def _run(plugin: _Settings, access: Access) -> bytes:
+    words = [allowed_command(plugin.command), *(plugin.args or ())]
     spec: dict[str, Any] = {"interactive": _is_interactive(plugin)}
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(access)
@@ -94,9 +96,7 @@ async def _run(plugin: _Settings, access: Access) -> bytes:
     variables = {variable.name: variable.value or "" for variable in plugin.env or ()}
     variables["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
     try:
-        return await output_of(
-            [plugin.command, *(plugin.args or ())], os.environ | variables, spec["interactive"]
-        )
+        return await _output_of(words, os.environ | variables, spec["interactive"])
     except TimeoutError:
         raise InputError(f"it did not answer in {PLUGIN_TIMEOUT:g}s, and was killed") from None
     except FileNotFoundError:
@@ -144,7 +144,7 @@ class _Output(asyncio.SubprocessProtocol):
         self.exited.set()
 
 
-async def output_of(words: list[str], environ: Mapping[str, str], interactive: bool) -> bytes:
+async def _output_of(words: list[str], environ: Mapping[str, str], interactive: bool) -> bytes:
     # In a session of its own it can be killed with its children, but cannot prompt on a terminal.
     apart = hasattr(os, "killpg") and not any(map(os.isatty, (0, 1, 2)))
     process, output = await asyncio.get_running_loop().subprocess_exec(

@@ -151,6 +151,7 @@ class Informer(Generic[T]):
         self._went_back = False
 
     def _count_restart(self, reason: str) -> None:
+        log.debug("watch ended", watch=str(self), reason=reason)
         self._metrics.watch_restarts.labels(str(self.resource), reason).inc()
 
     async def _list(self, pulse: Pulse) -> None:
@@ -164,6 +165,7 @@ class Informer(Generic[T]):
             listed |= self._cache.records(page.items or ())
         self._cache.version = page.metadata.resource_version
         self._cache.replace(listed)
+        log.debug("listed", watch=str(self), objects=len(listed), version=self._cache.version)
 
     def forget_all(self) -> None:
         self._cache.version = ""

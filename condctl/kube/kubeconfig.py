@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -15,6 +15,9 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.names import check_namespace
 from condctl.core.model.text import quoted, suggestion
 
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _TLS_KEYS = ("certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify")
@@ -22,15 +25,6 @@ _TLS_KEYS = ("certificate-authority", "certificate-authority-data", "insecure-sk
 
 class NoCluster(InputError):
     """There is neither a kubeconfig nor a service account."""
-
-
-class Lender(Protocol):
-    """Another client in this process, whose login condctl uses."""
-
-    trusts_environment: bool
-    proxy_headers: Mapping[str, str] | None
-
-    async def headers(self) -> Mapping[str, str]: ...
 
 
 class Access(Struct, frozen=True):
@@ -41,7 +35,8 @@ class Access(Struct, frozen=True):
     namespace: str
     files: tuple[str, ...] = ()
     context: str = ""
-    lender: Lender | None = None
+    # This is the client of an embedding program, whose login condctl uses.
+    lender: "ApiClient | None" = None
 
     @property
     def server(self) -> str:
@@ -57,7 +52,7 @@ class Access(Struct, frozen=True):
 
     @property
     def in_pod(self) -> bool:
-        return not self.files
+        return not (self.files or self.lender)
 
     def __repr__(self) -> str:
         return f"Access({self.address})"  # Never the credentials.
@@ -84,10 +79,25 @@ def find_access(kubeconfig: str, context: str, environ: Mapping[str, str] = os.e
 
 
 def find_again(access: Access) -> Access:
-    """The same context, as its files have it now."""
-    found = _from_files([Path(path) for path in access.files], access.context)
+    """The same context or service account, as its files have it now."""
+    files = [Path(path) for path in access.files]
+    found = _from_files(files, access.context) if files else pod_access(os.environ)
     # A context that now names another cluster holds that cluster's credentials.
     return found if found and found.server == access.server else access
+
+
+def borrow(api_client: "ApiClient", namespace: str) -> Access:
+    """condctl opens connections of its own, so that its watches never fill the client's pool."""
+    settings = api_client.configuration
+    cluster = {
+        "server": settings.host,
+        "certificate-authority": settings.ssl_ca_cert,
+        "insecure-skip-tls-verify": not settings.verify_ssl,
+        "tls-server-name": settings.tls_server_name,
+        "proxy-url": settings.proxy,
+    }
+    user = {"client-certificate": settings.cert_file, "client-key": settings.key_file}
+    return Access(cluster, user, namespace, lender=api_client)
 
 
 def read_file(path: str | Path, what: str) -> bytes:
@@ -108,18 +118,37 @@ def read_pem(section: dict[str, Any], key: str) -> bytes:
     return read_file(section[key], key) if section.get(key) else b""
 
 
+def pod_namespace(environ: Mapping[str, str]) -> str:
+    named = _service_account(environ) / "namespace"
+    text = read_file(named, "file").decode(errors="replace") if os.access(named, os.F_OK) else ""
+    return text.strip() or "default"
+
+
 def pod_access(environ: Mapping[str, str]) -> Access | None:
-    host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT")
-    folder = Path(environ.get("CONDCTL_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
-    if not (host and port and os.access(folder / "token", os.F_OK)):
+    folder = _service_account(environ)
+    has_address = environ.get("KUBERNETES_SERVICE_HOST") and environ.get("KUBERNETES_SERVICE_PORT")
+    if not (has_address and os.access(folder / "token", os.F_OK)):
         return None
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    named = folder / "namespace"
+    # A command that reads only files must not wait for this import.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException, load_incluster_config
+
+    loaded = Configuration()
+    files = {"token_filename": str(folder / "token"), "cert_filename": str(folder / "ca.crt")}
+    try:
+        # `Credentials` decides when to load it again, as it does for every other login.
+        load_incluster_config(loaded, try_refresh_token=False, environ=environ, **files)
+    except (ConfigException, OSError, ValueError) as error:
+        raise InputError(f"cannot use the service account in {folder}: {error}") from None
     return Access(
-        cluster={"server": _checked(server), "certificate-authority": str(folder / "ca.crt")},
-        user={"tokenFile": str(folder / "token")},
-        namespace=read_file(named, "file").decode().strip() if named.exists() else "default",
+        cluster={"server": _checked(str(loaded.host)), "certificate-authority": loaded.ssl_ca_cert},
+        user={"token": loaded.api_key["BearerToken"].partition(" ")[2]},
+        namespace=pod_namespace(environ),
     )
+
+
+def _service_account(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CONDCTL_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
 
 
 def _from_files(files: list[Path], context: str) -> Access | None:

@@ -13,8 +13,15 @@ from condctl.core.model.errors import CondctlError
 from condctl.core.model.resources import Resource
 from condctl.core.model.text import format_time
 from condctl.core.publish.patches import Json, type_of
-from condctl.kube.client import JSON, REQUEST_TIMEOUT, decode_reply
-from condctl.kube.errors import Conflict, NotFound, Unreachable, error_for
+from condctl.kube.client import (
+    JSON,
+    REQUEST_TIMEOUT,
+    call_api,
+    cause_of,
+    decode_reply,
+    raise_for_status,
+)
+from condctl.kube.errors import Conflict, NotFound, Unreachable
 from condctl.kube.status import StatusWriter, conflict_pause
 
 if TYPE_CHECKING:
@@ -47,7 +54,7 @@ async def patch_status(
     races, and `ApiError` for anything else that the server refuses.
     """
     resource = Resource(group, version, plural, has_status=subresource)
-    writer = StatusWriter(_Transport(api_client), resource, field_manager)
+    writer = StatusWriter(_OwnClient(checked_client(api_client)), resource, field_manager)
     for attempt in range(1, attempts + 1):
         current = decode_reply(await writer.read(namespace or "", name), Json)
         uid = uid or current["metadata"]["uid"]
@@ -118,15 +125,30 @@ async def patch_condition(
     )
 
 
+def checked_client(api_client: object) -> "ApiClient":
+    """The synchronous `kubernetes` client looks the same, and would block the event loop."""
+    from kubernetes_asyncio.client import ApiClient
+
+    if not isinstance(api_client, ApiClient):
+        given = f"{type(api_client).__module__}.{type(api_client).__qualname__}"
+        raise TypeError(
+            f"expected kubernetes_asyncio.client.ApiClient, got {given}; the synchronous "
+            "kubernetes package cannot be used, so make a kubernetes_asyncio client for condctl"
+        )
+    return api_client
+
+
 def _is_part_of(value: object, whole: object) -> bool:
     """A lambda around `setdefault` returns a piece of the status, which is no mistake."""
     parts = whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ()
     return value is whole or any(_is_part_of(value, part) for part in parts)
 
 
-class _Transport:
+class _OwnClient:
+    """Sends requests over the caller's client, with no limits or retries of condctl's."""
+
     def __init__(self, api_client: "ApiClient") -> None:
-        self._api_client: Any = api_client
+        self._api_client = api_client
 
     async def request(
         self,
@@ -137,21 +159,13 @@ class _Transport:
         body: Any = None,
         content_type: str = JSON,
     ) -> bytes:
+        headers = {"Accept": JSON, "Content-Type": content_type}
         try:
-            reply = await self._api_client.call_api(
-                path,
-                method,
-                query_params=list((query or {}).items()),
-                header_params={"Accept": JSON, "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-                _preload_content=False,
-                _request_timeout=REQUEST_TIMEOUT,
+            reply = await call_api(
+                self._api_client, method, path, query, headers, body, REQUEST_TIMEOUT
             )
+            await raise_for_status(reply)
             async with reply:
-                data: bytes = await reply.read()
+                return await reply.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"cannot reach the API server: {type(error).__name__}") from error
-        if reply.status >= 300:
-            raise error_for(reply.status, data, reply.headers.get("Retry-After", ""))
-        return data
+            raise Unreachable(f"cannot reach the API server: {cause_of(error)}") from None

@@ -4,6 +4,25 @@ from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
+from yarl import URL
+
+from condctl.core.model.errors import InputError
+
+SOCKS = ("socks5", "socks5h")
+
+
+def proxy_url(configured: str | None, server: str, environ: Mapping[str, str]) -> URL | None:
+    """The proxy that a kubeconfig names, or else the one that the variables give its server."""
+    if not (text := configured or proxy_for(server, environ)):
+        return None
+    try:
+        url = URL(text)
+        if url.scheme in ("http", "https", *SOCKS) and url.host:
+            return url
+    except ValueError:
+        pass
+    raise InputError("only an http://, https:// or socks5:// proxy can be used")
+
 
 def proxy_for(server: str, environ: Mapping[str, str]) -> str | None:
     def variable(name: str) -> str:

@@ -11,7 +11,7 @@ from condctl.core.model.targets import COMPANION_LABEL, Target
 from condctl.core.publish import patches
 from condctl.core.publish.patches import Json
 from condctl.core.select.related import companion_name
-from condctl.kube.client import Transport, decode_reply
+from condctl.kube.client import Requester, decode_reply
 from condctl.kube.errors import Conflict
 from condctl.kube.pacing import backoff
 
@@ -30,14 +30,14 @@ class StatusWriter:
 
     def __init__(
         self,
-        transport: Transport,
+        client: Requester,
         resource: Resource,
         manager: str = MANAGER,
         *,
         dry_run: bool = False,
     ) -> None:
         """With `dry_run`, the server checks a status write as usual, and does not store it."""
-        self._transport, self._resource, self._manager = transport, resource, manager
+        self._client, self._resource, self._manager = client, resource, manager
         # The default only adds warnings about pruned fields, and makes the server decode twice.
         # condctl finds out what was pruned from the reply, and the schema is enforced either way.
         self._options = {"fieldManager": manager, "fieldValidation": "Ignore"}
@@ -45,7 +45,7 @@ class StatusWriter:
         self._subresource = "status" if resource.has_status else ""
 
     async def read(self, namespace: str, name: str) -> bytes:
-        return await self._transport.request("GET", self._resource.path(namespace, name))
+        return await self._client.request("GET", self._resource.path(namespace, name))
 
     async def create_companion(self, owner: Resource, target: Target, namespace: str) -> bytes:
         """The garbage collector deletes it with its target."""
@@ -56,7 +56,7 @@ class StatusWriter:
             "ownerReferences": [reference | {"uid": target.uid}],
         }
         head = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
-        return await self._transport.request(
+        return await self._client.request(
             "POST",
             self._resource.path(namespace),
             query=self._options,
@@ -65,9 +65,7 @@ class StatusWriter:
 
     async def delete_companion(self, companion: Target) -> None:
         path = self._resource.path(companion.namespace, companion.name)
-        await self._transport.request(
-            "DELETE", path, body={"preconditions": {"uid": companion.uid}}
-        )
+        await self._client.request("DELETE", path, body={"preconditions": {"uid": companion.uid}})
 
     async def patch_conditions(
         self,
@@ -85,7 +83,7 @@ class StatusWriter:
         body = patches.apply_body(
             target, self._resource.api_version, self._resource.kind, wanted, fields
         )
-        return await self._transport.request(
+        return await self._client.request(
             "PATCH",
             self._status_path(target.namespace, target.name),
             query=self._options | {"force": "true"},
@@ -130,7 +128,7 @@ class StatusWriter:
         return self._resource.path(namespace, name, self._subresource)
 
     async def _patch(self, path: str, body: list[Json]) -> bytes:
-        return await self._transport.request(
+        return await self._client.request(
             "PATCH",
             path,
             query=self._options,

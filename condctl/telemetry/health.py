@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from structlog.contextvars import clear_contextvars
+
 from condctl.telemetry.logs import log
 
 # Well above any one request with its retries, so that a slow server never looks like a hang.
@@ -61,6 +63,8 @@ class Supervisor:
             await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_AFTER)
 
     async def _keep_running(self, name: str, work: Work, pulse: Pulse) -> None:
+        # A watch that one reconcile has opened serves every target, so it is not that one's.
+        clear_contextvars()
         while True:
             try:
                 return await work(pulse)

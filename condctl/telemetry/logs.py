@@ -1,21 +1,18 @@
-"""Logs: JSON off a terminal, readable on one, and never a flood."""
+"""Logs: JSON off a terminal, readable on one, and never a flood.
 
-import json
+The logger is private, so a program that embeds condctl keeps its own structlog settings. Each line
+goes to the standard logger "condctl", which a command connects to standard error.
+"""
+
 import logging
 import sys
 import time
-import traceback
-from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
 from condctl.core.model.text import printable, shorten
 from condctl.telemetry.log_pipe import LogPipe
-
-# A line holds its constant message under "event", its "level", and the fields that it was given.
-Line = dict[str, Any]
-_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
-_to_json = json.JSONEncoder(default=repr).encode
 
 
 class Throttle:
@@ -24,87 +21,81 @@ class Throttle:
     WINDOW, PER_SORT = 60.0, 10
 
     def __init__(self) -> None:
-        # By message, which is constant text, so this cannot grow.
+        # The keys are messages, which are constant text, so these cannot grow.
         self._windows: dict[str, tuple[float, set[str]]] = {}
         self._suppressed: dict[str, int] = {}
 
-    def admits(self, line: Line) -> bool:
+    def __call__(self, _logger: WrappedLogger, level: str, line: EventDict) -> EventDict:
         """A line that passes is told how many of its sort did not."""
-        if line["level"] in ("debug", "info"):
-            return True
+        if level in ("debug", "info"):
+            return line
         sort, now, identity = line["event"], time.monotonic(), repr(line)
         if sort not in self._windows or now - self._windows[sort][0] >= self.WINDOW:
             self._windows[sort] = (now, set())
         seen = self._windows[sort][1]
         if identity in seen or len(seen) >= self.PER_SORT:
             self._suppressed[sort] = self._suppressed.get(sort, 0) + 1
-            return False
+            raise structlog.DropEvent
         seen.add(identity)
         if count := self._suppressed.pop(sort, 0):
             line["suppressed"] = count
-        return True
+        return line
 
 
-class Log:
-    """Until `configure` is called it uses the logger "condctl", whose owner decides the rest."""
+_console = structlog.dev.ConsoleRenderer(
+    0, colors=False, sort_keys=False, exception_formatter=structlog.dev.plain_traceback
+)
 
-    def __init__(self) -> None:
-        self.least, self.throttle = 0, Throttle()
-        self.write: Callable[[Line], None] = _to_logging
 
-    def info(self, event: str, /, **fields: Any) -> None:
-        self._emit("info", event, fields)
+def _as_text(logger: WrappedLogger, level: str, line: EventDict) -> str:
+    return "\n".join(map(printable, _console(logger, level, line).split("\n")))
 
-    def warning(self, event: str, /, **fields: Any) -> None:
-        self._emit("warning", event, fields)
 
-    def error(self, event: str, /, **fields: Any) -> None:
-        self._emit("error", event, fields)
+def _chain(*ending: Processor) -> list[Processor]:
+    return [
+        structlog.stdlib.filter_by_level,
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.format_exc_info,
+        Throttle(),
+        *ending,
+    ]
 
-    def exception(self, event: str, /, **fields: Any) -> None:
-        self._emit("error", event, fields | {"exception": traceback.format_exc().rstrip()})
 
-    def _emit(self, level: str, event: str, line: Line) -> None:
-        line["event"], line["level"] = event, level
-        if _LEVELS[level] >= self.least and self.throttle.admits(line):
-            self.write(line)
+standard_error = LogPipe(2)
+processors = _chain(_as_text)
+_logger = logging.getLogger("condctl")
+log: FilteringBoundLogger = structlog.wrap_logger(
+    _logger, processors, wrapper_class=structlog.make_filtering_bound_logger(0), context_class=dict
+).bind()
 
 
 def configure(level: str, style: str) -> None:
     """Take over the logging of the process, which only a command may do."""
-    readable = style == "console" or (style == "auto" and sys.stderr.isatty())
-    log.least, log.write = _LEVELS[level.lower()], _write_readable if readable else _write_json
-    logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
+    if style == "console" or (style == "auto" and sys.stderr.isatty()):
+        stamp, render = structlog.processors.TimeStamper("%H:%M:%S", utc=False), _as_text
+        processors[:] = _chain(structlog.stdlib.add_log_level, stamp, render)
+    else:
+        stamp, as_json = (
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.JSONRenderer(),
+        )
+        processors[:] = _chain(structlog.stdlib.add_log_level, stamp, as_json)
+    _logger.setLevel(level.upper())
+    # Libraries stay at this level, because their debug lines can hold a credential.
+    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
 
 
-def _write_json(line: Line) -> None:
-    line["timestamp"] = datetime.now(UTC).isoformat().replace("+00:00", "Z")
-    standard_error.write(_to_json(line))
-
-
-def _write_readable(line: Line) -> None:
-    standard_error.write(
-        f"{time.strftime('%H:%M:%S')} {line.pop('level').upper():<7} {_text(line)}"
-    )
-
-
-def _to_logging(line: Line) -> None:
-    logging.getLogger("condctl").log(_LEVELS[line.pop("level")], "%s", _text(line))
-
-
-def _text(line: Line) -> str:
-    event, trace = line.pop("event"), line.pop("exception", "")
-    fields = [f'{k}="{v}"' if " " in str(v) else f"{k}={v}" for k, v in line.items()]
-    return "\n".join(map(printable, ["  ".join([event, *fields]), *trace.splitlines()]))
-
-
-class _LibraryHandler(logging.Handler):
-    """Keeps what aiohttp and asyncio log in the same format, and under the same throttle."""
+class _Handler(logging.Handler):
+    """Gives what aiohttp and asyncio log the same format and throttle as condctl's own lines."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        log.warning("library message", logger=record.name, text=shorten(record.getMessage(), 300))
-
-
-log = Log()
-standard_error = LogPipe(2)
+        if record.name == _logger.name:
+            standard_error.write(record.getMessage())
+        else:
+            (log.error if record.levelno >= logging.ERROR else log.warning)(
+                "library message",
+                logger=record.name,
+                text=shorten(record.getMessage(), 300),
+                exc_info=record.exc_info,
+            )

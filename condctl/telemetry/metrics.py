@@ -1,6 +1,7 @@
 """The metrics of condctl itself."""
 
 import platform
+from collections.abc import Iterator
 
 from prometheus_client import (
     CollectorRegistry,
@@ -8,8 +9,9 @@ from prometheus_client import (
     Gauge,
     Histogram,
     ProcessCollector,
-    generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from condctl.telemetry.logs import standard_error
 from condctl.version import __version__
@@ -17,7 +19,7 @@ from condctl.version import __version__
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -88,10 +90,7 @@ class Metrics:
         self.dropped_events = counter(
             "condctl_events_dropped_total", "Events that were not recorded.", "reason"
         )
-        self._dropped_lines = counter(
-            "condctl_log_lines_dropped_total", "Log lines that nobody read in time."
-        )
-        self._lines_counted = 0
+        registry.register(_DroppedLines())
         build = gauge("condctl_build_info", "The running version.", "version", "python")
         build.labels(__version__, platform.python_version()).set(1)
         # A counter that starts at 1 has no rate, so an alert would miss the first failure.
@@ -102,8 +101,8 @@ class Metrics:
         for reason in ("rate_limit", "error"):
             self.dropped_events.labels(reason)
 
-    def expose(self) -> bytes:
-        """The text format of all but the series of each target, which are in `target_series`."""
-        self._dropped_lines.inc(standard_error.dropped - self._lines_counted)
-        self._lines_counted = standard_error.dropped
-        return generate_latest(self._registry)
+
+class _DroppedLines(Collector):
+    def collect(self) -> Iterator[Metric]:
+        text = "Log lines that nobody read in time."
+        yield CounterMetricFamily("condctl_log_lines_dropped", text, standard_error.dropped)

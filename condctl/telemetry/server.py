@@ -1,15 +1,13 @@
 """/metrics, /healthz and /readyz."""
 
 import asyncio
-import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Protocol
 
-# These take 1 MiB less than all of aiohttp.web.
-from aiohttp import web_server
-from aiohttp.web_request import BaseRequest
-from aiohttp.web_response import Response, StreamResponse
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.registry import Collector
 
 from condctl.core.model.errors import CondctlError
 
@@ -18,7 +16,8 @@ _LAST_REPLIES = 0.2
 
 
 class Observed(Protocol):
-    def exposition(self) -> Iterator[bytes]: ...
+    async def collectors(self) -> Sequence[Collector]:
+        """The metrics as of now, in a form that another thread may render."""
 
     def faults(self) -> list[str]: ...
 
@@ -32,59 +31,50 @@ class Server:
     def __init__(self, observed: Observed) -> None:
         self.observed = observed
         self.listening: str | None = None
-        self._open: tuple[asyncio.Server, web_server.Server] | None = None
+        self._runner: web.AppRunner | None = None
         self._address: tuple[str, int] | None = None
+        self._scraping = asyncio.Lock()
 
     async def listen(self, address: tuple[str, int] | None) -> None:
         """With port 0 the system picks one. With no address it stops listening."""
         if address == self._address:
             return
-        if self._open:
-            listener, connections = self._open
-            listener.close()
-            connections.pre_shutdown()
-            await connections.shutdown(_LAST_REPLIES)
-        self._open = self._address = self.listening = None
+        if self._runner:
+            await self._runner.cleanup()
+        self._runner = self._address = self.listening = None
         if address is None:
             return
+        app = web.Application()
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_LAST_REPLIES)
+        await runner.setup()
         host, port = address
-        connections = web_server.Server(self._answer, access_log=None)
         try:
-            listener = await asyncio.get_running_loop().create_server(
-                connections, host or None, port
-            )
+            await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
+            await runner.cleanup()
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise CondctlError(
                 f"cannot listen on {host}:{port}: {cause}; choose another --metrics-bind-address"
             ) from None
-        self._open, self._address = (listener, connections), address
-        self.listening = f"{host}:{listener.sockets[0].getsockname()[1]}"
+        self._runner, self._address = runner, address
+        self.listening = f"{host}:{runner.addresses[0][1]}"
 
-    async def _answer(self, request: BaseRequest) -> StreamResponse:
-        handlers = {"/metrics": self._metrics, "/healthz": self._healthz, "/readyz": self._readyz}
-        if request.path not in handlers:
-            return Response(status=404, text="404: Not Found")
-        if request.method not in ("GET", "HEAD"):
-            return Response(
-                status=405, text="405: Method Not Allowed", headers={"Allow": "GET,HEAD"}
-            )
-        return await handlers[request.path](request)
+    async def _metrics(self, request: web.Request) -> web.Response:
+        # Scrapes take turns, so that many at once take no more memory than one.
+        async with self._scraping:
+            # One whose scraper has given up meanwhile is not worth rendering.
+            collectors = await self.observed.collectors() if request.transport else []
+            parts = [await asyncio.to_thread(generate_latest, one) for one in collectors]
+        return web.Response(body=b"".join(parts), headers={"Content-Type": _TEXT_FORMAT})
 
-    async def _metrics(self, request: BaseRequest) -> StreamResponse:
-        response = StreamResponse(headers={"Content-Type": _TEXT_FORMAT})
-        await response.prepare(request)
-        with contextlib.suppress(ConnectionError):
-            for chunk in self.observed.exposition() if request.method == "GET" else ():
-                await response.write(chunk)
-                await asyncio.sleep(0)
-        return response
-
-    async def _healthz(self, _request: BaseRequest) -> Response:
+    async def _healthz(self, _request: web.Request) -> web.Response:
         faults = self.observed.faults()
-        return Response(status=500 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
+        return web.Response(status=500 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
 
-    async def _readyz(self, request: BaseRequest) -> Response:
+    async def _readyz(self, request: web.Request) -> web.Response:
         caches = self.observed.caches()
         ready = not any(caches.values())
         lines = [
@@ -92,4 +82,4 @@ class Server:
             for name, why in (caches.items() if "verbose" in request.query else ())
         ]
         text = "\n".join([*lines, "ok" if ready else "not ready"]) + "\n"
-        return Response(status=200 if ready else 503, text=text)
+        return web.Response(status=200 if ready else 503, text=text)

@@ -1,14 +1,14 @@
 """The series of each target.
 
-They are written straight from the live objects. They need no memory between two scrapes, and go
-when their target does.
+They are made for each scrape from the live objects, and so go when their target does.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 
 from msgspec import Struct
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from condctl.core.model import names
 from condctl.core.model.conditions import Condition
@@ -16,11 +16,12 @@ from condctl.core.model.errors import InputError
 from condctl.core.model.targets import Target
 from condctl.core.model.text import parse_time
 
-# About a millisecond of work, after which a scrape lets the controller run.
-_TARGETS_PER_CHUNK = 100
+_TARGET, _CONDITION = ("kind", "namespace", "name"), ("condition", "status", "reason")
 
 
-class Shown(Struct, gc=False):
+class Shown(Struct, frozen=True, gc=False):
+    """One target under one rule. Nothing in it changes, so another thread may read it."""
+
     kind: str
     target: Target
     published: Sequence[Condition] = ()
@@ -30,8 +31,8 @@ class Shown(Struct, gc=False):
     versions: Mapping[str, str] = {}
 
 
-# The labels that follow the target's own, and the value, of each of a target's series.
-Samples = Callable[[Shown], Iterable[tuple[str, str]]]
+# The value of each of a target's series, by the labels that follow the target's own.
+Series = dict[tuple[str, ...], float]
 
 
 def label_names(keys: Iterable[str]) -> dict[str, str]:
@@ -45,73 +46,76 @@ def label_names(keys: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def expose(targets: Iterable[Shown], labels: Mapping[str, str]) -> Iterator[bytes]:
-    """The text format, in chunks. `labels` is what `label_names` gave."""
+class TargetCollector(Collector):
+    def __init__(
+        self, targets: Sequence[Shown], labels: Mapping[str, str], *, complete: bool
+    ) -> None:
+        """`labels` is what `label_names` gave."""
+        self._targets, self._labels, self._complete = targets, labels, complete
 
-    def chosen_labels(shown: Shown) -> Iterator[tuple[str, str]]:
-        own = shown.target.labels
-        yield "".join(f',{n}="{_escape(own.get(key, ""))}"' for n, key in labels.items()), "1"
-
-    families: list[tuple[str, str, Samples]] = [
-        ("condition", "A published condition.", lambda shown: _conditions(shown.published)),
-        (
-            "condition_last_transition_timestamp_seconds",
+    def collect(self) -> Iterator[Metric]:
+        yield self._family(
+            "condctl_condition",
+            "A published condition.",
+            _CONDITION,
+            lambda shown: _conditions(shown.published),
+        )
+        yield self._family(
+            "condctl_condition_last_transition_timestamp_seconds",
             "When a condition's status last changed.",
-            _transitions,
-        ),
-        (
-            "condition_unpublished",
+            ["condition"],
+            lambda shown: {(c.type,): parse_time(c.since) or 0 for c in shown.published},
+        )
+        yield self._family(
+            "condctl_condition_unpublished",
             "A condition that is decided but cannot be written.",
+            _CONDITION,
             lambda shown: _conditions(shown.unpublished),
-        ),
-        ("target_stale", "A target that is not kept current.", lambda s: [("", "1")] * s.stale),
-        (
-            "target_muted",
+        )
+        yield self._family(
+            "condctl_target_stale",
+            "A target that is not kept current.",
+            [],
+            lambda shown: {(): 1} if shown.stale else {},
+        )
+        yield self._family(
+            "condctl_target_muted",
             "A target that asks for no alert.",
-            lambda s: [("", "1")] * s.target.muted,
-        ),
-        ("workload_version_info", "The version that a workload has rolled out.", _versions),
-    ]
-    if labels:
-        families.append(("target_labels", "The labels that --metric-labels names.", chosen_labels))
-    seen: list[Shown] = []
-    for suffix, text, samples in families:
-        name = f"condctl_{suffix}"
-        yield f"# HELP {name} {text}\n# TYPE {name} gauge\n".encode()
-        # Each family must be in one piece, and all must show a target as of one moment.
-        first, remaining = not seen, iter(seen or targets)
-        while chunk := list(islice(remaining, _TARGETS_PER_CHUNK)):
-            if first:
-                seen += chunk
-            yield "".join(line for shown in chunk for line in _lines(name, shown, samples)).encode()
-
-
-def _lines(metric: str, shown: Shown, samples: Samples) -> Iterator[str]:
-    start = ""
-    for labels, value in samples(shown):
-        if not start:
-            kind, namespace, name = map(
-                _escape, (shown.kind, shown.target.namespace, shown.target.name)
+            [],
+            lambda shown: {(): 1} if shown.target.muted else {},
+        )
+        yield self._family(
+            "condctl_workload_version_info",
+            "The version that a workload has rolled out.",
+            ["workload", "version"],
+            lambda shown: {
+                (name, version): 1 for name, version in shown.versions.items() if version
+            },
+        )
+        if keys := self._labels.values():
+            yield self._family(
+                "condctl_target_labels",
+                "The labels that --metric-labels names.",
+                self._labels,
+                lambda shown: {tuple(shown.target.labels.get(key, "") for key in keys): 1},
             )
-            start = f'{metric}{{kind="{kind}",namespace="{namespace}",name="{name}"'
-        yield f"{start}{labels}}} {value}\n"
+        text = "1 if every selected target has its series in this scrape."
+        yield GaugeMetricFamily("condctl_targets_complete", text, self._complete)
+
+    def _family(
+        self, name: str, text: str, labels: Iterable[str], series_of: Callable[[Shown], Series]
+    ) -> Metric:
+        # Two rules can show one target, and Prometheus refuses a series that is given twice.
+        series = {
+            (shown.kind, shown.target.namespace, shown.target.name, *own): value
+            for shown in self._targets
+            for own, value in series_of(shown).items()
+        }
+        family = GaugeMetricFamily(name, text, labels=[*_TARGET, *labels])
+        for values, value in series.items():
+            family.add_metric(values, value)
+        return family
 
 
-def _conditions(conditions: Sequence[Condition]) -> Iterator[tuple[str, str]]:
-    for c in conditions:
-        yield f',condition="{c.type}",status="{c.status}",reason="{c.reason}"', "1"
-
-
-def _transitions(shown: Shown) -> Iterator[tuple[str, str]]:
-    for c in shown.published:
-        yield f',condition="{c.type}"', f"{parse_time(c.since) or 0:.0f}"
-
-
-def _versions(shown: Shown) -> Iterator[tuple[str, str]]:
-    for name, version in shown.versions.items():
-        if version:
-            yield f',workload="{_escape(name)}",version="{_escape(version)}"', "1"
-
-
-def _escape(text: str) -> str:
-    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+def _conditions(conditions: Sequence[Condition]) -> Series:
+    return {(c.type, c.status, c.reason): 1 for c in conditions}

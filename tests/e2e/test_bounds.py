@@ -18,6 +18,7 @@ from condctl.kube.kubeconfig import find_access
 from condctl.sandbox import manifests
 from condctl.telemetry import logs
 from condctl.telemetry.metrics import Metrics
+from tests.support.bench import scrape
 
 
 async def until(probe):
@@ -51,7 +52,7 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
         [targets], [workloads] = manager._wiring._target_watches(), manager._wiring._workloads
 
         def series():
-            return b"".join(manager.exposition()).count(b"\ncondctl_condition{")
+            return scrape(manager).count("\ncondctl_condition{")
 
         held, timers, containers = census()
         pairs = []
@@ -75,17 +76,21 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
             )
             targets.changed(None, pairs[-1][0])
             workloads.changed(None, pairs[-1][1])
-        await until(lambda: not runtime.queue)
-        assert series() == 30_000
-        assert census()[1] > 10_000
+        await until(lambda: not runtime.queue and series() == 30_000)
+        # A target has no timer while it is queued or being judged, so all three places count.
+        queue = runtime.queue
+        assert len(set().union(queue._timers, queue._active, *queue._lines)) == 10_000
 
         while pairs:
             target, workload = pairs.pop()
             workloads.changed(workload, None)
             targets.changed(target, None)
-        await until(lambda: not runtime.queue)
-        after = census()
         assert (series(), bool(workloads.index)) == (0, False)
-        # Each worker still names the last target that it had.
-        assert after[0] <= held + 16 and after[1] <= timers + 5 and after[2] <= containers + 500
+
+        def is_as_before():
+            after = census()
+            # Each worker still names the last target that it had.
+            return after[0] <= held + 16 and after[1] <= timers + 5 and after[2] <= containers + 500
+
+        await until(is_as_before)
         await manager.stop()

@@ -260,3 +260,23 @@ def test_with_no_ca_in_the_kubeconfig_run_trusts_those_of_the_system(world, peer
     assert not proxy.seen("GET", "/apis")
     world.run(env=env | {"SSL_CERT_FILE": str(world.file(proxy.authority, ".pem"))})
     eventually(lambda: proxy.seen("GET", "/apis"))
+
+
+def test_a_redirect_is_not_followed(world):
+    proxy, elsewhere = Proxy(world), Proxy(world, tls=False)
+
+    async def redirect(request):
+        raise web.HTTPTemporaryRedirect(f"http://127.0.0.1:{elsewhere.port}{request.path}")
+
+    proxy.intercept = redirect
+    assert "HTTP 307" in world.cli("status", "widgets", env=proxy.env, code=1).stderr
+    assert elsewhere.requests == []
+
+
+def test_the_debug_log_names_each_request_and_no_credential(world):
+    world.healthy("--log-level=debug")
+    [write, *_] = eventually(
+        lambda: [line for line in world.condctl.lines("request") if line["method"] == "PATCH"]
+    )
+    assert (write["name"], write["code"]) == ("main", 200) and "/main/status" in write["url"]
+    assert world.api.token not in world.condctl.text()

@@ -8,8 +8,10 @@ import signal
 import sys
 import warnings
 
+import kubernetes
 import pytest
 from kubernetes_asyncio import config
+from kubernetes_asyncio.client import ApiClient
 
 import condctl
 from condctl.sandbox.processes import reserve_ports
@@ -17,6 +19,7 @@ from tests.support import schemas
 from tests.support.history import conditions_of
 from tests.support.plane import ROOT, eventually
 from tests.support.process import BIN, Running, fetch
+from tests.support.proxy import Proxy
 from tests.support.rivals import AWKWARD, condition
 
 
@@ -114,11 +117,13 @@ def test_the_example_works_beside_condctl(world):
 def process_wide_state():
     root = logging.getLogger()
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    return handlers, list(root.handlers), root.level, warnings.showwarning, gc.get_freeze_count()
+    levels = root.level, logging.getLogger("urllib3").level
+    return handlers, list(root.handlers), levels, warnings.showwarning, gc.get_freeze_count()
 
 
 @pytest.mark.parametrize("given_as", ["mapping", "path"])
 async def test_run_keeps_the_conditions_until_cancelled(world, client, caplog, capfd, given_as):
+    caplog.set_level("ERROR", "urllib3")
     caplog.set_level("INFO", "condctl")
     before, tasks, history = process_wide_state(), asyncio.all_tasks(), world.watch()
     config = {"targets": [world.rule()]} if given_as == "mapping" else world.config()
@@ -181,3 +186,31 @@ def test_the_kopf_example(world):
     assert history.now["Available"]["message"] == "Deployment main is available"
     operator.stop()
     assert "condition changed" in operator.text()
+
+
+async def test_the_synchronous_client_is_refused_at_once(world):
+    with kubernetes.config.new_client_from_config(str(world.kubeconfig)) as synchronous:
+        with pytest.raises(TypeError, match=r"got kubernetes\.client.*synchronous"):
+            await condctl.run(synchronous, {"targets": [world.rule()]}, namespace=world.name)
+        with pytest.raises(TypeError, match="synchronous"):
+            await condctl.patch_status(synchronous, **main(world), mutate=dict.clear)
+    assert "status" not in world.read() and world.leases() == []
+
+
+async def test_every_request_of_run_goes_through_api_client(world, monkeypatch):
+    proxy, called, call_api = Proxy(world), [], ApiClient.call_api
+
+    def counted(self, path, method, **options):
+        called.append((method, path))
+        return call_api(self, path, method, **options)
+
+    monkeypatch.setattr(ApiClient, "call_api", counted)
+    history = world.watch()
+    world.deploy()
+    async with await config.new_client_from_config(proxy.env["KUBECONFIG"]) as client:
+        task = asyncio.create_task(condctl.run(client, world.config(), namespace=world.name))
+        await asyncio.to_thread(history.settled)
+        task.cancel()
+        await asyncio.wait([task])
+    assert ("PATCH", f"{world.targets}/main/status") in called
+    assert len(called) >= len(proxy.requests) > 5

@@ -132,6 +132,14 @@ def test_both_accept(world, user, claims):
 
 REFUSED = {
     "groups without a user": ({"token": "SECRET", "as-groups": ["dev"]}, "need `as` too"),
+    "gcp provider": (
+        {"auth-provider": {"name": "gcp", "config": {"access-token": "SECRET"}}},
+        "replace it with an exec plugin",
+    ),
+    "unknown provider beside a token": (
+        {"token": "SECRET", "auth-provider": {"name": "other"}},
+        "'other' is not supported",
+    ),
     "missing token file": ({"tokenFile": "absent"}, "cannot read the token file"),
     "plugin fails": (plugin("fails"), "it exited with code 3"),
     "plugin prints no JSON": (plugin("garbage"), "not an ExecCredential"),

@@ -1,5 +1,7 @@
 """A controller on an API server in memory."""
 
+from prometheus_client import generate_latest
+
 from condctl.controller.manager import Manager, Settings
 from condctl.controller.runtime import Runtime
 from condctl.core.config.rules import Entry, Rule
@@ -56,7 +58,7 @@ class Bench:
         await self.manager.stop()
 
     def metrics(self):
-        return b"".join(self.manager.exposition()).decode()
+        return scrape(self.manager)
 
     def tracked(self):
         return [tracked for _, tracked in self.manager._registry]
@@ -64,6 +66,16 @@ class Bench:
     def loss_clocks(self):
         links = [link for tracked in self.tracked() for link in tracked.links.values()]
         return [link.memory.loss.clock for link in links if link.memory and link.memory.loss]
+
+
+def scrape(manager):
+    """It takes the scrape's steps in a row, so that a probe that is not async can use it."""
+    steps = manager.collectors()
+    try:
+        while True:
+            steps.send(None)
+    except StopIteration as end:
+        return b"".join(map(generate_latest, end.value)).decode()
 
 
 def problems(logs):

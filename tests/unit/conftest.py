@@ -1,14 +1,17 @@
+import json
+
 import pytest
 
-from condctl.telemetry.logs import log
+from condctl.telemetry.logs import Throttle, configure, standard_error
 from tests.support.bench import Bench, take_errors
 
 
 @pytest.fixture
 def logs(monkeypatch):
     lines = []
-    monkeypatch.setattr(log, "write", lines.append)
-    monkeypatch.setattr(log.throttle, "admits", lambda line: True)
+    monkeypatch.setattr(standard_error, "write", lambda line: lines.append(json.loads(line)))
+    monkeypatch.setattr(Throttle, "WINDOW", 0)
+    configure("info", "json")
     yield lines
     assert take_errors(lines) == []
 

@@ -221,7 +221,8 @@ async def test_a_removed_rule_stops_its_watches_and_its_series(bench, logs):
     await until(lambda: bench.api.streams["statefulsets"])
     bench.manager.apply([rule()])
     await until(lambda: not bench.api.streams["statefulsets"])
-    assert 'name="main",condition="Other' not in bench.metrics()
+    assert 'condctl_condition{condition="Other' not in bench.metrics()
+    assert 'condctl_condition{condition="Available' in bench.metrics()
     assert any("condctl release" in line["event"] for line in logs)
 
 

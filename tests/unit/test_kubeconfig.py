@@ -2,9 +2,11 @@ import contextlib
 import json
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
+import trustme
 
 from condctl.core.model.errors import InputError
 from condctl.kube import credentials, exec_plugin
@@ -44,7 +46,8 @@ def test_a_mistake_is_named_without_the_credential(tmp_path, cluster, user, expe
 def test_a_credential_goes_only_into_a_header_over_tls(tmp_path):
     found = access(tmp_path, {"server": "https://u:SECRET@127.0.0.1:1/k8s/"})
     assert (found.server, "SECRET" in repr(found)) == ("https://127.0.0.1:1/k8s", False)
-    assert credentials.Credentials(access(tmp_path, {"server": "http://127.0.0.1:1"})).headers == {}
+    in_the_clear = access(tmp_path, {"server": "http://127.0.0.1:1"})
+    assert credentials.Credentials(in_the_clear).current.authorization == ""
 
 
 async def test_a_token_file_is_read_again_after_a_minute(tmp_path, monkeypatch):
@@ -58,8 +61,7 @@ async def test_a_token_file_is_read_again_after_a_minute(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("old\n")
     held, seen = credentials.Credentials(access(tmp_path, user={"tokenFile": "token"})), []
     for clock.now in (0, 59, 60):
-        await held.ensure_fresh()
-        seen.append(held.headers["Authorization"])
+        seen.append((await held.fresh()).authorization)
         (tmp_path / "token").write_text("new\n")
     assert seen == ["Bearer old", "Bearer old", "Bearer new"]
 
@@ -77,9 +79,7 @@ def provider(name, **settings):
 
 
 async def authorization(found):
-    held = credentials.Credentials(found)
-    await held.ensure_fresh()
-    return held.headers.get("Authorization")
+    return (await credentials.Credentials(found).fresh()).authorization
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,10 @@ async def authorization(found):
     [
         (provider("oidc", **{"refresh-token": "SECRET"}), "id-token is missing; any kubectl"),
         (provider("azure", **{"refresh-token": "SECRET"}), "'azure' is not supported"),
-        (provider("gcp", **{"cmd-path": "echo", "cmd-args": "SECRET"}), "cmd-path .* failed"),
+        (
+            provider("gcp", **{"cmd-path": "echo", "access-token": "SECRET"}),
+            "'gcp' is not supported",
+        ),
         ({"auth-provider": "SECRET"}, "expected a name and a config"),
     ],
 )
@@ -97,29 +100,88 @@ async def test_an_auth_provider_without_a_usable_token_says_so(tmp_path, user, e
     assert "SECRET" not in str(error.value)
 
 
-async def test_gcloud_is_asked_for_an_expired_token_and_the_kubeconfig_is_not_written(tmp_path):
-    answer = tmp_path / "answer"
-    answer.write_text('{"credential": {"access_token": "new", "token_expiry": ""}}')
-    settings = {"access-token": "old", "cmd-path": "cat", "cmd-args": str(answer)}
-    for expiry, token in (("2999-01-01T00:00:00Z", "old"), ("2001-01-01T00:00:00Z", "new")):
-        found = access(tmp_path, user=provider("gcp", expiry=expiry, **settings))
-        before = (tmp_path / "config").read_text()
-        assert await authorization(found) == f"Bearer {token}"
-        assert (tmp_path / "config").read_text() == before
-
-
-async def test_a_gcloud_that_writes_much_to_standard_error_does_not_hang(tmp_path, capfd):
-    (tmp_path / "answer").write_text('{"credential": {"access_token": "new"}}')
-    script = f"-c 'yes | head -c 300000 >&2; cat {tmp_path}/answer'"
-    user = provider("gcp", **{"cmd-path": "sh", "cmd-args": script})
-    assert await authorization(access(tmp_path, user=user)) == "Bearer new"
-    assert capfd.readouterr().err.count("y\n") == 150_000
-
-
 async def test_a_token_stored_for_another_cluster_is_not_sent_to_this_one(tmp_path):
     found = access(tmp_path, user=provider("oidc", **{"id-token": "ours"}))
     access(tmp_path, {"server": "https://127.0.0.1:2"}, provider("oidc", **{"id-token": "theirs"}))
     assert await authorization(found) == "Bearer ours"
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has files in memory")
+def test_a_client_certificate_needs_no_writable_folder(tmp_path, monkeypatch):
+    pair = trustme.CA().issue_cert("me.example")
+    pair.private_key_and_cert_chain_pem.write_to_path(tmp_path / "me.pem")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    user = {"client-certificate": "me.pem", "client-key": "me.pem"}
+    assert credentials.Credentials(access(tmp_path, user=user)).current.tls
+
+
+def kuberc(policy, *entries, **more):
+    head = {"apiVersion": "kubectl.config.k8s.io/v1beta1", "kind": "Preference"}
+    allowlist = {"credentialPluginAllowlist": list(entries)} if entries else {}
+    return json.dumps(head | {"credentialPluginPolicy": policy} | allowlist | more)
+
+
+@pytest.fixture
+def plugin_runs(tmp_path, monkeypatch):
+    """Whether bin/login is run under a kuberc. elsewhere/login has the same name."""
+    answer = json.dumps({"apiVersion": "v", "status": {"token": "t"}})
+    for folder in ("bin", "elsewhere"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "login").write_text(f"#!/bin/sh\n: > $0.ran\necho '{answer}'")
+        (tmp_path / folder / "login").chmod(0o755)
+    (tmp_path / ".kube").mkdir()
+    monkeypatch.setattr(exec_plugin, "_logins", {})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for name in ("KUBERC", "KUBECTL_KUBERC"):
+        monkeypatch.delenv(name, raising=False)
+
+    async def attempt(text, command="login", refusal="", **entry):
+        (tmp_path / ".kube/kuberc").write_text(text.replace("HOME", str(tmp_path)))
+        user = {"exec": {"apiVersion": "v", "command": command, **entry}}
+        with pytest.raises(ApiError, match=refusal) if refusal else contextlib.nullcontext():
+            await authorization(access(tmp_path, user=user))
+        return [path.parent.name for path in tmp_path.glob("*/login.ran")]
+
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("text", "command", "refusal"),
+    [
+        ("", "login", ""),
+        (kuberc(None, aliases=[{"name": "x"}]), "login", ""),
+        (kuberc("AllowAll"), "login", ""),
+        (kuberc("DenyAll"), "login", "kuberc does not allow it"),
+        (kuberc("Allowlist", {"command": "other"}, {"command": "login"}), "login", ""),
+        (kuberc("Allowlist", {"name": "login"}), "./bin/login", ""),
+        (kuberc("Allowlist", {"command": "HOME/bin/login"}), "login", ""),
+        (kuberc("Allowlist", {"command": "login"}), "./elsewhere/login", "does not allow it"),
+        (kuberc("Allowlist", {"command": "HOME/bin/*"}), "login", "does not allow it"),
+        (kuberc("Allowlist"), "login", "entries of one command each"),
+        (kuberc("Allowlist", {"name": "a", "command": "login"}), "login", "one command each"),
+        (kuberc(None, {"command": "other"}), "login", "needs credentialPluginPolicy: Allowlist"),
+        (kuberc("Deny"), "login", "Invalid enum value 'Deny'"),
+        ("credentialPluginPolicy: DenyAll", "login", "expected a Preference"),
+        ("a: [", "login", "kuberc:.: not valid YAML"),
+    ],
+)
+async def test_a_plugin_runs_only_if_the_kuberc_allows_it(plugin_runs, text, command, refusal):
+    assert await plugin_runs(text, command, refusal) == ([] if refusal else ["bin"])
+
+
+async def test_a_kubeconfigs_own_path_cannot_swap_an_allowed_plugin(plugin_runs, tmp_path):
+    env = [{"name": "PATH", "value": str(tmp_path / "elsewhere")}]
+    assert await plugin_runs(kuberc("Allowlist", {"command": "login"}), env=env) == ["bin"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "refusal"),
+    [("KUBERC", "off", ""), ("KUBECTL_KUBERC", "false", ""), ("KUBERC", "absent", "cannot read")],
+)
+async def test_the_variables_choose_the_kuberc(plugin_runs, monkeypatch, name, value, refusal):
+    monkeypatch.setenv(name, value)
+    assert await plugin_runs(kuberc("DenyAll"), refusal=refusal) == ([] if refusal else ["bin"])
 
 
 def is_running(pid):

@@ -1,23 +1,17 @@
-"""The queue, the health checks, the log throttle and the sandbox's platform check."""
+"""The queue, the health checks, backoff and the sandbox's platform check."""
 
 import asyncio
 import contextlib
-import os
 import platform
 
 import aiohttp
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from condctl.controller.queue import WorkQueue
-from condctl.core.model.conditions import Condition
-from condctl.core.model.errors import InputError
-from condctl.core.model.targets import Target
 from condctl.kube.pacing import backoff, pause_until
 from condctl.sandbox import programs
-from condctl.telemetry import health, logs, target_series
+from condctl.telemetry import health
 from condctl.telemetry.health import Supervisor
-from condctl.telemetry.log_pipe import LogPipe
 from condctl.telemetry.server import Server
 from tests.support.fake_api import until
 
@@ -82,73 +76,9 @@ async def test_a_task_is_started_again_and_fails_healthz_only_if_it_keeps_dying(
     await supervisor.stop()
 
 
-async def test_a_full_pipe_loses_whole_lines_only_and_counts_them():
-    reading, writing = os.pipe()
-    os.set_blocking(reading, False)
-    pipe, received = LogPipe(writing), bytearray()
-    for number in range(300):
-        pipe.write(f"{number:09}" * 1000)
-
-    def read_all():
-        with contextlib.suppress(BlockingIOError):
-            received.extend(os.read(reading, 2**20))
-        return received.count(b"\n") == 300 - pipe.dropped
-
-    assert 0 < pipe.dropped < 300
-    await until(read_all)
-    assert received.decode().split() == [f"{n:09}" * 1000 for n in range(300 - pipe.dropped)]
-    os.close(reading)
-    before = pipe.dropped
-    pipe.write("nobody is left to read this")
-    assert pipe.dropped == before + 1
-    os.close(writing)
-
-
-def test_repeated_errors_are_throttled_and_counted(monkeypatch):
-    throttle, now = logs.Throttle(), 0
-
-    def passes(name, level="error"):
-        line = {"event": "failed", "level": level, "name": name}
-        return line if throttle.admits(line) else None
-
-    monkeypatch.setattr(logs.time, "monotonic", lambda: now)
-    assert [bool(passes("a")) for _ in range(3)] == [True, False, False]
-    assert sum(bool(passes(number)) for number in range(100)) == 9
-    assert passes("a", "info")
-    now = 60
-    assert passes("a")["suppressed"] == 91
-
-
 def test_backoff_is_jittered_and_capped():
     waits = {backoff(10_000) for _ in range(50)}
     assert len(waits) > 1 and min(waits) >= 5 and max(waits) <= 10
-
-
-def test_a_name_stays_a_label_value():
-    text = 'a"} 1\nx{y="\\'
-    target = Target("", text, "uid", "1", 1, {"example.com/team": text})
-    shown = target_series.Shown("Widget", target, [Condition("Available", "True", "AsExpected")])
-    labels = target_series.label_names(["example.com/team", "tier"])
-    families = text_string_to_metric_families(
-        b"".join(target_series.expose([shown], labels)).decode()
-    )
-    samples = {sample.name: sample.labels for family in families for sample in family.samples}
-    assert samples["condctl_condition"]["name"] == text
-    assert samples["condctl_target_labels"] == {
-        "kind": "Widget",
-        "namespace": "",
-        "name": text,
-        "label_example_com_team": text,
-        "label_tier": "",
-    }
-
-
-@pytest.mark.parametrize(
-    ("keys", "error"), [(["a.b", "a-b"], "would both be label_a_b"), (['a"b'], "label key")]
-)
-def test_metric_labels_that_cannot_be_told_apart_are_refused(keys, error):
-    with pytest.raises(InputError, match=error):
-        target_series.label_names(keys)
 
 
 def test_a_platform_without_a_build_is_told_what_to_do(monkeypatch):

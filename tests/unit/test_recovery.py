@@ -49,7 +49,7 @@ async def test_a_target_that_raises_is_set_aside_and_stops_no_other(bench, logs,
         bench.deploy(available=0)
         await bench.shows("FFF", name="other")
         await until(lambda: len([line for line in logs if line["event"] == "unexpected error"]) > 1)
-        assert 'condctl_target_stale{kind="Widget",namespace="ns",name="main"} 1' in bench.metrics()
+        assert 'condctl_target_stale{kind="Widget",name="main",namespace="ns"} 1' in bench.metrics()
         assert not any(bench.manager.caches().values())
     await bench.shows("FFF")
     assert "condctl_target_stale{" not in bench.metrics()

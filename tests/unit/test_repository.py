@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import subprocess
 import sys
 import tomllib
 from collections import Counter
@@ -20,7 +19,9 @@ from condctl.core.config.written import NeedEntry, PolicySection, WorkloadEntry,
 from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
+from condctl.sandbox.processes import reserve_ports
 from tests.support.plane import ROOT
+from tests.support.process import environment, run_command
 
 # The sandbox plays the kubelet and the user, and `run` cannot import it.
 SOURCE = [path for path in (ROOT / "condctl").rglob("*.py") if "sandbox" not in path.parts]
@@ -221,13 +222,28 @@ def test_the_argo_cd_health_check(conditions, generation, health, observed):
     assert lua.execute(script).status == health
 
 
-def test_run_loads_no_heavy_package_that_it_does_not_use():
-    code = "import sys, condctl.cli.main, condctl.cli.run; print(*sys.modules)"
-    loaded = {
-        name.partition(".")[0]
-        for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    }
-    assert loaded & {"aiohttp", "rich", "kubernetes_asyncio", "rattler"} == {"aiohttp"}
+@pytest.mark.parametrize(
+    ("words", "loaded"),
+    [
+        ("--help", False),
+        ("run --help", False),
+        ("schema", False),
+        ("check --offline --config config/examples/dask.yaml", False),
+        ("rbac --offline", False),
+        ("status -f config/examples/sidecar/operator.yaml", False),
+        ("explain -f config/examples/sidecar/operator.yaml", False),
+        ("status --kubeconfig KUBECONFIG", True),
+    ],
+)
+def test_only_a_command_that_talks_to_a_cluster_loads_the_client_library(words, loaded, tmp_path):
+    cluster = {"name": "c", "cluster": {"server": f"https://127.0.0.1:{reserve_ports(1)[0]}"}}
+    contexts = [{"name": "c", "context": {"cluster": "c"}}]
+    kubeconfig = {"current-context": "c", "contexts": contexts, "clusters": [cluster]}
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    arguments = words.replace("KUBECONFIG", str(tmp_path / "config")).split()
+    command = [sys.executable, "-X", "importtime", "-m", "condctl", *arguments]
+    done = run_command(command, environment(tmp_path), cwd=ROOT)
+    assert done.returncode in (0, 1) and ("kubernetes_asyncio" in done.stderr) == loaded
 
 
 def test_every_package_that_the_source_imports_is_declared():

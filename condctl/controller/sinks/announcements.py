@@ -102,12 +102,10 @@ class LogSink:
         self._marks = {"dry_run": True} if dry_run else {}
 
     def take(self, served: ServedRule, tracked: Tracked, news: News) -> None:
-        identity = served.identity(tracked)
         match news:
             case Changed(old, new):
                 log.info(
                     "condition changed" if news.is_transition else "reason changed",
-                    **identity,
                     condition=new.type,
                     previous=old and (old.status if news.is_transition else old.reason),
                     status=new.status,
@@ -118,22 +116,18 @@ class LogSink:
             case Repaired(rival, again=False):
                 log.warning(
                     "restored conditions that another writer changed",
-                    **identity,
                     manager=rival,
                     remedy=news.remedy,
                 )
             case Clashed():
                 log.error(
                     "two rules select one object; writing for neither",
-                    **identity,
                     remedy=news.remedy,
                 )
             case Superseded(by, because):
-                log.warning(
-                    "leaving a target to another condctl", **identity, to=by, because=because
-                )
+                log.warning("leaving a target to another condctl", to=by, because=because)
             case Complained(cause):
-                log.warning("cannot evaluate an expression", **identity, error=cause)
+                log.warning("cannot evaluate an expression", error=cause)
 
 
 class MetricSink:

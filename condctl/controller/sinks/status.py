@@ -225,7 +225,7 @@ class StatusSink:
         try:
             reply = await self._bearers.writer(served).adopt(tracked.bearer, served.rule)
             self._bearers.take(served, tracked, reply)
-            log.info("took over the ownership of its conditions", **served.identity(tracked))
+            log.info("took over the ownership of its conditions")
         except (Forbidden, Invalid, UnreadableReply) as error:
             # The conditions matter more than who is on record as their owner.
             log.warning("cannot move the ownership of conditions", error=str(error))
@@ -254,7 +254,7 @@ class StatusSink:
         if gone or (isinstance(error, NotFound) and tracked.failures == 1):
             return 1.0
         self._metrics.writes.labels("error").inc()
-        log.error("cannot write the status", **served.identity(tracked), error=str(error))
+        log.error("cannot write the status", error=str(error))
         if isinstance(error, Invalid | NotFound) and tracked.failures <= 2:
             served.doubt_schema()
         if isinstance(error, ApiError) and error.retry_after:

@@ -1,5 +1,6 @@
 """The bodies of status writes."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from condctl.core.model.targets import Target
 
 Json = dict[str, Any]
 _LIST = "/status/conditions"
+_PLAIN_TEXT = re.compile(r"[^<>&\x00-\x1f\x7f-\U0010ffff]*")
 
 
 def lock(uid: str, version: str) -> list[Json]:
@@ -121,8 +123,8 @@ def _escape(key: str) -> str:
 
 
 def _testable(entry: Json) -> bool:
-    """The server compares escaped bytes, and Go versions differ on how they escape some."""
+    """The server compares escaped bytes, and only plain text is escaped alike by Go and Python."""
     return all(
-        type(value) is int or (isinstance(value, str) and value.isprintable())
+        type(value) is int or (isinstance(value, str) and _PLAIN_TEXT.fullmatch(value))
         for value in entry.values()
     )
