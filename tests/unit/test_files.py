@@ -8,6 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
+from condctl.core.config.documents import load_objects
 from condctl.core.config.reader import read_config
 from condctl.core.config.rules import ALL_OWNED
 from condctl.core.config.written import json_schema
@@ -46,12 +47,14 @@ SAVED = {
     "crlf": lambda t: t.replace("\n", "\r\n").encode(),
     "bom": lambda t: t.encode("utf-8-sig"),
     "powershell": lambda t: t.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda t: t.encode("utf-16-be"),
+    "utf-16 with a big-endian mark": lambda t: ("\ufeff" + t).encode("utf-16-be"),
+    "powershell json": lambda t: ('{"x": "\\ud83d\\ude00"}' + as_json(t)).encode("utf-16"),
+    "joined files": lambda t: "kind: Secret\n---\n".encode("utf-8-sig") + t.encode("utf-8-sig"),
+    "json with a control character": lambda t: ('{"x": "\x7f\x9d"}' + as_json(t)).encode(),
     "json": lambda t: as_json(t, indent="\t").encode(),
     "json objects in a row": lambda t: (
         '{"kind": "Secret", "x": "\\ud83d\\ude00"}\n' + as_json(t)
     ).encode(),
-    "json with comments": lambda t: ("// ours\n" + as_json(t, indent=1)).encode(),
     "list": lambda t: f'{{"kind": "List", "items": [{as_json(t)}]}}'.encode(),
     "documents": lambda t: (
         f"---\n# only a comment\n---\nkind: Service\n---\n{t}...\n---\n".encode()
@@ -68,6 +71,33 @@ SAVED = {
 
 def explain(data, *flags):
     return CliRunner().invoke(condctl, ["explain", "-f", "-", *flags], input=data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("text", ["# café\n" + CLEAN, '{"name": "café"}', '{"a": 1}\0'])
+def test_any_other_encoding_is_refused_with_its_cause(encoding, text):
+    with pytest.raises(InputError, match=r"f: not UTF-8 text, or UTF-16 with a byte order mark"):
+        read_config(text.encode(encoding), "f")
+
+
+@pytest.mark.parametrize("text", ['// ours\n{\n "a": 1}', '{\n // ours\n "a": 1}'])
+def test_a_json_comment_is_named(text):
+    with pytest.raises(InputError, match="// starts no comment"):
+        read_config(text.encode(), "f")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind: A\nspec: {a: 1, b: 1}\nspec: {b: 2}",
+        '{"kind": "A", "spec": {"a": 1, "b": 1}, "spec": {"b": 2}}',
+        '{}{"kind": "A", "spec": {"a": 1, "b": 1}, "spec": {"b": 2}}',
+    ],
+)
+def test_the_last_of_a_repeated_key_wins_in_a_manifest_and_is_refused_in_a_config(text):
+    assert load_objects(text.encode(), "f") == [{"kind": "A", "spec": {"b": 2}}]
+    with pytest.raises(InputError, match="the key 'spec' is given twice"):
+        read_config(text.encode(), "f")
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
@@ -185,7 +215,7 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
         (f"```yaml\n{RULE}```", "f:1: not valid YAML: remove the Markdown fence"),
         (RULE.replace("kind: Config", "kind:\xa0Config"), "no-break space"),
         ("", "expected a document with apiVersion"),
-        ("\0\0\0\1", "control character"),
+        ("a: \x01", "control character"),
         pytest.param("a: " + "[" * 100_000, "nested more than 100 levels", id="deep"),
         pytest.param("a: &a [*a]", "no anchor before it", id="cycle"),
         pytest.param(

@@ -1,12 +1,12 @@
 """YAML or JSON bytes, however they were saved, as plain values that remember their lines."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from yaml.reader import Reader
 
 from condctl.core.config.yaml_values import (
     MAX_BYTES,
@@ -19,12 +19,16 @@ from condctl.core.config.yaml_values import (
 from condctl.core.model.errors import InputError
 from condctl.core.model.text import quoted
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_NO_COMMENTS = "// starts no comment here; remove it"
+
+
+class _Text(Reader):
+    """YAML's own decoding: UTF-8, or UTF-16 with a byte order mark."""
+
+    def check_printable(self, data: str) -> None:
+        """JSON may hold characters that YAML forbids. Only a wider encoding gives a NUL."""
+        if "\0" in data:
+            raise yaml.YAMLError
 
 
 def load_documents(
@@ -33,10 +37,14 @@ def load_documents(
     """Every document that is not empty. `key_lines` keeps the line of each key, at some cost."""
     if len(data) > MAX_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = _decode(data, source)
-    # JSON with comments, as editors allow. Blanking them keeps the line numbers.
-    if re.match(r"\s*(\{|\[|//)", text):
-        text = re.sub(r"(?m)^[ \t]*//.*$", "", text)
+    try:
+        text = _Text(data).prefix(len(data)).removesuffix("\0")
+    except yaml.YAMLError:
+        raise InputError(
+            f"{source}: not UTF-8 text, or UTF-16 with a byte order mark; save it as UTF-8"
+        ) from None
+    # Files that were joined together each bring their own byte order mark.
+    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
     try:
         reader = YamlReader(text, source, key_lines=key_lines, last_key_wins=last_key_wins)
         return [document for document in reader.documents() if document is not None]
@@ -44,12 +52,16 @@ def load_documents(
         if not re.match(r"\s*[{\[]", text):
             raise _syntax_error(error, text, source) from None
     # YAML reads most JSON, but not surrogate escapes or one object after another.
-    return [document for document in _json_documents(text, source) if document is not None]
+    documents = _json_documents(text, source, last_key_wins=last_key_wins)
+    return [document for document in documents if document is not None]
 
 
-def load_objects(data: bytes, source: str, *, key_lines: bool = False) -> list[dict[str, Any]]:
-    """The Kubernetes objects in a file, with lists opened."""
-    documents = load_documents(data, source, key_lines=key_lines)
+def load_objects(data: bytes, source: str, *, is_config: bool = False) -> list[dict[str, Any]]:
+    """The Kubernetes objects in a file, with lists opened.
+
+    As with kubectl and Helm, the last of a repeated key wins. Only a config refuses one.
+    """
+    documents = load_documents(data, source, key_lines=is_config, last_key_wins=not is_config)
     return [found for document in documents for found in _objects(document, source)]
 
 
@@ -71,19 +83,6 @@ def _objects(document: Any, source: str, inherited: dict[str, Any] | None = None
         raise InputError(f"{source}: expected an object with a kind, got {quoted(document)}")
 
 
-def _decode(data: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}:{line}: not {encoding} text; save it as UTF-8") from None
-    # Files that were joined together each bring their own byte order mark.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
-
-
 def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
     # The parser's own message quotes the line, which in a kubeconfig may be a credential.
     mark = getattr(error, "problem_mark", None)
@@ -96,6 +95,8 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
         problem = TOO_DEEP
     elif lines[-1].lstrip(" ").startswith("\t"):
         problem = "indent with spaces, not tabs"
+    elif text.lstrip().startswith("//"):
+        problem = _NO_COMMENTS
     elif lines[-1].startswith("```"):
         problem = "remove the Markdown fence"
     elif any("\xa0" in line for line in lines):
@@ -103,11 +104,11 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
     return InputError(f"{source}:{mark.line + 1}: not valid YAML: {problem}")
 
 
-def _json_documents(text: str, source: str) -> list[Any]:
+def _json_documents(text: str, source: str, *, last_key_wins: bool) -> list[Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if key in found:
+            if key in found and not last_key_wins:
                 raise InputError(f"{source}: the key {quoted(key)} is given twice")
             found[key] = value
         return found
@@ -122,7 +123,8 @@ def _json_documents(text: str, source: str) -> list[Any]:
             json.dumps(document, ensure_ascii=False).encode()
             documents.append(document)
     except json.JSONDecodeError as error:
-        raise InputError(f"{source}:{error.lineno}: not valid JSON: {error.msg}") from None
+        cause = _NO_COMMENTS if text.startswith("//", error.pos) else error.msg
+        raise InputError(f"{source}:{error.lineno}: not valid JSON: {cause}") from None
     except UnicodeEncodeError:
         raise InputError(f"{source}: not valid JSON: it has half of a surrogate pair") from None
     except ValueError:

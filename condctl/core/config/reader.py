@@ -32,7 +32,7 @@ OPERATOR_STATUS = OPERATOR_STATUSES.ref
 
 def read_config(data: bytes, source: str) -> list[Rule]:
     """The rules of every Config in the file. Objects of other kinds are passed over."""
-    objects = load_objects(data, source, key_lines=True)
+    objects = load_objects(data, source, is_config=True)
     return _read_documents(filter(_is_config, objects), source)
 
 
