@@ -3,13 +3,17 @@ ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml hatch_build.py constraints.txt README.md ./
 COPY condctl condctl
 RUN rm -r condctl/sandbox \
  && python3 -m venv /opt/condctl \
  && /opt/condctl/bin/pip install --no-cache-dir --constraint constraints.txt . \
  && /opt/condctl/bin/pip uninstall --yes pip setuptools
-
+# The client library's docstrings take over 10 MiB of memory. So it is compiled without them, under
+# the names that a plain interpreter looks for, as -OO would also drop the help of the commands.
+RUN cd /opt/condctl/lib/python3*/site-packages/kubernetes_asyncio \
+ && /opt/condctl/bin/python -m compileall -q -o 2 . \
+ && for file in $(find . -name '*.opt-2.pyc'); do mv "$file" "${file%.opt-2.pyc}.pyc"; done
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/condctl /opt/condctl
 # With a read-only root, anything not compiled now is compiled again at every start. That includes

@@ -5,21 +5,20 @@ import shutil
 import signal
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 
 from condctl.sandbox.programs import FOLDER_VARIABLE, control_plane_folder
-from tests.support.plane import ROOT, eventually
+from tests.support.plane import ROOT, declared_dependencies, eventually
 from tests.support.process import BIN, Running, environment, fetch, run_command
 from tests.support.proxy import Proxy
 
 
 def floors():
     """Constraints that hold each dependency at the oldest version that the project allows."""
-    allowed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    allowed = declared_dependencies()
     assert all(">=" in line for line in allowed)
     return "\n".join(line.replace(">=", "==") for line in allowed)
 
@@ -34,7 +33,7 @@ def test_installed_elsewhere_it_runs_the_main_job(world, source):
     shutil.copytree(
         ROOT / "condctl", copy / "condctl", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
         shutil.copy(ROOT / name, copy)
     if source != "git":
         call(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", copy)

@@ -4,13 +4,14 @@ import ast
 import json
 import re
 import sys
-import tomllib
 from collections import Counter
 
 import lupa
 import pytest
 import yaml
 from click.testing import CliRunner
+from packaging import tags
+from packaging.requirements import Requirement
 
 import condctl
 from condctl.cli import main
@@ -20,7 +21,7 @@ from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
 from condctl.sandbox.processes import reserve_ports
-from tests.support.plane import ROOT
+from tests.support.plane import ROOT, declared_dependencies
 from tests.support.process import environment, run_command
 
 # The sandbox plays the kubelet and the user, and `run` cannot import it.
@@ -247,10 +248,7 @@ def test_only_a_command_that_talks_to_a_cluster_loads_the_client_library(words, 
 
 
 def test_every_package_that_the_source_imports_is_declared():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {
-        re.match(r"[-\w]+", line)[0].lower().replace("-", "_") for line in project["dependencies"]
-    }
+    declared = {Requirement(line).name.replace("-", "_") for line in declared_dependencies()}
     imported = {
         name.partition(".")[0]
         for text in sources().values()
@@ -261,3 +259,41 @@ def test_every_package_that_the_source_imports_is_declared():
         )
     }
     assert imported - sys.stdlib_module_names - {"condctl"} == declared - {"pyyaml"} | {"yaml"}
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "platform", "has_wheel"),
+    [
+        ("linux", "x86_64", "3.11", "manylinux_2_28_x86_64", True),
+        ("linux", "aarch64", "3.14", "manylinux_2_28_aarch64", True),
+        ("darwin", "arm64", "3.13", "macosx_14_0_arm64", True),
+        ("win32", "AMD64", "3.13", "win_amd64", True),
+        ("linux", "x86_64", "3.13", "musllinux_1_2_x86_64", False),
+        ("linux", "s390x", "3.13", "manylinux_2_28_s390x", False),
+        ("linux", "ppc64le", "3.13", "manylinux_2_28_ppc64le", False),
+        ("linux", "x86_64", "3.15", "manylinux_2_28_x86_64", False),
+        ("win32", "ARM64", "3.13", "win_arm64", False),
+    ],
+)
+def test_cel_is_asked_for_only_where_it_has_a_wheel(
+    monkeypatch, system, machine, python, platform, has_wheel
+):
+    monkeypatch.setattr(tags, "platform_tags", lambda: [platform])
+    there = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    required = map(Requirement, declared_dependencies())
+    names = {one.name for one in required if not one.marker or one.marker.evaluate(there)}
+    assert "aiohttp" in names and ("cel-expr-python" in names) == has_wheel
+
+
+def test_without_cel_only_an_expression_is_refused(tmp_path):
+    (tmp_path / "cel_expr_python.py").write_text("raise ModuleNotFoundError")
+    env = environment(tmp_path, PYTHONPATH=str(tmp_path))
+
+    def check(name):
+        words = ["condctl", "check", "--offline", "--config", f"config/examples/{name}.yaml"]
+        return run_command(words, env, cwd=ROOT)
+
+    assert check("many-resources").returncode == 0
+    refused = check("dask")
+    assert refused.returncode == 2
+    assert re.search(r"dask.yaml:\d+: .*desired: an expression needs the package", refused.stderr)

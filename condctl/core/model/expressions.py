@@ -21,6 +21,12 @@ def check_expression(text: str) -> str:
         raise InputError(f"expected a CEL expression of up to {_LONGEST} characters")
     try:
         _compiled(text)
+    except ImportError:
+        raise InputError(
+            "an expression needs the package cel-expr-python, which is not installed. It is built "
+            "for Python up to 3.14 on x86-64 and ARM, and not for musl. Run condctl in its own "
+            "image, or do without the expression"
+        ) from None
     except (RuntimeError, TypeError) as error:
         found = _PLACE.search(str(error))
         where = f" at line {found[1]}, column {found[2]}" if found else ""
