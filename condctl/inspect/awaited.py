@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from condctl.core.kinds.table import workload_kind
-from condctl.core.model.errors import CondctlError
+from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.model.targets import Target
@@ -83,13 +83,19 @@ class Awaited:
         nearby = [w for w in census.workloads.values() if home in (w.namespace, ALL_NAMESPACES)]
         for choice in self.reach.choices(wanted, thing, nearby):
             lags = thing.acted_on is not None and thing.acted_on < thing.generation
-            if wanted.tentative and choice.is_baseless and not (lags and resource.has_status):
+            for trouble in choice.published_trouble[:1]:
+                text = f"is published as {trouble.type}={trouble.status}: {trouble.message}"
+                yield Progress(label, "waiting", text), (resource, thing)
+            if choice.has_unknown_workloads and not wanted.tentative:
+                raise InputError(f"{label}: {choice.note}")
+            if wanted.tentative and choice.owns_nothing and not (lags and resource.has_status):
                 continue
             tracker = census.look.track(
                 choice.rule,
                 thing,
                 [*census.workloads.values(), *census.related],
                 has_subresource=resource.has_status,
+                inherits_deadline=False,
             )
             for query in tracker.queries:
                 if not query.is_lenient and (

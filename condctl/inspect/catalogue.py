@@ -14,7 +14,6 @@ class Catalogue:
         self._things: dict[object, dict[str, tuple[int, Workload]]] = defaultdict(dict)
         self._indexes: dict[object, Index[None]] = defaultdict(Index)
         self._by_owner: dict[str, list[Workload]] = defaultdict(list)
-        self._by_name: dict[tuple[str, str], list[Workload]] = defaultdict(list)
         self._count = 0
         self.add(things)
 
@@ -24,7 +23,6 @@ class Catalogue:
             self._things[thing.source][thing.uid] = self._count, thing
             self._indexes.pop(thing.source, None)
             if thing.source is None:
-                self._by_name[thing.kind, thing.name].append(thing)
                 for owner in thing.owners:
                     self._by_owner[owner].append(thing)
 
@@ -34,9 +32,6 @@ class Catalogue:
 
     def owned_by(self, uid: str) -> list[Workload]:
         return self._by_owner.get(uid, [])
-
-    def named(self, kind: str, name: str) -> list[Workload]:
-        return self._by_name.get((kind, name), [])
 
     def candidates(self, queries: Iterable[Query]) -> list[Workload]:
         found: dict[int, Workload] = {}

@@ -17,6 +17,7 @@ from condctl.core.model.durations import format_duration
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.pods import Pod, as_of, most_telling_first
 from condctl.core.model.policy import Policy
+from condctl.core.model.targets import Target
 from condctl.core.model.text import parse_time
 from condctl.core.model.verdicts import Judgement
 from condctl.core.select.queries import Query
@@ -109,6 +110,13 @@ def explain(
             *(f"An expression fails: {complaint}" for complaint in assessment.complaints),
         ],
     )
+
+
+def as_published(kind: str, target: Target, published: Sequence[Condition]) -> Explanation:
+    """All that can be said of a target whose workloads are not known."""
+    conditions = [ExplainedCondition(c.type, c.status, c.reason, c.message) for c in published]
+    notes = ["These are its conditions as published, and were not judged again."]
+    return Explanation(kind, target.namespace, target.name, conditions, [], notes=notes)
 
 
 def _disagreement(condition: Condition, stored: Mapping[str, Condition]) -> str | None:

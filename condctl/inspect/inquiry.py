@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from condctl.core.config.rules import Rule
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.errors import CondctlError, InputError
@@ -23,7 +24,7 @@ from condctl.core.publish.liveness import Roll, liveness
 from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
 from condctl.core.select.scopes import Scope
 from condctl.inspect.dossier import Dossier, by_subject, timeline
-from condctl.inspect.explanation import explain
+from condctl.inspect.explanation import as_published, explain
 from condctl.inspect.owners import owners_of_companions
 from condctl.inspect.reports import Explanation, FailingContainer
 from condctl.inspect.roll_call import call_roll
@@ -75,31 +76,40 @@ class Inquiry:
         client, home = self._client, target.namespace or namespace
         roll = await call_roll(client, {client.access.namespace, home})
         choices = self._chooser.choose(resource, target, namespace, (), roll.beats)
-        if any(choice.is_inferred for choice in choices):
+        if any(choice.is_assumed for choice in choices):
             nearby = await self._survey.nearby(home)
             choices = self._chooser.choose(resource, target, namespace, nearby, roll.beats)
         if not choices:
             raise InputError(f"no rule of the config selects {resource.kind} {target.path}")
         reports = []
         for choice in choices:
-            rule = choice.rule
-            checkpoint = await self._checkpoint(roll, resource, target, rule.types)
-            look = Snapshot(client.server_time())
-            tracker = look.track(
-                rule,
-                target,
-                await self._survey.surroundings(rule, target),
-                has_subresource=resource.has_status,
-                checkpoint=checkpoint,
-            )
-            look.unreadable = self._survey.unreadable
-            report = await self._explain(resource.kind, tracker, look, target)
-            report.uncovered = await self._survey.uncovered(tracker)
-            live = liveness(roll, resource, target, rule.prefix)
+            if choice.has_unknown_workloads:
+                report = as_published(resource.kind, target, choice.published)
+            else:
+                report = await self._judge(resource, target, choice.rule, roll)
+            live = liveness(roll, resource, target, choice.rule.prefix)
             report.stale, report.reporter = live.stale, live.detail
             report.notes += filter(None, [choice.note])
+            report.published_unhealthy = any(c.is_bad for c in choice.published)
             reports.append(report)
         return reports
+
+    async def _judge(
+        self, resource: Resource, target: Target, rule: Rule, roll: Roll
+    ) -> Explanation:
+        checkpoint = await self._checkpoint(roll, resource, target, rule.types)
+        look = Snapshot(self._client.server_time())
+        tracker = look.track(
+            rule,
+            target,
+            await self._survey.surroundings(rule, target),
+            has_subresource=resource.has_status,
+            checkpoint=checkpoint,
+        )
+        look.unreadable = self._survey.unreadable
+        report = await self._explain(resource.kind, tracker, look, target)
+        report.uncovered = await self._survey.uncovered(tracker)
+        return report
 
     async def _of_companion(
         self, resource: Resource, companion: Target, namespace: str

@@ -99,9 +99,11 @@ class Explanation(_Output):
     # The workloads that it owns, and that no entry finds.
     uncovered: list[str] = []
     versions: dict[str, str] = {}
+    # Its rule had to be assumed, and what condctl has published by the real one is unhealthy.
+    published_unhealthy: bool = False
 
     @property
     def unhealthy(self) -> bool:
-        return bool(self.stale) or any(
+        return bool(self.stale or self.published_unhealthy) or any(
             Condition(c.type, c.status, c.reason).is_bad for c in self.conditions
         )

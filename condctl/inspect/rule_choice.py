@@ -1,6 +1,5 @@
 """Which rules judge a target, for a command that may have been given no config."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -8,11 +7,10 @@ from msgspec.structs import replace
 
 from condctl.core.config.reader import rule_for
 from condctl.core.config.rules import Entry, Rule
-from condctl.core.judge.clauses import read_clauses
+from condctl.core.judge.authorship import is_ours
 from condctl.core.kinds.table import KINDS
-from condctl.core.model.conditions import AVAILABLE
+from condctl.core.model.conditions import AVAILABLE, PROGRESSING, TRUE, Condition, Reason
 from condctl.core.model.resources import Resource
-from condctl.core.model.selectors import EVERYTHING, Requirement, Selector
 from condctl.core.model.targets import Target, TargetReader, read_whole_target
 from condctl.core.model.text import printable
 from condctl.core.model.workloads import Workload
@@ -20,16 +18,34 @@ from condctl.core.publish.heartbeat import Beat, Coverage
 from condctl.inspect.catalogue import Catalogue
 
 _GUESSED = "No --config was given, so this assumes the default policy"
-_MORE = re.compile(r"; and ([0-9]{1,6}) more$")
+_UNKNOWN = (
+    "It owns no workload, and no heartbeat that you may read says which it has. To judge them, "
+    "pass --config."
+)
 
 
 class Choice(Struct, frozen=True):
     rule: Rule
     note: str = ""
-    # Its entries are inferred from the conditions and the owner references.
-    is_inferred: bool = False
-    # Even those give no sign that this object has workloads.
-    is_baseless: bool = False
+    # No config and no heartbeat says which workloads it has, so they are those that it owns.
+    is_assumed: bool = False
+    owns_nothing: bool = False
+    # These are condctl's conditions on it, which may be about workloads that it does not own.
+    published: tuple[Condition, ...] = ()
+
+    @property
+    def published_trouble(self) -> list[Condition]:
+        return [
+            c
+            for c in self.published
+            if c.is_bad or (c.type.endswith(PROGRESSING) and c.status == TRUE)
+        ]
+
+    @property
+    def has_unknown_workloads(self) -> bool:
+        """To call them missing would be wrong, when condctl finds them in another way."""
+        reasons = {condition.reason for condition in self.published}
+        return self.owns_nothing and bool(reasons) and Reason.WORKLOAD_MISSING not in reasons
 
 
 class RuleChooser:
@@ -45,7 +61,7 @@ class RuleChooser:
         nearby: Iterable[Workload],
         beats: Sequence[Beat] = (),
     ) -> list[Choice]:
-        """`nearby` are the workloads to guess from. With a config, there may be no choice."""
+        """`nearby` are the workloads that it may own. With a config, there may be no choice."""
         home = target.namespace or namespace
         rule = rule_for(resource.ref, namespace=home)
         if rule.reads_spec:
@@ -63,9 +79,17 @@ class RuleChooser:
         }
         if reported:
             return list(reported.values())
-        return [
-            _guess(rule, target, nearby if isinstance(nearby, Catalogue) else Catalogue(nearby))
-        ]
+        catalogue = nearby if isinstance(nearby, Catalogue) else Catalogue(nearby)
+        owned = {workload.kind for workload in catalogue.owned_by(target.uid)}
+        entries = tuple(Entry(kind) for kind in KINDS if kind in owned)
+        choice = Choice(
+            replace(rule, workloads=entries or rule.workloads),
+            f"{_GUESSED}, and the workloads that it owns.",
+            is_assumed=True,
+            owns_nothing=not owned,
+            published=tuple(c for name in rule.types for c in _ours(target) if c.type == name),
+        )
+        return [replace(choice, note=_UNKNOWN) if choice.has_unknown_workloads else choice]
 
 
 def reader_for(resource: Resource) -> TargetReader:
@@ -92,47 +116,10 @@ def _host(beat: Beat) -> str:
     return printable(f"{beat.standing.host[:100]} in {beat.home}")
 
 
+def _ours(target: Target) -> list[Condition]:
+    return [c for _, c in sorted(target.published().items()) if is_ours(c, target)]
+
+
 def _published_prefix(target: Target) -> str:
-    prefixes = [
-        name.removesuffix(AVAILABLE)
-        for name, condition in sorted(target.published().items())
-        if name.endswith(AVAILABLE) and read_clauses(condition.message)
-    ]
+    prefixes = [c.type.removesuffix(AVAILABLE) for c in _ours(target) if c.type.endswith(AVAILABLE)]
     return "" if "" in prefixes else next(iter(prefixes), "")
-
-
-def _guess(rule: Rule, target: Target, nearby: Catalogue) -> Choice:
-    """Go by the workloads that the conditions name, and those that the target owns."""
-    published = target.published()
-    messages = [published[name].message for name in rule.types if name in published]
-    named = []
-    for label in sorted({label for message in messages for label in read_clauses(message)}):
-        kind, _, path = label.partition(" ")
-        if kind in KINDS and path and " " not in path:
-            namespace, _, name = path.rpartition("/")
-            named.append(Entry(kind, name, namespace=namespace))
-    owned = nearby.owned_by(target.uid)
-    entries = [*named, *(Entry(kind) for kind in KINDS if any(w.kind == kind for w in owned))]
-    note = f"{_GUESSED}, and the workloads that it names or owns."
-    total = max(
-        (len(read_clauses(m)) + int(more[1]) for m in messages if (more := _MORE.search(m))),
-        default=0,
-    )
-    mentioned = (w for entry in named for w in nearby.named(entry.kind, entry.name))
-    known = [*{workload.uid: workload for workload in (*mentioned, *owned)}.values()]
-    if len(known) < total:
-        selector = _likely_selector(known, nearby, total)
-        kinds = {workload.kind for workload in nearby if selector.matches(workload.labels)}
-        entries += [Entry(kind, selector=selector) for kind in sorted(kinds)]
-        others = f"matches {selector}" if selector else "is in the namespace"
-        note += f" Its messages leave some out, so it also takes every workload that {others}."
-    return Choice(
-        replace(rule, workloads=tuple(entries) or rule.workloads), note, True, not entries
-    )
-
-
-def _likely_selector(known: Sequence[Workload], nearby: Iterable[Workload], total: int) -> Selector:
-    """The labels that the known workloads share, if those find enough."""
-    shared = set.intersection(*(set(w.labels.items()) for w in known)) if known else set()
-    selector = Selector.of(Requirement(key, "in", (value,)) for key, value in shared)
-    return selector if sum(selector.matches(w.labels) for w in nearby) >= total else EVERYTHING

@@ -6,7 +6,7 @@ from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge import recall
 from condctl.core.judge.evidence import PodList
 from condctl.core.judge.history import History
-from condctl.core.judge.record import target_key
+from condctl.core.judge.record import record_name
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.related import Source
 from condctl.core.model.clocks import Moment
@@ -43,7 +43,9 @@ class Snapshot:
         *,
         has_subresource: bool = True,
         checkpoint: Ledger | None = None,
+        inherits_deadline: bool = True,
     ) -> Tracker:
+        """A published deadline may have been missed before a fix, so a gate does not inherit it."""
         tracker = Tracker(rule, target)
         things = workloads if isinstance(workloads, Catalogue) else list(workloads)
         tracker.has_subresource = has_subresource
@@ -59,9 +61,9 @@ class Snapshot:
                 if tracker.whole or not thing.source:
                     tracker.see(thing, self.at, past)
             is_new = tracker.requery()
-        history = past()
+        history = past() if inherits_deadline else past().without_deadline()
         recall.begin(
-            tracker, history, self, checkpoint.claim(target_key(tracker)) if checkpoint else None
+            tracker, history, self, checkpoint.claim(record_name(tracker)) if checkpoint else None
         )
         return tracker
 

@@ -162,7 +162,7 @@ class Elector:
 
     async def _challenge(self) -> None:
         own, holder = self._candidate.standing(as_holder=False), self._note(_HOLDER)
-        # A holder of a release that leaves no note would take no notice of one.
+        # A holder that has just been handed the Lease has not noted its standing yet.
         if holder is None or holder.identity != self._lease["spec"].get("holderIdentity"):
             return
         challenger = self._note(_CHALLENGER)

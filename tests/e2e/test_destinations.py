@@ -2,19 +2,15 @@
 
 import copy
 import shlex
-import subprocess
 
 import pytest
 import yaml
 
-from condctl.sandbox import manifests
-from condctl.sandbox.cluster import Cluster
 from tests.support import schemas
 from tests.support.helm import one, render
 from tests.support.history import History
-from tests.support.plane import ROOT, attempt, eventually, install_crd
+from tests.support.plane import attempt, eventually
 from tests.support.proxy import Proxy
-from tests.support.world import World
 
 NO_CONDITIONS = {"type": "object", "properties": {"phase": schemas.TEXT}}
 
@@ -57,27 +53,6 @@ def test_a_crd_that_drops_versions_costs_one_warning_and_no_loop(world):
     written = world.condctl.written
     history.stays(2)
     assert world.condctl.written == written
-
-
-@pytest.mark.slow
-def test_the_crd_of_the_release_before_gets_the_old_default_and_no_loop(tmp_path):
-    old = subprocess.check_output(
-        ["git", "show", "ace5f80:config/crd/operatorstatuses.yaml"], cwd=ROOT
-    )
-    with Cluster() as cluster:
-        install_crd(cluster.api, manifests.crd("Widget", manifests.standard_status()))
-        install_crd(cluster.api, yaml.safe_load(old))
-        with World(cluster.api, tmp_path) as world:
-            world.use_operator_status()
-            world.deploy(labels={"app.kubernetes.io/instance": "main"})
-            history, condctl = world.watch(), world.start()
-            history.settled().stays(6)
-            written = condctl.written
-            history.stays(2)
-            assert (
-                condctl.written,
-                condctl.metric("condctl_status_writes_total", result="error"),
-            ) == (written, 0)
 
 
 def test_a_companion_holds_the_conditions_and_goes_with_its_target(world):

@@ -75,12 +75,28 @@ def test_it_takes_the_config_and_the_checkpoint_of_run(world):
     assert verdicts(report(world, "widget/main"))[0] == ("False", "BelowMinimumAvailable")
 
 
-@pytest.mark.parametrize("flags", [(), ("--no-heartbeat",)], ids=["heartbeat", "messages"])
-def test_with_no_config_it_finds_the_workloads_that_a_message_leaves_out(world, flags):
+def test_with_no_config_and_no_heartbeat_it_guesses_no_rule_and_hides_no_fault(world):
+    world.deploy(image="app:crash")
+    history = world.watch()
+    world.run("--no-heartbeat")
+    history.until("FTF")
+    shown = world.cli("explain", "widget/main", code=1).stdout
+    assert "NoPodsAvailable" in shown and "pass --config" in shown and "missing" not in shown
+    assert "pass --config" in world.cli("wait", "widget/main", code=2).stderr
+    world.deploy("owned", owner=world.target)
+    world.counts("owned", availableReplicas=1)
+    found = report(world, "widget/main")
+    assert [w["name"] for w in found["workloads"]] == ["Deployment owned"]
+    assert "disagrees" in world.cli("explain", "widget/main", code=1).stdout
+    refusal = world.cli("wait", "widget/main", "--timeout=2s", code=1).stderr
+    assert "is published as Available=False: Deployment web" in refusal
+
+
+def test_with_no_config_it_finds_the_workloads_by_the_heartbeat(world):
     for number in range(7):
         world.deploy(f"w{number}", labels={"part-of": "shop"})
     world.deploy("unrelated", image="app:crash")
-    history, condctl = world.watch(), world.run(*flags, workloads=[{"selector": "part-of=shop"}])
+    history, condctl = world.watch(), world.run(workloads=[{"selector": "part-of=shop"}])
     history.until("TFF", "AsExpected", "and 2 more")
     condctl.kill()
     world.set_pods("crash", *world.pods("w6"))

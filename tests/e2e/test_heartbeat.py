@@ -63,10 +63,6 @@ def test_a_dead_instances_targets_are_stale_to_every_reader(world, flags):
     one_namespace = as_account(world, *READING, ("coordination.k8s.io", "leases", "get"))
     assert row(world, env=one_namespace)["stale"] is True
 
-    # An instance with no heartbeat, as after a downgrade, shows by the election that it holds.
-    unheard = world.start("--config", config, "--leader-elect", "--no-heartbeat").has_judged()
-    assert row(world)["stale"] is None
-    unheard.stop()
     condctl.start()
     eventually(lambda: row(world)["stale"] is False)
     condctl.stop()

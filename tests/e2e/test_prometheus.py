@@ -238,8 +238,6 @@ def test_values_shape_the_rules(world):
     assert linked["runbook_url"] == "https://example.com/r#condctlabsent"
     off = {"CondctlAbsent": {"enabled": False}}
     assert default.keys() - rules(rules=off).keys() == off.keys()
-    # Values that are reused from the release before lack the newer keys.
-    assert rules(handoverGrace=None, unknownFor=None, misconfiguredFor=None, rules=None) == default
     assert (
         "[10800s:180s]) > 30" in rules(unavailableFor="1h30m")["CondctlTargetUnavailable"]["expr"]
     )

@@ -1,4 +1,4 @@
-"""Restarts, the checkpoint, and the upgrade from the first release."""
+"""Restarts, the checkpoint, and the upgrade from each release."""
 
 import random
 import subprocess
@@ -7,22 +7,32 @@ import time
 
 import pytest
 
-from condctl.core.publish.ledger import DATA_KEY, FORMAT_KEY
+from condctl.core.judge.record import decode_record
+from condctl.core.kinds.replicated import saved
+from condctl.core.publish.ledger import DATA_KEY, FORMAT_KEY, unpack
 from tests.support.history import MAIN
 from tests.support.plane import ROOT, attempt, eventually
 from tests.support.proxy import Proxy
 from tests.support.rivals import condition
 from tests.support.world import DEGRADED_AFTER, PAST_DEGRADED_AFTER
 
-RELEASED = "ace5f80"
+# The first of these keeps no checkpoint, and the second keeps format 1.
+FIRST_RELEASE, LAST_RELEASE = "ace5f80", "d4ffbeb"
 STS, DS = "StatefulSet", "DaemonSet"
-RELEASED_RIGHTS = (
+LEAST_RIGHTS = (
     ("example.com", "widgets", "get list watch"),
     ("example.com", "widgets/status", "patch"),
     ("apps", "deployments statefulsets daemonsets", "list watch"),
     ("", "pods", "list watch"),
     ("", "events", "create"),
 )
+
+
+FIPS = """import hashlib
+def forbidden(*_, **__):
+    raise ValueError("[digital envelope routines] unsupported")
+hashlib.blake2b = hashlib.blake2s = hashlib.md5 = forbidden
+"""
 
 
 def problems(condctl):
@@ -96,7 +106,7 @@ def test_the_operators_own_deadline_is_not_inherited(world):
 
 
 def test_without_the_pods_time_that_nobody_watched_does_not_count(world):
-    world.grant(*RELEASED_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
+    world.grant(*LEAST_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
     env = world.pod_environment(world.token())
     history = world.healthy(env=env, rule={"policy": {"degradedAfter": "10s"}})
     world.stop_once_recorded(history)
@@ -169,7 +179,7 @@ def test_without_an_election_it_needs_no_right_to_any_other_lease(world):
 
 
 def test_check_and_release_know_of_the_checkpoint(world):
-    world.grant(*RELEASED_RIGHTS)
+    world.grant(*LEAST_RIGHTS)
     flags = ("--config", world.config())
     found = world.cli("check", *flags, f"--as={world.name}/condctl").stdout
     assert "so there will be no checkpoint" in found
@@ -244,12 +254,68 @@ def test_a_process_that_is_killed_at_random_says_what_one_that_is_not_says(world
     assert killed.reasons("Degraded") == steady.reasons("Degraded")
 
 
+def install_release(world, commit):
+    """Returns its command, and the variables that it must be run with."""
+    folder = world.folder / commit
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+    subprocess.run([*pip, f"git+file://{ROOT}@{commit}"], check=True)
+    return folder / "bin/condctl", {"PYTHONPATH": str(folder)}
+
+
+def loss_clock(world):
+    """The format of the checkpoint, and for how long its one record has watched a loss."""
+    for lease in world.checkpoints():
+        annotations = lease["metadata"]["annotations"]
+        [(_, record)] = unpack(annotations).records.values()
+        losses = [saved.decode(raw).loss for raw in decode_record(record).workloads.values()]
+        return annotations[FORMAT_KEY], max(loss.clock.watched if loss else 0 for loss in losses)
+    return "", 0
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("rights", ["released", "new"])
-def test_the_released_commit_hands_over_with_no_change(world, rights):
-    old = world.folder / "released"
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", old]
-    subprocess.run([*pip, f"git+file://{ROOT}@{RELEASED}"], check=True)
+def test_a_clock_that_runs_under_the_last_release_runs_on(world):
+    """Without the right to pods, only the checkpoint can say how long the loss has lasted."""
+    program, variables = install_release(world, LAST_RELEASE)
+    world.grant(*LEAST_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
+    env, history = world.pod_environment(world.token()), world.watch()
+    world.deploy(replicas=2)
+    world.deploy("db", kind=STS)
+    workloads = [{"name": "web"}, {"kind": STS, "name": "db"}]
+    config = world.config(workloads=workloads, policy={"degradedAfter": "1h"})
+    before = world.start("--config", config, env=env | variables, program=program)
+    history.settled()
+    world.new_pods("pending")
+    world.set_pods("crash", world.pods()[0])
+    world.change("db", STS, replicas=2)
+    history.until("TFF", "Scaling").begin()
+    eventually(lambda: loss_clock(world)[1] > 10_000)
+    before.stop()
+    published, (number, watched) = history.now, loss_clock(world)
+
+    after = world.start("--config", config, env=env).has_judged()
+    eventually(lambda: loss_clock(world)[0] == "2")
+    assert number == "1" and loss_clock(world)[1] >= watched
+    assert (history.now, after.written, problems(after)) == (published, 0, [])
+    config.write_text(
+        world.config(workloads=workloads, policy={"degradedAfter": "10s"}).read_text()
+    )
+    assert history.until("TFT", "ReplicasUnavailable").states == ["TFF", "TFT"]
+
+
+def test_it_works_where_fips_mode_forbids_other_hashes(world):
+    (world.folder / "sitecustomize.py").write_text(FIPS)
+    history = world.healthy(env={"PYTHONPATH": str(world.folder)})
+    world.set_pods("crash", world.pods()[0])
+    history.until("TFT")
+    world.stop_once_recorded(history)
+    world.condctl.start()
+    assert (world.condctl.has_judged().written, problems(world.condctl)) == (0, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", [FIRST_RELEASE, LAST_RELEASE])
+def test_a_release_hands_over_with_no_change(world, commit):
+    program, variables = install_release(world, commit)
     workloads = three_kinds(world)
     situations = {"main": "web", "stuck": "stuck", "paused": "paused", "gone": "gone"}
     for name in ("stuck", "paused", "gone", "db", "agent", "all"):
@@ -262,14 +328,11 @@ def test_the_released_commit_hands_over_with_no_change(world, rights):
     flags = ("--config", world.config(*rules), "--leader-elect")
     histories = {rule["name"]: world.watch(rule["name"]) for rule in rules}
 
-    def grant(*words, **options):
-        printed = world.command(*words, "rbac", *flags, **options).stdout
-        world.kubectl("apply", "-f", "-", stdin=printed)
-        return printed
-
-    assert "checkpoint" not in grant(old / "bin/condctl", env={"PYTHONPATH": str(old)})
+    # The rights stay those that the old release asked for.
+    rights = world.command(program, "rbac", *flags, env=variables).stdout
+    world.kubectl("apply", "-f", "-", stdin=rights)
     env = world.pod_environment(world.token())
-    before = world.start(*flags, env=env | {"PYTHONPATH": str(old)}, program=old / "bin/condctl")
+    before = world.start(*flags, env=env | variables, program=program)
     for name in histories.keys() - {"gone"}:
         histories[name].settled()
     world.new_pods("pending")
@@ -292,14 +355,13 @@ def test_the_released_commit_hands_over_with_no_change(world, rights):
         for name, state in expected.items()
     }
 
-    if rights == "new":
-        grant("condctl")
     before.stop()
     after = world.start(*flags, env=env).has_judged(len(rules))
     histories["all"].stays(PAST_DEGRADED_AFTER)
     for name, history in histories.items():
         assert (without_messages(history), history.states) == (published[name], [expected[name][0]])
-    assert problems(after) == ["forbidden" if rights == "released" else "missing"]
-    assert len(world.leases()) == 1 + (rights == "new")
+    assert problems(after) == (["forbidden"] if commit == FIRST_RELEASE else [])
+    # The election keeps its derived name, and so does the checkpoint.
+    assert len(world.leases()) == (1 if commit == FIRST_RELEASE else 2)
     world.let_pods_start("db")
     histories["db"].settled()

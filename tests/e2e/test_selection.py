@@ -250,7 +250,7 @@ def test_logs_are_readable_on_a_terminal(world):
     os.close(theirs)
     with os.fdopen(ours) as terminal:
         line = next(line for line in terminal if "condition changed" in line)
-    assert "INFO    condition changed  kind=Widget" in line
+    assert "] condition changed condition=Available" in line and " kind=Widget" in line
 
 
 def test_one_bad_object_does_not_stop_the_others(world):

@@ -8,7 +8,7 @@ from condctl.core.judge import recall
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.evidence import UNREAD, PodList
 from condctl.core.judge.history import History
-from condctl.core.judge.record import encode_record, target_key
+from condctl.core.judge.record import encode_record, record_name
 from condctl.core.judge.tracker import Tracker
 from condctl.core.model.clocks import Moment
 from condctl.core.model.targets import Target
@@ -40,7 +40,7 @@ class Judge:
             self._ledger.take_in(unpack(self.stored), 0)
         for workload in self.cluster.workloads():
             self.tracker.see(workload, self.moment(), self.history)
-        saved = self._ledger.claim(target_key(self.tracker))
+        saved = self._ledger.claim(record_name(self.tracker))
         self.flaws += filter(None, [recall.begin(self.tracker, self.history(), self, saved)])
         self.look()
 
@@ -76,9 +76,9 @@ class Judge:
         rendered = json.dumps([self.shape.render(c) for c in plan.conditions]).encode()
         self.writes += rendered != self.target.conditions_json
         self.target = replace(self.target, conditions_json=rendered)
-        if self.checkpoint and not self.tracker.holds:
+        if self.checkpoint:
             record = encode_record(self.tracker, self.moment)
-            self._ledger.put(target_key(self.tracker), record, wall, plan_time(plan))
+            self._ledger.put(record_name(self.tracker), record, wall, plan_time(plan))
             if self._ledger.dirty:
                 self.stored = pack(self._ledger.part(self._ledger.next_dirty(), 0))
 

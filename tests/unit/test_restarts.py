@@ -1,11 +1,12 @@
 """What a restart must not change, case by case."""
 
+import hashlib
 import json
 
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.judge.recall import Flaw
+from condctl.core.judge.recall import Flaw, follow_leader
 from condctl.core.publish import ledger
 from condctl.core.publish.shape import Shape
 from tests.support.judging import TARGET, Judge
@@ -27,6 +28,10 @@ def test_six_roll_out_and_a_seventh_is_degraded(checkpoint, kind):
     assert (scene.restart_writes(), scene.judge.state) == (0, "TTT")
 
 
+def verdicts(scene):
+    return [(c.status, c.reason, c.since) for c in scene.judge.conditions.values()]
+
+
 @either_way
 def test_one_is_stuck_with_a_long_refusal_and_another_rolls_out(checkpoint):
     scene = Scene(DEPLOY, DEPLOY, checkpoint=checkpoint)
@@ -35,7 +40,10 @@ def test_one_is_stuck_with_a_long_refusal_and_another_rolls_out(checkpoint):
     scene.wait(600)
     roll(scene.last)
     assert scene.judge.conditions["Degraded"].message.endswith("...")
-    assert (scene.restart_writes(), scene.judge.state) == (0, "TTT")
+    before, writes = verdicts(scene), scene.restart_writes()
+    assert (verdicts(scene), scene.judge.state) == (before, "TTT")
+    # With no record, the message of Progressing names both for the time being.
+    assert writes == (0 if checkpoint else 1)
 
 
 @either_way
@@ -138,8 +146,9 @@ def test_only_condctls_own_word_is_history(checkpoint, message):
     assert Judge(scene.judge.rule, scene.cluster, target=target).state == "TTF"
 
 
-def test_a_fault_that_names_no_workload_stands_but_is_given_to_none():
-    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False, shape=NO_MESSAGE)
+@pytest.mark.parametrize("shape", [Shape(), NO_MESSAGE], ids=["messages", "none"])
+def test_a_fault_that_two_workloads_could_explain_stands_but_is_given_to_neither(shape):
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False, shape=shape)
     crash(scene.first)
     scene.wait(500)
     crash(scene.last)
@@ -147,7 +156,74 @@ def test_a_fault_that_names_no_workload_stands_but_is_given_to_none():
     assert not any(link.memory.degraded for link in scene.judge.tracker.links.values())
     scene.first.set_pod(scene.first.pods[0], "ready")
     scene.last.set_pod(scene.last.pods[0], "ready")
+    assert scene.seconds_until("TFF") == 30
+
+
+def test_a_hold_outlives_the_records_that_are_made_during_it():
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False)
+    crash(scene.first)
+    scene.wait(500)
+    crash(scene.last)
+    scene.judge.checkpoint = True
+    assert [scene.restart_writes() for _ in range(3)] == [0, 0, 0]
+    assert scene.judge.stored and scene.judge.state == "TFT"
+
+
+@pytest.mark.parametrize(
+    ("pods", "away", "seconds"), [(True, 10, 20), (False, 10, 30), (True, 99, 0)]
+)
+def test_with_no_record_pods_that_are_back_must_still_stay_back(pods, away, seconds):
+    scene = Scene(DEPLOY, STS, checkpoint=False, pods=pods)
+    crash(scene.first)
+    scene.wait(120)
+    scene.stop()
+    scene.first.set_pod(scene.first.pods[0], "ready")
+    scene.wait(away)
+    scene.start()
+    assert seconds <= scene.seconds_until("TFF") <= seconds + 1
+
+
+def test_with_no_record_a_deadline_that_two_rollouts_missed_stands_until_both_are_fixed():
+    scene = Scene(STS, STS, checkpoint=False, pods=False)
+    roll(scene.first)
+    roll(scene.last)
+    scene.wait(600)
+    assert (scene.restart_writes(), scene.judge.state) == (0, "TFT")
+    roll(scene.first, template=3)
+    assert scene.judge.reasons[2] == "ProgressDeadlineExceeded"
+    roll(scene.last, template=3)
+    assert scene.judge.state == "TTF"
+
+
+def test_with_no_record_two_slow_scale_ups_stay_scaling_and_page_nobody():
+    scene = Scene(DEPLOY, STS, checkpoint=False, pods=False)
+    for workload in scene.workloads:
+        workload.change(desired=4)
+        workload.step()
+    assert (scene.restart_writes(), scene.judge.reasons[1]) == (0, "Scaling")
+    assert scene.seconds_until("TFT") == 600
+
+
+def test_with_no_record_a_fault_that_nothing_could_explain_is_over():
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=False)
+    roll(scene.first)
+    scene.wait(600)
+    scene.stop()
+    scene.first.converge()
+    scene.start()
     assert scene.judge.state == "TFF"
+
+
+def test_a_standby_holds_what_its_leader_published_while_its_own_clock_runs():
+    scene = Scene(DEPLOY, DEPLOY, pods=False)
+    crash(scene.first)
+    scene.wait(100)
+    standby = Judge(scene.judge.rule, scene.cluster, checkpoint=False, target=scene.judge.target)
+    scene.wait(20)
+    standby.target = scene.judge.target
+    follow_leader(standby.tracker, standby.history())
+    standby.look()
+    assert standby.conditions == scene.judge.conditions and standby.state == "TFT"
 
 
 def test_a_checkpoint_that_is_behind_the_conditions_does_not_bring_a_fault_back():
@@ -161,14 +237,33 @@ def test_a_checkpoint_that_is_behind_the_conditions_does_not_bring_a_fault_back(
     assert (scene.restart_writes(), scene.judge.state) == (0, "TFF")
 
 
-def test_a_checkpoint_that_is_behind_the_conditions_does_not_clear_a_fault():
-    scene = Scene(DEPLOY, pods=False)
-    crash(scene.first)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_checkpoint_that_is_behind_the_conditions_does_not_clear_a_fault(count):
+    scene = Scene(*[DEPLOY] * count, pods=False)
+    for workload in scene.workloads:
+        crash(workload)
     scene.wait(100)
     old = scene.judge.stored
     scene.wait(20)
     scene.judge.stored = old
     assert (scene.restart_writes(), scene.judge.state, scene.judge.flaws) == (0, "TFT", [])
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_checkpoint_that_is_behind_the_conditions_still_shows_a_fix(count):
+    scene = Scene(*[STS] * count, pods=False)
+    for workload in scene.workloads:
+        roll(workload)
+    scene.wait(590)
+    old = scene.judge.stored
+    scene.wait(10)
+    assert scene.judge.state == "TFT"
+    scene.stop()
+    for workload in scene.workloads:
+        roll(workload, template=3)
+    scene.judge.stored = old
+    scene.start()
+    assert scene.judge.state == "TTF"
 
 
 def test_a_record_from_before_another_instances_transitions_is_too_old():
@@ -203,7 +298,7 @@ def busy_scene():
     return scene
 
 
-# What `busy_scene` stored when this format was made. It must open in every later release.
+# What `busy_scene` stored when each format was made. They must open in every later release.
 FORMAT_1 = (
     "eJybxNh4hG3iuW/rfsZNOs/AwNh9/pvBgyMzpzSf+2py4tUdBoFz5+Lfl5+98ZiBmYnh0EzmyYfOMTC2LWA4PIWRiY"
     "HhAMMhhgNAsGDBAgaGc59npx0B6XhatGfL2ZqnQMTMzHDowEyYHmamAyDVh2Dq22694IarL57KwAJSfQCmGqKo8dzc"
@@ -211,10 +306,47 @@ FORMAT_1 = (
 )
 
 
-def test_a_checkpoint_of_format_1_opens_whole():
+FORMAT_2 = (
+    "eJybxNh4hP29g/+u0t2sk84zMDB2n/9m8ODI9hnN576anHh1h0Hw3Ln49+VnbzxmYGZiODSTefKhcwyMbQsYDk9hZG"
+    "JgOMBwiOEAECxYsICBYcG5z7PTjoC0PC3as+VszVMgYmZmOHRgJkwTM9MBkPJDcA1tt15wwzUUT2VgASk/AFMOVdV4"
+    "bu4nluVwwYaGCQcaVwcU5acXpRYXZ+alrwrKz8kB0v6lJQBH9mRp"
+)
+STORED = {"1": FORMAT_1, "2": FORMAT_2}
+
+
+def stored(number):
+    return {ledger.FORMAT_KEY: number, ledger.DATA_KEY: STORED[number]}
+
+
+def test_a_record_of_format_1_survives_in_format_2_until_its_target_claims_it():
+    first, second = ledger.Ledger(), ledger.Ledger()
+    first.take_in(ledger.unpack(stored("1")), 0)
+    [(milliseconds, record)] = first.part(0, 0).records.values()
+    first.put("another/", b"record", 1.0)
+    second.take_in(ledger.unpack(ledger.pack(first.part(0, 0))), 0)
+    assert second.claim("uid/Other") is None
+    assert second.claim("uid/") == (milliseconds / 1000, record)
+    assert second.dirty and [len(key) for key in second.part(0, 0).records] == [7, 7]
+
+
+@pytest.mark.parametrize("number", STORED)
+def test_under_fips_nothing_needs_blake2b(number, monkeypatch):
+    def forbidden(*_, **__):
+        raise ValueError("[digital envelope routines] unsupported")
+
+    monkeypatch.setattr(hashlib, "blake2b", forbidden)
     scene = busy_scene()
-    scene.judge.stored = {ledger.FORMAT_KEY: "1", ledger.DATA_KEY: FORMAT_1}
-    assert (scene.restart_writes(), scene.judge.flaws) == (0, [])
+    before, scene.judge.stored = verdicts(scene), stored(number)
+    scene.start()
+    assert verdicts(scene) == before
+
+
+@pytest.mark.parametrize("number", STORED)
+def test_a_checkpoint_of_each_format_opens_whole(number):
+    scene = busy_scene()
+    scene.judge.stored = stored(number)
+    # The second start reads what the first has written.
+    assert (scene.restart_writes(), scene.restart_writes(), scene.judge.flaws) == (0, 0, [])
     assert scene.seconds_until("FTT") == 20
     assert scene.judge.conditions["Degraded"].message == (
         "Deployment w3 is missing; StatefulSet w1 has lost pods (2 of 3 available)"
@@ -226,7 +358,7 @@ def test_a_checkpoint_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("changes", "flaw"),
     [
-        ({ledger.FORMAT_KEY: "2"}, Flaw.TOO_NEW),
+        ({ledger.FORMAT_KEY: "3"}, Flaw.TOO_NEW),
         ({ledger.FORMAT_KEY: "one"}, Flaw.DAMAGED),
         ({ledger.DATA_KEY: FORMAT_1[:-8]}, Flaw.DAMAGED),
         ({ledger.DATA_KEY: FORMAT_1[:40] + "AAAA" + FORMAT_1[44:]}, Flaw.DAMAGED),

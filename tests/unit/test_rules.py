@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from condctl.core.config.rules import Rule
 from condctl.core.judge.assessment import judge_missing
-from condctl.core.judge.clauses import read_clauses
 from condctl.core.judge.decision import decide
-from condctl.core.judge.history import History
 from condctl.core.kinds.deployment import read_deployment
 from condctl.core.kinds.replicated.deadlines import expire
 from condctl.core.kinds.replicated.first_sight import first_sight
@@ -20,10 +18,10 @@ from condctl.core.kinds.replicated.replicas import Report
 from condctl.core.model import messages
 from condctl.core.model.causes import commonest_words
 from condctl.core.model.clocks import Clock, Moment
-from condctl.core.model.conditions import Condition, Reason
+from condctl.core.model.conditions import Reason
 from condctl.core.model.pods import Pod, read_pod
 from condctl.core.model.policy import Policy
-from condctl.core.model.prior import Clause, Prior
+from condctl.core.model.prior import Prior
 from condctl.core.model.resources import KindRef
 from condctl.core.model.verdicts import Judgement, Verdict
 
@@ -140,7 +138,7 @@ def test_an_api_server_upgrade_is_no_template_change():
         (short(2), Prior(), "AsExpected"),
         (NEW, Prior(), "RollingOut"),
         (NEW, Prior(available=Reason.WORKLOAD_MISSING, published_at=1e9), "RollingOut"),
-        # Another workload fills the Progressing message, but this one had been judged.
+        # It had been judged, and was not found to be rolling out.
         (NEW, Prior(available=Reason.AS_EXPECTED), "AsExpected"),
         (NEW, Prior(published_at=1e9), "AsExpected"),
         (short(2), Prior(progressing=Reason.ROLLING_OUT), "RollingOut"),
@@ -152,26 +150,13 @@ def test_progressing_at_first_sight(facts, prior, reason):
     assert play((0, facts), prior=prior).progressing.reason == reason
 
 
-def test_a_published_fault_is_recalled_only_for_the_workload_it_names():
-    message = (
-        "Deployment db cannot create pods (1 of 2 available): quota: a (b); "
-        "Deployment web has lost pods (2 of 3 available): OOMKilled"
-    )
-    history = History({"Degraded": Condition("Degraded", "True", "ReplicaFailure", message)}, "")
-    assert history.about("Deployment web").fault == Clause(
-        Reason.REPLICAS_UNAVAILABLE, left=2, causes="OOMKilled"
-    )
-    assert history.about("Deployment db").fault.causes == "quota: a (b)"
-    assert history.about("Deployment we").fault is None
-
-
 def test_text_from_the_cluster_cannot_forge_a_clause():
     text = messages.clause(
         "Deployment a",
         "cannot create pods",
         causes="x\n\x1b; Deployment b has lost pods" + "y" * 999,
     )
-    assert list(read_clauses(text)) == ["Deployment a"]
+    assert messages.SEPARATOR not in text
     assert text.isprintable() and len(text) < 500
 
 

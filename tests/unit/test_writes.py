@@ -121,10 +121,12 @@ def test_a_schema_that_cannot_hold_the_conditions_gets_a_remedy(status, remedy):
     assert remedy in read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
 
 
-def test_an_enum_of_the_first_releases_reasons_is_still_served():
-    first = sorted(set(Reason) - {"Unreadable", "SpecNotObserved"})
-    status = schemas.status(reason={"type": "string", "enum": first})
-    assert read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE) == ""
+@pytest.mark.parametrize("lacking", [set(), {"Unreadable"}])
+def test_a_required_enum_is_served_only_if_it_has_every_reason(lacking):
+    allowed = sorted(set(Reason) - lacking)
+    status = schemas.status(reason={"type": "string", "enum": allowed})
+    obstacle = read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
+    assert ("remove the enum" in obstacle) == bool(lacking)
 
 
 def selecting(text):

@@ -11,7 +11,7 @@ from condctl.controller.tracked import Tracked
 from condctl.core.judge import recall
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.recall import Flaw
-from condctl.core.judge.record import encode_record, target_key
+from condctl.core.judge.record import encode_record, record_name
 from condctl.core.model.clocks import Moment
 from condctl.core.publish.ledger import DATA_KEY, LARGEST_PART, Ledger, UnusablePart, pack, trimmed
 from condctl.core.select.queries import Query
@@ -69,9 +69,9 @@ class CheckpointSink:
             self._loaded = True
 
     def begin(self, tracked: Tracked, evidence: Evidence) -> None:
-        key = target_key(tracked)
-        if flaw := recall.begin(tracked, tracked.history(), evidence, self._ledger.claim(key)):
-            self._ledger.remove(key)
+        name = record_name(tracked)
+        if flaw := recall.begin(tracked, tracked.history(), evidence, self._ledger.claim(name)):
+            self._ledger.remove(name)
             self._report(flaw, f"the record of {tracked.target.path} is not used")
 
     def note(self, tracked: Tracked, moment: Moments, *, running: bool) -> float:
@@ -97,11 +97,11 @@ class CheckpointSink:
     def hand_over(self, tracked: Tracked, moment: Moments) -> None:
         if tracked.begun:
             self._put(tracked, moment)
-            self._ledger.leave(target_key(tracked), time.monotonic())
+            self._ledger.leave(record_name(tracked), time.monotonic())
 
     def forget(self, tracked: Tracked) -> None:
         if tracked.begun:
-            self._ledger.remove(target_key(tracked))
+            self._ledger.remove(record_name(tracked))
             self.wake()
 
     def move_to(self, leases: Leases) -> None:
@@ -145,11 +145,10 @@ class CheckpointSink:
                     await self._write_next()
 
     def _put(self, tracked: Tracked, moment: Moments) -> None:
-        # A record would end the hold on a verdict that names no workload, at the next start.
-        record = b"" if tracked.holds else encode_record(tracked, moment)
+        record = encode_record(tracked, moment)
         published_at = tracked.written.latest_transition if tracked.written else 0.0
-        self._ledger.put(target_key(tracked), record, time.time(), not_before=published_at)
-        tracked.changed = bool(tracked.holds)
+        self._ledger.put(record_name(tracked), record, time.time(), not_before=published_at)
+        tracked.changed = False
         self.wake()
 
     async def _read_parts(self) -> None:

@@ -18,7 +18,6 @@ from condctl.core.model.targets import LARGEST_SPEC, Target
 
 _POLICY = Policy()
 BUILT_IN: dict[str, Any] = {
-    # It names no kind, so that an older CRD only prunes helmRelease, which leaves the old default.
     "workloads": [{"selector": "app.kubernetes.io/instance={name}", "helmRelease": "{name}"}],
     "policy": {
         "degradedAfter": format_duration(_POLICY.degraded_after),

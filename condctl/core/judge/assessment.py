@@ -25,10 +25,10 @@ from condctl.core.judge.result import Assessment
 from condctl.core.judge.roster import follow_roster
 from condctl.core.judge.target_clocks import bridge_gap, follow_lags
 from condctl.core.judge.timers import Timers
-from condctl.core.judge.tracker import Hold, Tracker, first_queries
+from condctl.core.judge.tracker import Tracker, first_queries
 from condctl.core.model import messages
 from condctl.core.model.clocks import Clock, Moment
-from condctl.core.model.conditions import DEGRADED, TRUE, Condition, Reason
+from condctl.core.model.conditions import DEGRADED, PROGRESSING, RANK, TRUE, Condition, Reason
 from condctl.core.model.expressions import ExpressionError, evaluate
 from condctl.core.model.verdicts import Judgement, Verdict
 from condctl.core.select.queries import Query
@@ -77,7 +77,7 @@ def _restart_clocks(tracker: Tracker, evidence: Evidence) -> None:
     for link in tracker.links.values():
         link.memory = link.kind.restart_clocks(link.memory, evidence.moment(link.query).now)
     whole = tracker.more()
-    tracker.missing, tracker.spec_lags, tracker.gap, tracker.holds = {}, None, None, None
+    tracker.missing, tracker.spec_lags, tracker.gap, tracker.held = {}, None, None, None
     # An operator may remove its workloads for as long as it is suspended.
     whole.timers, whole.roster, tracker.changed = {}, None, True
 
@@ -153,7 +153,7 @@ def _assess_whole(tracker: Tracker, evidence: Evidence, result: Assessment) -> N
     assess_needs(tracker, evidence, timers, result)
     assess_own_conditions(tracker, timers, result)
     tracker.changed |= result.timers != whole.timers
-    whole.timers, whole.published_fault = result.timers, ""
+    whole.timers, whole.published_fault = result.timers, None
 
 
 def _conditions(tracker: Tracker, evidence: Evidence, result: Assessment) -> tuple[Condition, ...]:
@@ -166,9 +166,31 @@ def _conditions(tracker: Tracker, evidence: Evidence, result: Assessment) -> tup
         verdicts[DEGRADED] = with_fault(verdicts[DEGRADED], fault)
     if result.concerns:
         verdicts[DEGRADED] = with_concerns(verdicts[DEGRADED], result.concerns)
-    if tracker.holds:
-        verdicts |= _keep_holds(tracker, verdicts, result)
-    return decide(tracker.rule, judgements, verdicts, result.concerns)
+    _note_reasons(tracker, verdicts)
+    if tracker.held and not _still_stands(tracker.held[DEGRADED], verdicts[DEGRADED], result):
+        tracker.held = None
+    return decide(tracker.rule, judgements, verdicts | (tracker.held or {}), result.concerns)
+
+
+def _note_reasons(tracker: Tracker, verdicts: dict[str, Verdict]) -> None:
+    reasons = {
+        name: verdicts[name].reason
+        for name in (PROGRESSING, DEGRADED)
+        if verdicts[name].reason is not Reason.AS_EXPECTED
+    } or None
+    tracker.changed |= reasons != tracker.reasons
+    tracker.reasons = reasons
+
+
+def _still_stands(held: Verdict, own: Verdict, result: Assessment) -> bool:
+    """A published fault stands while something that could be that fault is being timed."""
+    if own.holds and RANK[own.reason] <= RANK[held.reason]:
+        return False
+    timed = {d.reason for deadlines in result.deadlines.values() for d in deadlines if not d.is_new}
+    if Reason.AS_EXPECTED in timed:
+        # Lost pods are back, but have not yet stayed for long enough.
+        timed.add(Reason.REPLICAS_UNAVAILABLE)
+    return held.reason in timed or result.pods_pending
 
 
 def judge_missing(label: str, clock: Clock) -> Judgement:
@@ -196,20 +218,3 @@ def _assess_missing(tracker: Tracker, query: Query, at: Moment, result: Assessme
             result.add_deadline(query, deadline, at, query)
     result.judgements[query] = judge_missing(query.label(tracker.target.namespace), clock)
     return clock
-
-
-def _keep_holds(
-    tracker: Tracker, own: dict[str, Verdict], result: Assessment
-) -> dict[str, Verdict]:
-    """A held verdict stands while some workload could still be the one that it is about."""
-    running = {d.reason for found in result.deadlines.values() for d in found}
-    running.discard(Reason.AS_EXPECTED)
-    kept = {}
-    for name, hold in (tracker.holds or {}).items():
-        now = (own[name].holds, own[name].reason)
-        possible = hold.published.reason in running if name == DEGRADED else bool(running)
-        agreed = now == (hold.published.holds, hold.published.reason)
-        if possible and not agreed and hold.replaces in (None, now):
-            kept[name] = Hold(hold.published, now)
-    tracker.holds = kept or None
-    return {name: hold.published for name, hold in kept.items()}

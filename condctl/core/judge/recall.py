@@ -1,4 +1,9 @@
-"""Gives a tracker its past: from the checkpoint where there is one, else from the conditions."""
+"""Gives a tracker its past: from the checkpoint where there is one, else from the conditions.
+
+A published reason that no record accounts for stands while a workload could still explain it. If
+only one could, that workload takes it over. Otherwise the target holds it, and none is blamed.
+What is missing or needed has no pods to prove its past, so each that fits the reason takes it over.
+"""
 
 from enum import StrEnum
 
@@ -7,13 +12,15 @@ from msgspec.structs import replace
 
 from condctl.core.judge.evidence import Evidence
 from condctl.core.judge.history import History
+from condctl.core.judge.link import Link
 from condctl.core.judge.record import TargetRecord, decode_record, query_key, workload_key
+from condctl.core.judge.roster import unnamed_member
 from condctl.core.judge.target_clocks import lagging
-from condctl.core.judge.tracker import Hold, SpecLag, Tracker, first_queries
+from condctl.core.judge.tracker import SpecLag, Tracker, first_queries
 from condctl.core.judge.whole import Roster
 from condctl.core.model.clocks import ROUNDING, Clock
-from condctl.core.model.conditions import Reason
-from condctl.core.select.queries import Query
+from condctl.core.model.conditions import AVAILABLE, DEGRADED, PROGRESSING, Reason
+from condctl.core.model.prior import Prior
 
 # A record follows each transition within seconds. This also allows for two nodes' clocks to differ.
 _LONGEST_DELAY = 120.0
@@ -44,118 +51,146 @@ def begin(
         flaw = Flaw.TOO_OLD
     elif saved:
         try:
-            _begin(tracker, history, evidence, saved[0], decode_record(saved[1]))
+            _Recall(tracker, history, evidence, saved[0], decode_record(saved[1])).apply()
         except msgspec.DecodeError:
             flaw = Flaw.DAMAGED
         else:
             return None
-    _begin(tracker, history, evidence, 0.0, _NO_RECORD)
+    _Recall(tracker, history, evidence, 0.0, _NO_RECORD).apply()
     return flaw
 
 
 def follow_leader(tracker: Tracker, history: History) -> None:
-    """Agree with the faults that another replica has published."""
-    alone = len(tracker.links) + len(tracker.missing) == 1
-    for link in tracker.links.values() if history.has_fault else ():
-        prior = history.about(tracker.label(link.workload), alone=alone)
-        before, link.memory = link.memory, link.kind.accept_fault(link.memory, prior)
-        tracker.changed |= link.memory != before
-    for query, clock in tracker.missing.items():
-        if not clock.expired and _was_missing(tracker, query, history):
-            tracker.missing[query], tracker.changed = clock.run_out(), True
-    _take_over_lags(tracker, history, _NO_RECORD)
-    if tracker.whole:
-        tracker.whole.published_fault = history.fault
+    """Hold a fault that another replica has published, whose clocks may be ahead of these."""
+    tracker.held = history.fault_verdicts() or None
 
 
-def _begin(
-    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
-) -> None:
-    links, unmatched = tracker.links, tracker.unmatched()
-    alone = len(links) + len(unmatched) == 1
-    suspects = [uid for uid, link in links.items() if not link.kind.is_settled(link.workload)]
-    for uid, link in links.items():
-        at = evidence.moment(link.query)
-        label = tracker.label(link.workload)
-        prior = history.about(label, alone=alone, only_suspect=suspects == [uid])
+class _Recall:
+    def __init__(
+        self,
+        tracker: Tracker,
+        history: History,
+        evidence: Evidence,
+        saved_at: float,
+        record: TargetRecord,
+    ) -> None:
+        self._tracker, self._history, self._evidence = tracker, history, evidence
+        self._saved_at, self._record = saved_at, record
+        self._progressing = self._unrecorded(PROGRESSING, history.reason(PROGRESSING))
+        self._fault = self._unrecorded(DEGRADED, history.fault)
+
+    def apply(self) -> None:
+        self._recall_workloads()
+        self._recall_missing()
+        self._recall_target_clocks()
+        self._recall_whole()
+        self._tracker.held = self._history.fault_verdicts() if self._fault else None
+        self._tracker.begun = True
+
+    def _unrecorded(self, name: str, published: Reason | None) -> Reason | None:
+        """A record is made after the conditions are published, so it can be behind them."""
+        if self._record is _NO_RECORD:
+            return published
+        if self._record.reasons is None:
+            is_behind = self._saved_at < (self._history.since(name) or 0.0)
+        else:
+            is_behind = self._record.reasons.get(name, Reason.AS_EXPECTED) != published
+        return published if is_behind else None
+
+    def _recall_workloads(self) -> None:
+        tracker, prior = self._tracker, self._history.prior()
+        links = list(tracker.links.values())
+        if len(links) + len(tracker.unmatched()) == 1:
+            suspects, prior = links, replace(prior, available=self._history.reason(AVAILABLE))
+        else:
+            suspects = [link for link in links if not link.kind.is_settled(link.workload)]
+        may_be_recovering = self._fault is Reason.REPLICAS_UNAVAILABLE
+        for link in links:
+            self._remember(link, replace(prior, may_be_recovering=may_be_recovering))
+
+        fault = self._fault if len(suspects) == 1 else None
+        shown = (link.kind.judge("", link.memory, link.policy).progressing for link in links)
+        if len(suspects) == 1 or all(v.reason is not self._progressing for v in shown):
+            for link in suspects if self._progressing or fault else ():
+                self._remember(link, replace(prior, progressing=self._progressing, fault=fault))
+
+    def _remember(self, link: Link, prior: Prior) -> None:
+        at = self._evidence.moment(link.query)
         if link.query.entry.pool:
             # A member's first rollout is published as scaling, which must not end that rollout.
-            prior = replace(
-                prior,
-                no_rollouts=False,
-                progressing=None if prior.progressing is Reason.SCALING else prior.progressing,
-            )
-        if (saved := record.workloads.get(workload_key(uid))) is None:
+            progressing = None if prior.progressing is Reason.SCALING else prior.progressing
+            prior = replace(prior, no_rollouts=False, progressing=progressing)
+        if (saved := self._record.workloads.get(workload_key(link.workload.uid))) is None:
             link.memory = link.kind.first_sight(link.workload, prior, link.policy, at)
         else:
-            gap = max(0.0, at.wall - saved_at)
+            gap = max(0.0, at.wall - self._saved_at)
             link.memory = link.kind.restore(saved, gap, link.workload, prior, link.policy, at)
-    for query in unmatched:
-        # It has no pods to ask. That it was missing then and is missing now is all the proof.
-        at = evidence.moment(query)
-        if (stopped := record.missing.get(query_key(query))) is not None:
-            clock = stopped.resumed(min(at.now, at.reading_at(saved_at)))
-        else:
-            since = history.missing_since(query.label(tracker.target.namespace))
-            # Its start is unknown, unless Available says since when it has been missing.
-            proof = None if since is None else at.reading_at(since + ROUNDING)
-            clock = Clock(at.now).with_gap(_LONG_AGO).proved_since(proof)
-        tracker.missing[query] = clock.run_out() if _was_missing(tracker, query, history) else clock
-    _resume_target_clocks(tracker, history, evidence, saved_at, record)
-    _resume_whole(tracker, history, evidence, saved_at, record)
-    if record is _NO_RECORD:
-        tracker.holds = {name: Hold(v) for name, v in history.anonymous().items()} or None
-    tracker.begun = True
 
+    def _recall_missing(self) -> None:
+        for query in self._tracker.unmatched():
+            # It has no pods to ask. That it was missing then and is missing now is all the proof.
+            at, since = self._evidence.moment(query), self._history.missing_since
+            if (stopped := self._record.missing.get(query_key(query))) is not None:
+                clock = stopped.resumed(min(at.now, at.reading_at(self._saved_at)))
+            elif self._record is _NO_RECORD and since is not None:
+                clock = (
+                    Clock(at.now).with_gap(_LONG_AGO).proved_since(at.reading_at(since + ROUNDING))
+                )
+            else:
+                clock = Clock(at.now).with_gap(_LONG_AGO)
+            is_overdue = self._fault is Reason.WORKLOAD_MISSING
+            self._tracker.missing[query] = clock.run_out() if is_overdue else clock
 
-def _resume_target_clocks(
-    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
-) -> None:
-    tracker.was_available = history.is_available
-    if record.gap:
-        # A gap that was open then and is open now has not been shown to have closed.
-        at = evidence.moment(None)
-        tracker.gap = record.gap.resumed(min(at.now, at.reading_at(saved_at)))
-    lags = {}
-    for subject, (generation, _, source) in lagging(tracker, tracker.links).items():
-        now = evidence.moment(source).now
-        stuck_at, stopped = record.spec_lags.get(workload_key(subject), (None, None))
-        if stopped:
-            clock = stopped.resumed(now) if stuck_at == generation else Clock(now)
-        else:
-            clock = Clock(now).with_gap(_LONG_AGO)
-        lags[subject] = SpecLag(generation, clock)
-    tracker.spec_lags = lags or None
-    _take_over_lags(tracker, history, unless_moved=record)
+    def _recall_target_clocks(self) -> None:
+        tracker, record = self._tracker, self._record
+        tracker.was_available = self._history.is_available
+        if record.gap:
+            # A gap that was open then and is open now has not been shown to have closed.
+            at = self._evidence.moment(None)
+            tracker.gap = record.gap.resumed(min(at.now, at.reading_at(self._saved_at)))
+        lags = {}
+        for subject, (generation, _, source) in lagging(tracker, tracker.links).items():
+            now = self._evidence.moment(source).now
+            stuck_at, stopped = record.spec_lags.get(workload_key(subject), (None, None))
+            if stopped:
+                clock = stopped.resumed(now) if stuck_at == generation else Clock(now)
+            else:
+                clock = Clock(now).with_gap(_LONG_AGO)
+            lags[subject] = SpecLag(generation, clock)
+        tracker.spec_lags = lags or None
 
-
-def _resume_whole(
-    tracker: Tracker, history: History, evidence: Evidence, saved_at: float, record: TargetRecord
-) -> None:
-    entries = [query.entry for query in tracker.queries]
-    if not (
-        tracker.whole or tracker.rule.include or any(e.pool or e.helm_release for e in entries)
-    ):
-        return
-    whole, at = tracker.more(), evidence.moment(None)
-    # What was wrong then and is wrong now has not been shown to have been right in between.
-    resumed_at = min(at.now, at.reading_at(saved_at))
-    whole.timers = {key: clock.resumed(resumed_at) for key, clock in record.timers.items()}
-    whole.published_fault, whole.established = history.fault, frozenset(record.established_pools)
-    if record is _NO_RECORD and not history.is_rolling_out:
-        settled = {
-            id(link.query.entry)
-            for link in tracker.links.values()
-            if not link.kind.tally(link.memory).installing
-        }
-        pools = (
-            q for q in first_queries(tracker.queries) if q.entry.pool and id(q.entry) in settled
+    def _recall_whole(self) -> None:
+        tracker, record = self._tracker, self._record
+        entries = [query.entry for query in tracker.queries]
+        if not (
+            tracker.whole or tracker.rule.include or any(e.pool or e.helm_release for e in entries)
+        ):
+            return
+        whole, at = tracker.more(), self._evidence.moment(None)
+        # What was wrong then and is wrong now has not been shown to have been right in between.
+        resumed_at = min(at.now, at.reading_at(self._saved_at))
+        whole.timers = {key: clock.resumed(resumed_at) for key, clock in record.timers.items()}
+        whole.published_fault, whole.established = self._fault, frozenset(record.established_pools)
+        if record is _NO_RECORD and not self._history.is_rolling_out:
+            settled = {
+                id(link.query.entry)
+                for link in tracker.links.values()
+                if not link.kind.tally(link.memory).installing
+            }
+            pools = (
+                q for q in first_queries(tracker.queries) if q.entry.pool and id(q.entry) in settled
+            )
+            whole.established = frozenset(map(query_key, pools))
+        whole.roster = (
+            self._recorded_roster(record.roster) if record.roster else self._published_roster()
         )
-        whole.established = frozenset(map(query_key, pools))
-    if roster := record.roster:
+        whole.leads_on |= bool(whole.roster and whole.roster.vanished)
+
+    def _recorded_roster(self, roster: Roster) -> Roster:
         # Any upgrade since the record was made may be what removed a workload.
+        tracker = self._tracker
         here = {tracker.label(link.workload) for link in tracker.links.values()}
-        gone = dict.fromkeys(roster.present.keys() - here, saved_at)
+        gone = dict.fromkeys(roster.present.keys() - here, self._saved_at)
         upgraded = any(
             roster.present.get(tracker.label(link.workload))
             != link.kind.tally(link.memory).template
@@ -163,29 +198,14 @@ def _resume_whole(
             if link.query.entry.helm_release and not (link.optional or link.query.entry.pool)
         )
         present = {label: template for label, template in roster.present.items() if label in here}
-        whole.roster = replace(
+        return replace(
             roster, present=present, vanished=({} if upgraded else gone) | roster.vanished
         )
-    elif any(entry.helm_release for entry in entries):
-        named = {query.label(tracker.target.namespace) for query in tracker.queries}
-        missing = (label for label in history.missing_by_name() if label not in named)
-        whole.roster = Roster(
-            vanished={label: history.missing_since(label) or at.wall for label in missing}
-        )
-    whole.leads_on |= bool(whole.roster and whole.roster.vanished)
 
-
-def _take_over_lags(tracker: Tracker, history: History, unless_moved: TargetRecord) -> None:
-    lags = tracker.spec_lags or {}
-    for subject, lag in lags.items():
-        link = tracker.links.get(subject)
-        label = tracker.label(link.workload) if link else None
-        stuck_at, _ = unless_moved.spec_lags.get(workload_key(subject), (lag.generation, None))
-        if stuck_at == lag.generation and history.says_lagging(label):
-            tracker.changed |= not lag.clock.expired
-            lags[subject] = SpecLag(stuck_at, lag.clock.run_out())
-
-
-def _was_missing(tracker: Tracker, query: Query, history: History) -> bool:
-    label, sole = query.label(tracker.target.namespace), len(tracker.unmatched()) == 1
-    return history.about(label, only_suspect=sole).fault_reason is Reason.WORKLOAD_MISSING
+    def _published_roster(self) -> Roster | None:
+        """If every entry finds something, what is published as missing can only be a release's."""
+        tracker, since = self._tracker, self._history.missing_since
+        label = unnamed_member(tracker)
+        if since is None or not label or tracker.missing:
+            return None
+        return Roster(vanished={label: since})

@@ -1,6 +1,5 @@
 """One target's record in the checkpoint. This is a stored format."""
 
-import hashlib
 import zlib
 from collections.abc import Callable
 
@@ -27,20 +26,19 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     # By `query_key`.
     established_pools: tuple[int, ...] = ()
     roster: Roster | None = None
+    # The reasons of Progressing and Degraded that it accounts for. Format 1 did not have them.
+    reasons: dict[str, str] | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_record = msgspec.msgpack.Decoder(TargetRecord).decode
 
 
+def record_name(tracker: Tracker) -> str:
+    return f"{tracker.target.uid}/{tracker.rule.prefix}"
+
+
 # Checksums stand in for names, which keeps a record to about 20 bytes once it is compressed.
-
-
-def target_key(tracker: Tracker) -> bytes:
-    text = f"{tracker.target.uid}/{tracker.rule.prefix}"
-    return hashlib.blake2b(text.encode(), digest_size=6).digest()
-
-
 def workload_key(uid: str) -> int:
     return zlib.crc32(uid.encode())
 
@@ -73,4 +71,6 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
         timers = {key: SavedClock.of(c, moment(None).now) for key, c in whole.timers.items()}
         pools = tuple(sorted(whole.established))
         record = replace(record, timers=timers, established_pools=pools, roster=whole.roster)
-    return b"" if record == TargetRecord({}) else _encode(record)
+    if record == TargetRecord({}):
+        return b""
+    return _encode(replace(record, reasons=dict(tracker.reasons or {})))

@@ -30,6 +30,11 @@ def follow_roster(tracker: Tracker, wall: float) -> list[str]:
     before = whole.roster or Roster(present, marks=tuple(marks))
     vanished = dict.fromkeys(before.present, wall) | before.vanished
     vanished = {label: at for label, at in vanished.items() if label not in present}
+    if (since := vanished.get(unnamed := unnamed_member(tracker))) is not None:
+        # Any workload that has been made since may be the one that was missing.
+        made = (parse_time(link.workload.created) or 0.0 for link in tracker.links.values())
+        if any(at >= since for at in made):
+            del vanished[unnamed]
     upgraded_at = before.upgraded_at
     if before.marks and not marks <= set(before.marks):
         vanished, upgraded_at = {}, wall
@@ -49,6 +54,12 @@ def follow_roster(tracker: Tracker, wall: float) -> list[str]:
     whole.leads_on |= bool(vanished) != bool(before.vanished)
     whole.roster = after
     return sorted(vanished)
+
+
+def unnamed_member(tracker: Tracker) -> str:
+    """The label for a workload that vanished before a start with no record of its name."""
+    required = (q for q in tracker.queries if q.release and not (q.entry.optional or q.entry.pool))
+    return next((query.label(tracker.target.namespace) for query in required), "")
 
 
 def _is_changed(

@@ -17,11 +17,11 @@ class Timers:
         self._whole, self._at, self._result = tracker.more(), evidence.moment(None), result
 
     def has_lasted(self, label: str, reason: Reason, seconds: float) -> bool:
-        name = messages.clause(label, messages.PHRASES[reason])
-        key = zlib.crc32(name.encode())
+        # Checkpoints store this key.
+        key = zlib.crc32(messages.clause(label, messages.PHRASES[reason]).encode())
         clock = self._whole.timers.get(key) or Clock(self._at.now)
         deadline = clock.deadline(seconds, reason)
-        if clock.expired or deadline.at <= self._at.known or name in self._whole.published_fault:
+        if clock.expired or deadline.at <= self._at.known or reason is self._whole.published_fault:
             clock = clock.run_out()
         else:
             self._result.add_deadline(THE_TARGET, deadline, self._at, None)

@@ -22,14 +22,6 @@ from condctl.core.select import related
 from condctl.core.select.queries import Query, queries_for, workload_label
 
 
-class Hold(Struct, frozen=True):
-    """A published verdict that stands for now, because its workload cannot be told."""
-
-    published: Verdict
-    # What the workloads came to by themselves at first. Once that changes, the hold is over.
-    replaces: tuple[bool | None, Reason] | None = None
-
-
 class SpecLag(Struct, frozen=True):
     """How long an observedGeneration has been behind, and at which generation."""
 
@@ -43,11 +35,12 @@ class Tracker:
         "changed",
         "gap",
         "has_subresource",
-        "holds",
+        "held",
         "links",
         "missing",
         "problem",
         "queries",
+        "reasons",
         "rule",
         "spec_lags",
         "target",
@@ -64,7 +57,10 @@ class Tracker:
         self.gap: Clock | None = None
         self.was_available = False
         self.has_subresource = True
-        self.holds: dict[str, Hold] | None = None
+        # These verdicts were published for a fault that no workload has been blamed for yet.
+        self.held: dict[str, Verdict] | None = None
+        # These are the reasons other than AsExpected that it last came to without them.
+        self.reasons: dict[str, Reason] | None = None
         self.queries: tuple[Query, ...] = ()
         self.problem = ""
         # Only a target that uses more than plain workloads has this.
@@ -129,7 +125,7 @@ class Tracker:
         if link is None or not self.begun:
             link = self.links[workload.uid] = Link(workload, matched)
             if self.begun:
-                prior = history().about(self.label(workload))
+                prior = history().prior()
                 link.memory = link.kind.first_sight(workload, prior, link.policy, at)
             news = True
         else:

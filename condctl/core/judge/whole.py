@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from condctl.core.kinds.related import Purpose, Related, Source
 from condctl.core.model.clocks import Clock
+from condctl.core.model.conditions import Reason
 from condctl.core.model.targets import Target
 from condctl.core.select.queries import Query
 
@@ -42,8 +43,8 @@ class Whole:
         self.companion: Target | None = None
         # By a checksum of what each times.
         self.timers: dict[int, Clock] = {}
-        # The message of a Degraded that another process published, until it has been taken over.
-        self.published_fault = ""
+        # A fault that no record accounts for, until the timers that could be it have run out.
+        self.published_fault: Reason | None = None
         # The pools that have been whole, so that a new member is scaling and not an install.
         self.established: frozenset[int] = frozenset()
         self.roster: Roster | None = None

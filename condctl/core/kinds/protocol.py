@@ -89,9 +89,6 @@ class Kind(Protocol[W, M]):
     def expire(self, memory: M, pods: Sequence[Pod] | None, policy: Policy, at: Moment) -> M:
         """Run out the clocks that were due by `at.known`. `pods` is None if they were not read."""
 
-    def accept_fault(self, memory: M, prior: Prior) -> M:
-        """Agree with a fault that another replica has published."""
-
     def judge(self, label: str, memory: M, policy: Policy) -> Judgement: ...
 
     def save(self, memory: M, now: float) -> bytes:

@@ -57,6 +57,8 @@ class Deadline(Struct, frozen=True, order=True, gc=False):
     at: float
     reason: Reason
     unwatched: float = 0.0
+    # What it times began after all that another process has published, so explains none of that.
+    is_new: bool = False
 
     @property
     def earliest(self) -> float:

@@ -1,6 +1,7 @@
 """How messages are worded.
 
-The phrases are a stored format: where there is no checkpoint, `judge.clauses` reads them back.
+The phrases are a stored format: `judge.authorship` knows condctl's conditions by them, and the
+checkpoint keys the clocks of needs by them.
 """
 
 from collections.abc import Sequence

@@ -1,26 +1,17 @@
-"""What condctl has already published about one workload."""
+"""What condctl has already published, as it bears on one workload."""
 
 from msgspec import Struct
 
 from condctl.core.model.conditions import Reason
 
 
-class Clause(Struct, frozen=True, gc=False):
-    """What one message says of one workload."""
-
-    reason: Reason
-    # The revision that missed a deadline, and how many pods were left after a loss.
-    revision: str = ""
-    left: int | None = None
-    causes: str = ""
-
-
 class Prior(Struct, frozen=True, gc=False):
-    """A reason is None where the condition says nothing of this workload in particular."""
-
+    # These three are the published reasons, where they are taken to be about this workload.
     available: Reason | None = None
     progressing: Reason | None = None
-    fault: Clause | None = None
+    fault: Reason | None = None
+    # Degraded says that pods were lost, perhaps by this workload, although it has them all now.
+    may_be_recovering: bool = False
     # When Progressing turned True, for this workload or another.
     progressing_since: float | None = None
     # The latest transition of Progressing or Degraded, or 0 if condctl has published neither.
@@ -30,7 +21,3 @@ class Prior(Struct, frozen=True, gc=False):
     # The conditions say that none of the target's workloads is in a rollout, or at fault.
     no_rollouts: bool = False
     no_faults: bool = False
-
-    @property
-    def fault_reason(self) -> Reason | None:
-        return self.fault.reason if self.fault else None

@@ -1,6 +1,11 @@
-"""The checkpoint as a whole: each target's record, and the parts that they are stored in."""
+"""The checkpoint as a whole: each target's record, and the parts that they are stored in.
+
+Format 2 keys a record by seven bytes of SHA-256, and format 1 did so by six bytes of BLAKE2b. A
+hash cannot be undone, so a record keeps its old key until its target turns up and claims it.
+"""
 
 import base64
+import hashlib
 import zlib
 from collections.abc import Mapping
 
@@ -11,7 +16,9 @@ from condctl.core.judge.recall import Flaw
 from condctl.core.model.errors import CondctlError
 from condctl.core.select.rights import CHECKPOINT_PARTS
 
-FORMAT = 1
+FORMAT = 2
+_READABLE_FORMATS = ("1", "2")
+_KEY_SIZE, _FORMAT_1_KEY_SIZE = 7, 6
 FORMAT_KEY, DATA_KEY = "condctl.io/checkpoint-format", "condctl.io/checkpoint"
 # The API server allows 256 KiB for all of an object's annotations.
 LARGEST_PART = 240 * 1024
@@ -52,7 +59,7 @@ def unpack(annotations: Mapping[str, str]) -> Part:
         inflater = zlib.decompressobj()
         data = inflater.decompress(base64.b64decode(annotations[DATA_KEY]), _LARGEST_UNPACKED)
         part = msgspec.msgpack.decode(data, type=Part)
-        if version == str(FORMAT) and inflater.eof and 1 <= part.count <= CHECKPOINT_PARTS:
+        if version in _READABLE_FORMATS and inflater.eof and 1 <= part.count <= CHECKPOINT_PARTS:
             return part
     except (KeyError, RecursionError, ValueError, zlib.error):
         pass
@@ -67,15 +74,20 @@ class Ledger:
         self._records: Records = {}
         # The records that no target is using, and since when.
         self._unclaimed: dict[bytes, float] = {}
+        self._has_format_1_keys = False
 
     def take_in(self, part: Part, now: float) -> None:
         self.count = max(self.count, part.count)
         for key, record in part.records.items():
+            self._has_format_1_keys |= len(key) == _FORMAT_1_KEY_SIZE
             if key and record[0] > self._records.get(key, (0,))[0]:
                 self._records[key], self._unclaimed[key] = record, now
 
-    def claim(self, key: bytes) -> tuple[float, bytes] | None:
+    def claim(self, name: str) -> tuple[float, bytes] | None:
         """The record that an earlier process or rule left for a target, and its time."""
+        key = _key(name)
+        if self._has_format_1_keys:
+            self._migrate(_format_1_key(name), key)
         if self._unclaimed.pop(key, None) is None:
             return None
         if not self._unclaimed:
@@ -83,29 +95,28 @@ class Ledger:
         milliseconds, record = self._records[key]
         return milliseconds / 1000, record
 
-    def put(self, key: bytes, record: bytes, wall: float, not_before: float = 0.0) -> None:
+    def put(self, name: str, record: bytes, wall: float, not_before: float = 0.0) -> None:
         """A record that is the same is stored again only if it dates from before `not_before`."""
+        key = _key(name)
         milliseconds, stored = self._records.get(key, (0, b""))
         self._unclaimed.pop(key, None)
         if not record:
-            self.remove(key)
+            self._remove(key)
         elif stored != record or milliseconds / 1000 < not_before - _TOLERANCE:
             self._records[key] = (round(wall * 1000), record)
             self.mark(key[0] % self.count)
 
-    def remove(self, key: bytes) -> None:
-        self._unclaimed.pop(key, None)
-        if self._records.pop(key, None):
-            self.mark(key[0] % self.count)
+    def remove(self, name: str) -> None:
+        self._remove(_key(name))
 
-    def leave(self, key: bytes, now: float) -> None:
+    def leave(self, name: str, now: float) -> None:
         """Keep a record for whichever rule takes over its target."""
-        if key in self._records:
+        if (key := _key(name)) in self._records:
             self._unclaimed[key] = now
 
     def part(self, index: int, now: float) -> Part:
         for key in [key for key, since in self._unclaimed.items() if now - since > _UNCLAIMED_FOR]:
-            self.remove(key)
+            self._remove(key)
         own = {key: record for key, record in self._records.items() if key[0] % self.count == index}
         return Part(self.count, own)
 
@@ -128,6 +139,32 @@ class Ledger:
         index = next(iter(self.dirty))
         del self.dirty[index]
         return index
+
+    def _remove(self, key: bytes) -> None:
+        self._unclaimed.pop(key, None)
+        if self._records.pop(key, None):
+            self.mark(key[0] % self.count)
+
+    def _migrate(self, old_key: bytes, key: bytes) -> None:
+        if record := self._records.get(old_key):
+            self.take_in(Part(self.count, {key: record}), self._unclaimed[old_key])
+            # The part that gains the record is written before the one that loses it.
+            self.mark(key[0] % self.count)
+            self._remove(old_key)
+
+
+def _key(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()[:_KEY_SIZE]
+
+
+def _format_1_key(name: str) -> bytes:
+    """It is empty where FIPS mode forbids the hash, which no format 1 was written under."""
+    try:
+        return hashlib.blake2b(
+            name.encode(), digest_size=_FORMAT_1_KEY_SIZE, usedforsecurity=False
+        ).digest()
+    except (AttributeError, TypeError, ValueError):
+        return b""
 
 
 def trimmed(part: Part) -> Part:

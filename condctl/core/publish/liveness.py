@@ -33,10 +33,6 @@ class Roll(Struct, frozen=True):
     beats: Sequence[Beat] = ()
     # The heartbeats of every namespace were read.
     complete: bool = True
-    # The namespace and name of each election that is held by an instance with no heartbeat.
-    unheard_leaders: frozenset[tuple[str, str]] = frozenset()
-    # The namespaces that have a Lease of condctl's under a name that no beat gives.
-    strangers: frozenset[str] = frozenset()
 
 
 def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liveness:
@@ -59,8 +55,7 @@ def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liv
     if covering:
         last = max((beat for beat, _ in covering), key=lambda beat: beat.expiry)
         changed = max((parse_time(condition.since) or 0.0 for condition in ours), default=0.0)
-        is_held = any((last.home, name) in roll.unheard_leaders for name in last.leases)
-        if is_held or changed > last.expiry + _CLOCK_SKEW:
+        if changed > last.expiry + _CLOCK_SKEW:
             return Liveness(None, _UNHEARD)
         if roll.now < last.expiry:
             return Liveness(True, f"{_name(last)} is standing by, and no instance leads")
@@ -70,8 +65,7 @@ def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liv
         return Liveness()
     if not roll.complete:
         return Liveness(None, "you may not list Leases in every namespace")
-    nearly = {b.home for b in roll.beats for c in b.covers if c.reaches(resource, target, types)}
-    if nearly and roll.strangers.isdisjoint({*nearly, target.namespace}):
+    if any(c.reaches(resource, target, types) for beat in roll.beats for c in beat.covers):
         return Liveness(True, "its labels match the selector of no instance")
     return Liveness(None, f"no heartbeat covers it; {_UNHEARD}")
 

@@ -11,12 +11,6 @@ from condctl.core.model.text import shorten
 Schema = dict[str, Any]
 _TEXT_FIELDS = ("type", "status", "reason", "message", "lastTransitionTime")
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False}
-# A CRD whose enum lists just these is served. Only a write of one of the others would fail.
-_USUAL_REASONS = set(Reason) - {
-    *(Reason.UNREADABLE, Reason.SPEC_NOT_OBSERVED, Reason.DELETING, Reason.SUSPENDED),
-    *(Reason.DEPENDENCY_MISSING, Reason.DEPENDENCY_FAILED, Reason.DEPENDENCY_NOT_READY),
-    Reason.OPERATOR_REPORTED,
-}
 ADD_CONDITIONS = (
     "add status.conditions to the CRD, as an array of objects with the string fields type, "
     "status, reason, message and lastTransitionTime, or set write.to: OperatorStatus"
@@ -113,7 +107,7 @@ def read_shape(schema: Schema, *, subresource: bool) -> Shape:
     kept = {*fields, "observedGeneration"} if subresource and generation is not None else {*fields}
     reasons = _enum(fields.get("reason"))
     time_fields, blank_fields, problem = _required_extras(item, kept)
-    if reasons is not None and "reason" in item.get("required", ()) and _USUAL_REASONS - reasons:
+    if reasons is not None and "reason" in item.get("required", ()) and set(Reason) - reasons:
         problem = "remove the enum on status.conditions[].reason from the CRD, or make it optional"
     return Shape(
         subresource=subresource,

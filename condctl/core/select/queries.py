@@ -39,7 +39,7 @@ class Query(Struct, frozen=True, gc=False):
     def label(self, home: str) -> str:
         """How a message names what was not found. An entry is named by its first query."""
         kind, elsewhere = self.kind, self.namespace not in (home, names.ALL_NAMESPACES)
-        # The default keeps the words that it had when it found Deployments alone.
+        # Checkpoints key the clock of a missing workload by these words, so they must stay.
         if self.entry.kind == ANY_KIND and kind == DEFAULT_KIND and not self.entry.lenient:
             kind = "Workload"
         if self.name:

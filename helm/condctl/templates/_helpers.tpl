@@ -43,15 +43,6 @@ labels:
 {{- .Values.prometheusRule.job | default (printf "%s/%s" .Release.Namespace (include "condctl.fullname" .)) -}}
 {{- end -}}
 
-{{/* Values that are reused from an older release lack these two keys. */}}
-{{- define "condctl.keepsCheckpoint" -}}
-{{- if dig "enabled" true (.Values.checkpoint | default dict) }}true{{ end -}}
-{{- end -}}
-
-{{- define "condctl.keepsHeartbeat" -}}
-{{- if dig "enabled" true (.Values.heartbeat | default dict) }}true{{ end -}}
-{{- end -}}
-
 {{/* The plural of `.kind`, unless `.resource` gives it. */}}
 {{- define "condctl.plural" -}}
 {{- $usual := regexReplaceAll "(s|x|z|ch|sh)$" (lower .kind) "${1}e" -}}
@@ -90,10 +81,10 @@ args:
   - --leader-elect
   {{- end }}
   - --leader-elect-resource-name={{ include "condctl.fullname" . }}
-  {{- if not (include "condctl.keepsCheckpoint" .) }}
+  {{- if not .Values.checkpoint.enabled }}
   - --no-checkpoint
   {{- end }}
-  {{- if not (include "condctl.keepsHeartbeat" .) }}
+  {{- if not .Values.heartbeat.enabled }}
   - --no-heartbeat
   {{- end }}
   {{- range .Values.needKinds }}

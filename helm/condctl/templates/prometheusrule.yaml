@@ -1,6 +1,5 @@
 {{- if .Values.prometheusRule.enabled }}
-{{- /* Values that are reused from an older release lack these keys. */}}
-{{- $v := merge (deepCopy .Values.prometheusRule) (dict "handoverGrace" "5m" "unknownFor" "10m" "misconfiguredFor" "5m" "rules" dict) }}
+{{- $v := .Values.prometheusRule }}
 {{- $job := printf "job=%q" (include "condctl.job" .) }}
 {{- $base := dict "job" $job "grace" $v.handoverGrace "targetLabels" (include "condctl.targetLabels" .) }}
 {{- $target := "{{ $labels.kind }} {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }}" }}

@@ -53,7 +53,7 @@
       {{- end }}
       {{- if $.Values.rbac.readPods }}
         {{- $needs = append $needs (list $there "" "pods" "list watch" "") }}
-        {{- if dig "readEvents" true $.Values.rbac }}
+        {{- if $.Values.rbac.readEvents }}
           {{- $needs = append $needs (list $there "" "events" "list watch" "") }}
         {{- end }}
       {{- end }}
@@ -77,11 +77,11 @@
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create" "") }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "get update" (include "condctl.fullname" .)) }}
 {{- end }}
-{{- if and $writes (include "condctl.keepsCheckpoint" .) }}
+{{- if and $writes .Values.checkpoint.enabled }}
   {{- $parts := replace "NAME" (printf "%s-checkpoint" (include "condctl.fullname" .)) "NAME NAME-2 NAME-3 NAME-4" }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" $parts) }}
 {{- end }}
-{{- if and $writes (include "condctl.keepsHeartbeat" .) }}
+{{- if and $writes .Values.heartbeat.enabled }}
   {{- $needs = append $needs (list $home "coordination.k8s.io" "leases" "create get update" "condctl-heartbeat") }}
 {{- end }}
 

@@ -43,7 +43,8 @@ def deadlines(memory: Memory, policy: Policy) -> list[Deadline]:
         found.append(Deadline(-math.inf, Reason.PROGRESS_DEADLINE_EXCEEDED))
     elif rollout.clock:
         limit = rollout.time_allowed(rollout_deadline(workload, policy))
-        found.append(rollout.clock.deadline(limit, Reason.PROGRESS_DEADLINE_EXCEEDED))
+        deadline = rollout.clock.deadline(limit, Reason.PROGRESS_DEADLINE_EXCEEDED)
+        found.append(replace(deadline, is_new=rollout.is_new))
     if memory.failure and not memory.failure.expired:
         found.append(memory.failure.deadline(policy.degraded_after, Reason.REPLICA_FAILURE))
     if memory.growth and not memory.growth.expired:

@@ -15,10 +15,11 @@ from condctl.core.model.text import parse_time
 
 
 def first_sight(workload: Replicas, prior: Prior, policy: Policy, at: Moment) -> Memory:
+    created = parse_time(workload.created) or 0.0
     if not workload.has_status:
-        # It has just been created. A deadline that its predecessor missed names a revision, and
-        # this one has none, so that fault is not taken over.
         rollout = begin(Phase.INSTALLING, workload, at.now, witnessed=True)
+        # It has just been created, unless it has been waiting for its controller.
+        rollout = replace(rollout, is_new=created >= prior.published_at)
         memory = observe(Memory(workload, 0, rollout=rollout), workload, policy, at.now)
         return take_over_fault(memory, prior)
     rollout = _rollout(workload, prior, policy, at)
@@ -41,49 +42,43 @@ def first_sight(workload: Replicas, prior: Prior, policy: Policy, at: Moment) ->
     if memory.loss and (workload.generation > 1 or workload.follows_nodes):
         origin = Origin.FOUND if prior.exists else Origin.FOUND_UNJUDGED
         memory = replace(memory, loss=replace(memory.loss, origin=origin))
-    if prior.fault_reason is Reason.SCALING_STALLED and memory.rollout.replaces_pods:
+    if prior.fault is Reason.SCALING_STALLED and memory.rollout.replaces_pods:
         memory = replace(memory, growth=Clock(at.now))
     memory = take_over_fault(recall_loss(memory, prior, at.now), prior)
-    return with_gap(memory, max(0.0, at.wall - (parse_time(workload.created) or 0.0)))
+    return with_gap(memory, max(0.0, at.wall - created))
 
 
 def take_over_fault(memory: Memory, prior: Prior) -> Memory:
     """Stand by a fault that was already published, so that Degraded stays True."""
-    if prior.fault is None or _about_another_revision(prior, memory.workload):
+    is_new = memory.rollout.is_new
+    if prior.fault is None or (is_new and prior.fault is Reason.PROGRESS_DEADLINE_EXCEEDED):
         return memory
-    memory = latch(memory, {prior.fault.reason})
-    return (
-        replace(memory, causes=memory.causes or prior.fault.causes) if memory.degraded else memory
-    )
+    return latch(memory, {prior.fault})
+
+
+def recall_loss(memory: Memory, prior: Prior, now: float) -> Memory:
+    """Pods published as lost may be back just for a moment, or be hidden by a scale-up."""
+    workload, is_blamed = memory.workload, prior.fault is Reason.REPLICAS_UNAVAILABLE
+    if memory.loss or not memory.size:
+        return memory
+    if is_blamed and workload.present < memory.size:
+        return replace(memory, loss=Loss(Clock(now), workload.available + 1, workload.available))
+    if is_blamed or (prior.may_be_recovering and workload.rolled_out):
+        loss = Loss(Clock(now), workload.available, workload.available, recovery=Clock(now))
+        return replace(memory, loss=loss)
+    return memory
 
 
 def says_rollout(prior: Prior) -> bool:
-    return not ROLLOUT_REASONS.isdisjoint((prior.progressing, prior.fault_reason))
+    return not ROLLOUT_REASONS.isdisjoint((prior.progressing, prior.fault))
 
 
 def says_scaling(prior: Prior) -> bool:
     return (
         prior.progressing is Reason.SCALING
         or prior.available is Reason.SCALED_TO_ZERO
-        or prior.fault_reason is Reason.SCALING_STALLED
+        or prior.fault is Reason.SCALING_STALLED
     )
-
-
-def recall_loss(memory: Memory, prior: Prior, now: float) -> Memory:
-    """Pods published as lost may be back just for a moment, or be hidden by a scale-up."""
-    workload, fault = memory.workload, prior.fault
-    if not fault or fault.reason is not Reason.REPLICAS_UNAVAILABLE or memory.loss:
-        return memory
-    if not memory.size:
-        return memory
-    left = workload.available if fault.left is None else fault.left
-    if workload.available <= left and workload.present < memory.size:
-        return replace(memory, loss=Loss(Clock(now), workload.available + 1, workload.available))
-    return replace(memory, loss=Loss(Clock(now), workload.available, left, recovery=Clock(now)))
-
-
-def _about_another_revision(prior: Prior, workload: Replicas) -> bool:
-    return prior.fault is not None and prior.fault.revision not in ("", workload.revision)
 
 
 def _rollout(workload: Replicas, prior: Prior, policy: Policy, at: Moment) -> Rollout:
@@ -91,7 +86,7 @@ def _rollout(workload: Replicas, prior: Prior, policy: Policy, at: Moment) -> Ro
         return SETTLED
     # After a pause, a scale and a resume, a Deployment reports a rollout that is none.
     known_settled = not says_rollout(prior) and (
-        says_scaling(prior) or prior.fault_reason is Reason.REPLICAS_UNAVAILABLE
+        says_scaling(prior) or prior.fault is Reason.REPLICAS_UNAVAILABLE
     )
     published, young = says_rollout(prior), _is_first_install(workload, prior, policy, at.wall)
     suggested = not known_settled and (young or suggests_rollout(workload))
@@ -112,8 +107,9 @@ def _is_first_install(workload: Replicas, prior: Prior, policy: Policy, wall: fl
         return False
     created = parse_time(workload.created) or 0.0
     said = {prior.available, prior.progressing} - {None}
-    # A workload from before the latest transition had been judged, even if no message names it.
-    unjudged = said == {Reason.WORKLOAD_MISSING} if said else created >= prior.published_at
+    # A workload from before the latest transition had been judged, and may be why it is True.
+    is_recent = created >= prior.published_at or prior.progressing_since is not None
+    unjudged = said == {Reason.WORKLOAD_MISSING} if said else is_recent
     return unjudged and wall - created < scaling_deadline(workload, policy)
 
 
@@ -123,8 +119,6 @@ def _report_is_current(workload: Replicas, prior: Prior) -> bool:
         return False
     if workload.report is not Report.TIMED_OUT:
         return True
-    if _about_another_revision(prior, workload):
-        return False
     if prior.progressing is Reason.ROLLING_OUT and prior.progressing_since is not None:
         return (parse_time(workload.reported_at) or 0) > prior.progressing_since
     return True

@@ -8,7 +8,7 @@ from condctl.core.kinds.protocol import Tally
 from condctl.core.kinds.replicated import saved
 from condctl.core.kinds.replicated.deadlines import deadlines, expire, pods_needed_at
 from condctl.core.kinds.replicated.details import details
-from condctl.core.kinds.replicated.first_sight import first_sight, take_over_fault
+from condctl.core.kinds.replicated.first_sight import first_sight
 from condctl.core.kinds.replicated.ladders import judge
 from condctl.core.kinds.replicated.memory import Memory, restart_clocks
 from condctl.core.kinds.replicated.observation import observe
@@ -16,7 +16,6 @@ from condctl.core.kinds.replicated.replicas import Replicas
 from condctl.core.kinds.replicated.restore import restore
 from condctl.core.kinds.replicated.rollout import Phase
 from condctl.core.model.clocks import Moment
-from condctl.core.model.conditions import Reason
 from condctl.core.model.policy import Policy
 from condctl.core.model.prior import Prior
 from condctl.core.model.resources import Resource
@@ -63,12 +62,6 @@ class ReplicatedKind:
             and (old.template, old.revision, old.completion)
             == (new.template, new.revision, new.completion)
         )
-
-    def accept_fault(self, memory: Memory, prior: Prior) -> Memory:
-        # A deadline published a moment ago may be about the template before this one.
-        if memory.rollout.witnessed and prior.fault_reason is Reason.PROGRESS_DEADLINE_EXCEEDED:
-            return memory
-        return take_over_fault(memory, prior)
 
     def save(self, memory: Memory, now: float) -> bytes:
         return saved.encode(saved.to_saved(memory, now))

@@ -60,7 +60,8 @@ def _degraded(label: str, memory: Memory) -> Verdict:
         counts = _pods(workload.available, memory)
         return Verdict.about(label, True, Reason.REPLICA_FAILURE, counts, memory.refusal)
     if memory.loss and memory.loss.clock.expired:
-        counts = _pods(memory.loss.left, memory)
+        # After a start with no record, pods that are back do not say how many were lost.
+        counts = _pods(memory.loss.left, memory) if memory.loss.left < memory.size else ""
         return Verdict.about(label, True, Reason.REPLICAS_UNAVAILABLE, counts, causes)
     if memory.growth and memory.growth.expired:
         counts = _pods(workload.available, memory)
@@ -89,7 +90,6 @@ def _progress(memory: Memory) -> str:
 
 
 def _stuck(workload: Replicas) -> str:
-    # With no checkpoint, the revision is what shows whether the template has changed since.
     # Anyone who may edit the workload can put any text there, and only a plain name is repeated.
     is_plain = re.fullmatch(r"[-A-Za-z0-9.]{1,270}", workload.revision)
     revision = f"revision {workload.revision}, " if is_plain else ""

@@ -45,8 +45,7 @@ def restore(
         memory = observe(then, workload, policy, at.now)
     if _was_overtaken(then, memory, prior):
         return first_sight(workload, prior, policy, at)
-    # A published deadline that names no revision may be about the template before the new one.
-    if not (then.degraded or (new_template and prior.fault and not prior.fault.revision)):
+    if not then.degraded:
         memory = _take_over_later_fault(then, memory, prior, at.now)
     return with_gap(memory, gap)
 
@@ -81,7 +80,7 @@ def _was_overtaken(then: Memory, memory: Memory, prior: Prior) -> bool:
 
 
 def _take_over_later_fault(then: Memory, memory: Memory, prior: Prior, now: float) -> Memory:
-    # A message lags by a few seconds, so it may still name a loss that the record knows is over.
+    # A workload that was whole then and is whole now is not the one that has lost pods.
     if then.loss or not memory.workload.rolled_out:
         memory = recall_loss(memory, prior, now)
     return take_over_fault(memory, prior)

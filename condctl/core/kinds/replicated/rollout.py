@@ -88,6 +88,8 @@ class Rollout(Struct, frozen=True, gc=False):
     witnessed: bool = False
     # When it began, if that was in this process.
     began: float | None = None
+    # This process has found its template to be new, so no earlier deadline was about it.
+    is_new: bool = False
     marks: Marks = Marks(0, 0, 0, 0)
     # The desired count has changed, so pods also come and go for reasons other than the rollout.
     resized: bool = False
@@ -143,6 +145,7 @@ def begin(phase: Phase, workload: Replicas, now: float, *, witnessed: bool) -> R
         Clock(now),
         witnessed=witnessed,
         began=now if witnessed else None,
+        is_new=witnessed,
         marks=Marks.of(workload),
         leftover=_leftover(workload),
     )
