@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import Any
 
@@ -51,6 +52,9 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # The cluster's text may hold characters that the terminal's encoding lacks.
             sys.stdout.reconfigure(errors="backslashreplace")
+        if os.path.expanduser("~") == "~":  # noqa: PTH111
+            # kubernetes_asyncio cannot be imported by a user with no home, as a container's may be.
+            os.environ["HOME"] = "/"
         try:
             return super().invoke(ctx)
         except CondctlError as error:

@@ -280,3 +280,9 @@ def test_the_debug_log_names_each_request_and_no_credential(world):
     )
     assert (write["name"], write["code"]) == ("main", 200) and "/main/status" in write["url"]
     assert world.api.token not in world.condctl.text()
+
+
+def test_a_user_with_no_home_and_no_name_can_run_it(world):
+    nameless = "import os, pwd\ndel os.environ['HOME']\npwd.getpwuid = {}.__getitem__\n"
+    (world.folder / "sitecustomize.py").write_text(nameless)
+    assert "main" in world.cli("status", "widgets", env={"PYTHONPATH": str(world.folder)}).stdout
