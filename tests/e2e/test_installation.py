@@ -11,7 +11,8 @@ import pytest
 from aiohttp import web
 
 from condctl.sandbox.programs import FOLDER_VARIABLE, control_plane_folder
-from tests.support.plane import ROOT, declared_dependencies, eventually
+from tests.support.package import declared_dependencies
+from tests.support.plane import ROOT, eventually
 from tests.support.process import BIN, Running, environment, fetch, run_command
 from tests.support.proxy import Proxy
 

@@ -4,8 +4,6 @@ import time
 from pathlib import Path
 
 import yaml
-from hatchling.metadata.core import ProjectMetadata
-from hatchling.plugin.manager import PluginManager
 
 from condctl.sandbox import manifests
 from condctl.sandbox.api import Api, Refused
@@ -18,11 +16,6 @@ PATIENCE = 60
 
 def shared_api():
     return Api(*json.loads(os.environ[VARIABLE]))
-
-
-def declared_dependencies():
-    """What a package that is built on this machine asks for."""
-    return ProjectMetadata(str(ROOT), PluginManager()).core.dependencies
 
 
 def eventually(probe, what="", patience=PATIENCE):

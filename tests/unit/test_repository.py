@@ -21,7 +21,8 @@ from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.conditions import Reason
 from condctl.sandbox.processes import reserve_ports
-from tests.support.plane import ROOT, declared_dependencies
+from tests.support.package import declared_dependencies
+from tests.support.plane import ROOT
 from tests.support.process import environment, run_command
 
 # The sandbox plays the kubelet and the user, and `run` cannot import it.
