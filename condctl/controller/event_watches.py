@@ -21,26 +21,23 @@ _PATIENCE, _LOOK_AGAIN = 2.0, 1.0
 _FORBIDDEN_FOR = 300.0
 
 
+def _pod_of(event: PodEvent) -> list[str]:
+    return [event.pod] if event.words else []
+
+
 class _EventWatch:
     def __init__(self, runtime: Runtime, namespace: str, on_change: Callable[[str], None]) -> None:
         scope = Scope(namespace, fields=SELECTOR)
         self.informer: Informer[PodEvent] = Informer(
             runtime.client, runtime.metrics, EVENTS, scope, read_pod_event, self, exempt=True
         )
-        self.by_pod: dict[str, dict[str, PodEvent]] = {}
         self.opened_at, self.refusal = time.monotonic(), ""
         self.task: asyncio.Task[None] | None = None
         self._on_change = on_change
 
     def changed(self, old: PodEvent | None, new: PodEvent | None) -> None:
-        if old and (own := self.by_pod.get(old.pod)) is not None:
-            own.pop(old.uid, None)
-            if not own:
-                del self.by_pod[old.pod]
-        if new and new.words:
-            self.by_pod.setdefault(new.pod, {})[new.uid] = new
-            if old is None or old.words != new.words:
-                self._on_change(new.pod)
+        if new and new.words and (old is None or old.words != new.words):
+            self._on_change(new.pod)
 
     def synced(self) -> None:
         pass
@@ -70,7 +67,7 @@ class EventWatches:
             log.info("cannot read Events; some causes will say less", error=watch.refusal)
         young = time.monotonic() - watch.opened_at < _PATIENCE
         pending = young and not (watch.informer.freshness.current or watch.informer.failures)
-        explained = [with_events(p, [*watch.by_pod.get(p.uid, {}).values()]) for p in pods]
+        explained = [with_events(p, watch.informer.store.by_index(_pod_of, p.uid)) for p in pods]
         return explained, _LOOK_AGAIN if pending else 0.0
 
     def keep_only(self, namespaces: Collection[str]) -> None:

@@ -21,6 +21,10 @@ _PATIENCE = 15.0
 Owner = tuple[str, str]
 
 
+def _owner_of(pod: Pod) -> list[Owner]:
+    return [(pod.namespace, pod.controller)]
+
+
 class PodWatch:
     def __init__(
         self,
@@ -35,7 +39,6 @@ class PodWatch:
         )
         self.freshness = self.informer.freshness
         self._runtime, self._on_change, self._on_state = runtime, on_change, on_state
-        self._by_owner: dict[Owner, dict[str, Pod]] = {}
         self._failing_since: float | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -48,7 +51,7 @@ class PodWatch:
 
     def read(self, owner: Owner) -> PodList:
         if self.freshness.current:
-            return PodList(list(self._by_owner.get(owner, {}).values()), self.freshness.lag())
+            return PodList(self.informer.store.by_index(_owner_of, owner), self.freshness.lag())
         # A first list that is merely slow is waited for, because judging without it raises alarms.
         if self.informer.failures and self._failing_since is None:
             self._failing_since = time.monotonic()
@@ -61,17 +64,8 @@ class PodWatch:
         self._failing_since = None
 
     def changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            owner = (old.namespace, old.controller)
-            pods = self._by_owner.get(owner, {})
-            pods.pop(old.uid, None)
-            if not pods:
-                self._by_owner.pop(owner, None)
-            self._on_change(owner)
-        if new:
-            owner = (new.namespace, new.controller)
-            self._by_owner.setdefault(owner, {})[new.uid] = new
-            self._on_change(owner)
+        for pod in filter(None, (old, new)):
+            self._on_change(*_owner_of(pod))
 
     def synced(self) -> None:
         self.forbidden, self._failing_since = False, None

@@ -13,6 +13,7 @@ from condctl.controller.watches import TargetWatch, WorkloadWatch
 from condctl.core.model.clocks import Moment
 from condctl.core.model.targets import Target
 from condctl.core.model.workloads import Workload
+from condctl.core.select.index import candidates
 from condctl.core.select.queries import Query
 from condctl.kube.client import readable_reply
 from condctl.kube.pacing import backoff
@@ -84,7 +85,7 @@ class Registry:
     def workload_changed(
         self, watch: WorkloadWatch, old: Workload | None, new: Workload | None
     ) -> None:
-        for key in watch.index.update(old, new):
+        for key in watch.routes.concerned(old, new):
             served = self.rules[key.rule]
             tracked = served.targets[key.uid]
             try:
@@ -169,10 +170,10 @@ class Registry:
         found: dict[tuple[object, str], tuple[Workload, WorkloadWatch]] = {}
         for query in tracked.all_queries:
             watch = served.source(query)
-            cached = watch.informer.items
-            for uid in watch.index.watch(query, tracked.key, cached.values()):
-                if served.reads(cached[uid], watch.scope):
-                    found[cached[uid].source, uid] = cached[uid], watch
+            watch.routes.add(query, tracked.key)
+            for workload in candidates(watch.informer.store, query):
+                if served.reads(workload, watch.scope):
+                    found[workload.source, workload.uid] = workload, watch
         # The old routes go last, so that an index which both use is not built again.
         served.unroute(tracked, before)
         for workload in tracked.seen():

@@ -113,7 +113,7 @@ class ServedRule:
     def unroute(self, tracked: Tracked, queries: tuple[Query, ...]) -> None:
         """Stop routing what these queries find to this target."""
         for query in queries:
-            index = self.source(query).index
-            index.unwatch(query, tracked.key)
-            if not index:
+            routes = self.source(query).routes
+            routes.remove(query, tracked.key)
+            if not routes:
                 self._workloads.prune_soon()

@@ -13,9 +13,9 @@ from condctl.core.kinds.table import KINDS
 from condctl.core.model.resources import Resource, guess_resource
 from condctl.core.model.targets import Target, TargetReader
 from condctl.core.model.workloads import Workload
-from condctl.core.select.index import Index
+from condctl.core.select.index import Routes
 from condctl.core.select.scopes import Scope
-from condctl.kube.cache import Identified
+from condctl.core.select.store import Identified
 from condctl.kube.discovery import resolve_source
 from condctl.kube.errors import ApiError, Expired, Forbidden, NotFound
 from condctl.kube.informer import Informer
@@ -153,7 +153,7 @@ class WorkloadWatch(Watch[Workload]):
         # Some entry cannot do without it.
         self.is_required = False
         self._absences = 0
-        self.index: Index[TargetKey] = Index()
+        self.routes: Routes[TargetKey] = Routes(self.informer.store)
         self.ever_synced = False
         self._listener = listener
 
@@ -210,5 +210,5 @@ class WorkloadWatch(Watch[Workload]):
         return True
 
     def _wake_all(self) -> None:
-        for key in self.index.watchers():
+        for key in self.routes:
             self._runtime.queue.add(key, backlog=True)

@@ -70,5 +70,5 @@ class WorkloadWatches:
 
     def _prune(self) -> None:
         for key, watch in list(self._running.items()):
-            if not watch.index and key not in self._permanent:
+            if not watch.routes and key not in self._permanent:
                 self._running.pop(key).stop()

@@ -1,21 +1,16 @@
 """An informer's records, and the handler that is told of each change to them."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from condctl.core.model.metadata import Wire
 from condctl.core.model.nesting import LEFT_OUT, at_any_depth
+from condctl.core.select.store import Identified, Store
 from condctl.kube.client import readable_reply
 from condctl.kube.errors import error_for
-
-
-class Identified(Protocol):
-    @property
-    def uid(self) -> str: ...
-
 
 T = TypeVar("T", bound=Identified)
 
@@ -53,7 +48,7 @@ class Cache(Generic[T]):
         skipped: Callable[[str, str], None],
     ) -> None:
         """`skipped` is given an object's path, and what could not be read of it."""
-        self.items: dict[str, T] = {}
+        self.store: Store[T] = Store()
         # The resourceVersion to watch from. Empty: it takes a list first.
         self.version = ""
         self._read, self._changed, self._skipped = read, changed, skipped
@@ -63,13 +58,15 @@ class Cache(Generic[T]):
     def records(self, page: Iterable[Raw]) -> dict[str, T]:
         found = {}
         for record in filter(None, map(self._record, page)):
-            known = self.items.get(record.uid)
+            known = self.store.items.get(record.uid)
             # Sharing what has not changed keeps a relist from doubling the memory.
             found[record.uid] = known if known and known == record else record
         return found
 
     def replace(self, listed: dict[str, T]) -> None:
-        before, self.items = self.items, listed
+        # The store is whole before the handler hears of anything, because the handler reads it.
+        before = self.store.items
+        self.store.replace(listed)
         gone = {uid: before[uid] for uid in before.keys() - listed.keys()}
         new = {uid: before.get(uid) for uid in listed if before.get(uid) is not listed[uid]}
         self._owed = gone | new | self._owed
@@ -85,7 +82,7 @@ class Cache(Generic[T]):
             raise error_for(0, bytes(event.object))
         meta = _head(event.object)
         if event.type == "DELETED":
-            if old := self.items.pop(meta.uid, None):
+            if old := self.store.delete(meta.uid):
                 self._owed[meta.uid] = old
                 self._tell(meta.uid)
         elif event.type != "BOOKMARK":
@@ -93,13 +90,14 @@ class Cache(Generic[T]):
         self.version = meta.resource_version or self.version
 
     def _put(self, new: T | None) -> None:
-        if new and new != (old := self.items.get(new.uid)):
-            self.items[new.uid], self._owed[new.uid] = new, old
+        if new and new != (old := self.store.items.get(new.uid)):
+            self.store.put(new)
+            self._owed[new.uid] = old
             self._tell(new.uid)
 
     def _tell(self, uid: str) -> None:
         """If the handler fails, the change stays owed, and the next list brings it again."""
-        old, new = self._owed[uid], self.items.get(uid)
+        old, new = self._owed[uid], self.store.items.get(uid)
         if old or new:
             self._changed(old, new)
         del self._owed[uid]
@@ -109,7 +107,7 @@ class Cache(Generic[T]):
             record = at_any_depth(self._read, raw)
         except Exception as error:  # One bad object must not stop the others.
             # Unreadable is not the same as missing.
-            return self.items.get(self._skip(raw, f"all of it: {error}"))
+            return self.store.items.get(self._skip(raw, f"all of it: {error}"))
         if LEFT_OUT in bytes(raw):
             self._skip(raw, "a part that is nested too deeply")
         return record

@@ -19,7 +19,8 @@ from condctl.core.model.metadata import is_earlier
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import Resource
 from condctl.core.select.scopes import Scope
-from condctl.kube.cache import Cache, Identified
+from condctl.core.select.store import Identified
+from condctl.kube.cache import Cache
 from condctl.kube.client import Client, Lane
 from condctl.kube.errors import ApiError, Expired, Unreachable
 from condctl.kube.freshness import Freshness
@@ -69,7 +70,7 @@ class Informer(Generic[T]):
         self._exempt = exempt
         self.resource, self.scope = resource, scope
         self._cache = Cache(read, handler.changed, self._skipped)
-        self.freshness = Freshness()
+        self.store, self.freshness = self._cache.store, Freshness()
         self.failures = 0
         self._client, self._metrics, self._handler = client, metrics, handler
         self._opened_at = self._last_data_at = 0.0
@@ -81,7 +82,7 @@ class Informer(Generic[T]):
 
     @property
     def items(self) -> dict[str, T]:
-        return self._cache.items
+        return self.store.items
 
     def __str__(self) -> str:
         everywhere = self.scope.namespace == ALL_NAMESPACES

@@ -85,7 +85,7 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
             target, workload = pairs.pop()
             workloads.changed(workload, None)
             targets.changed(target, None)
-        assert (series(), bool(workloads.index)) == (0, False)
+        assert (series(), bool(workloads.routes)) == (0, False)
 
         def is_as_before():
             after = census()

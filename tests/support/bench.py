@@ -27,11 +27,11 @@ class Bench:
         self.api.put("widgets", {"metadata": {"name": "main"}})
         self.deploy()
 
-    def deploy(self, name="web", *, replicas=3, available=3, template=1):
+    def deploy(self, name="web", *, replicas=3, available=3, template=1, owner=None):
         generation = {"generation": replicas + 10 * template}
         counts = {"replicas": replicas, "updatedReplicas": replicas, "availableReplicas": available}
         thing = {
-            "metadata": {"name": name, **generation},
+            "metadata": {"name": name, "ownerReferences": owner and [{"uid": owner}], **generation},
             "spec": {"replicas": replicas, "template": {"v": template}},
             "status": counts | {"observedGeneration": generation["generation"]},
         }

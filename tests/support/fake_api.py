@@ -14,6 +14,7 @@ from condctl.kube.errors import Conflict, NotFound
 from tests.support.history import conditions_of
 
 WIDGETS = {"name": "widgets", "kind": "Widget", "namespaced": True}
+SHARDS = {"name": "shards", "kind": "Shard", "namespaced": True}
 SCHEMA = {
     "x-kubernetes-group-version-kind": [
         {"group": "example.com", "version": "v1", "kind": "Widget"}
@@ -21,7 +22,7 @@ SCHEMA = {
     "x-kubernetes-preserve-unknown-fields": True,
 }
 DISCOVERY = {
-    "/apis/example.com/v1": {"resources": [WIDGETS, WIDGETS | {"name": "widgets/status"}]},
+    "/apis/example.com/v1": {"resources": [WIDGETS, WIDGETS | {"name": "widgets/status"}, SHARDS]},
     "/openapi/v3/apis/example.com/v1": {"components": {"schemas": {"Widget": SCHEMA}}},
 }
 
@@ -69,6 +70,11 @@ class FakeApi:
         thing = self.objects[plural].pop(name)
         thing["metadata"]["resourceVersion"] = str(next(self._versions))
         self._announce(plural, "DELETED", thing)
+
+    def expire(self, plural):
+        """End each watch as a server does that no longer has its version."""
+        for stream in self.streams[plural]:
+            stream.lines.put_nowait(b'{"type":"ERROR","object":{"code":410}}\n')
 
     def state(self, name="main", prefix=""):
         found = conditions_of(self.objects["widgets"][name])

@@ -30,7 +30,11 @@ def test_each_change_is_told_once_and_a_bad_object_is_named():
     steps = [("ADDED", 1), ("MODIFIED", 1), ("MODIFIED", 2), ("MODIFIED", "many"), ("DELETED", 2)]
     for version, (kind, replicas) in enumerate(steps):
         cache.apply(event(kind, version, replicas))
-    assert (told, cache.version, cache.items) == ([(None, 1), (1, 2), "web", (2, None)], "4", {})
+    assert (told, cache.version, cache.store.items) == (
+        [(None, 1), (1, 2), "web", (2, None)],
+        "4",
+        {},
+    )
 
 
 @pytest.mark.parametrize(

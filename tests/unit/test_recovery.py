@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge.tracker import Tracker
-from condctl.core.select.index import Index
+from condctl.core.select.index import Routes
 from condctl.core.select.rights import lease_name, needed_rights
 from condctl.kube.errors import Conflict, Forbidden
 from tests.support.bench import LEASES, WIDGET, problems, rule, streams, take_errors
@@ -23,7 +23,7 @@ async def test_a_watch_that_dies_is_stale_until_it_is_back_and_loses_no_event(
     await bench.shows("TFF")
     await until(lambda: streams(bench))
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "update", fail)
+        patch.setattr(Routes, "concerned", fail)
         if change == "scaled":
             bench.deploy(available=0)
         else:

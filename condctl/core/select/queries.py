@@ -18,7 +18,7 @@ class Query(Struct, frozen=True, gc=False):
     namespace: str
     name: str = ""
     selector: Selector | None = None
-    owners: tuple[str, ...] = ()
+    owners: frozenset[str] = frozenset()
     release: str = ""
 
     def matches(self, workload: Workload) -> bool:
@@ -30,7 +30,7 @@ class Query(Struct, frozen=True, gc=False):
             return self.selector.matches(workload.labels)
         if self.name or self.release:
             return workload.name == self.name if self.name else workload.release == self.release
-        return any(owner in self.owners for owner in workload.owners)
+        return not self.owners.isdisjoint(workload.owners)
 
     @property
     def is_lenient(self) -> bool:
@@ -68,7 +68,7 @@ def queries_for(entry: Entry, rule: Rule, target: Target, owners: tuple[str, ...
         elif entry.name:
             found.append(Query(entry, kind, namespace, names.fill(entry.name, target.name, home)))
         elif entry.selector is None:
-            found.append(Query(entry, kind, namespace, owners=owners))
+            found.append(Query(entry, kind, namespace, owners=frozenset(owners)))
     return found
 
 
