@@ -29,9 +29,9 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 112Mi
             limits:
-              memory: 192Mi
+              memory: 320Mi
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
