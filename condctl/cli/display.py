@@ -1,9 +1,13 @@
 """Output for people. Whatever came from a cluster or a file passes through `plain`."""
 
+import asyncio
+import errno
 import json
+import os
+import stat
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -22,13 +26,24 @@ from condctl.core.model.conditions import (
 )
 from condctl.core.model.text import printable
 
+T = TypeVar("T")
 _GAP = 2
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Leave it to `main`. rich would exit from inside a task, which prints a traceback."""
+        raise _broken_pipe()
+
+
+def _broken_pipe() -> OSError:
+    return BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
 def console() -> Console:
-    terminal = Console(markup=False, emoji=False, highlight=False)
+    terminal = _Console(markup=False, emoji=False, highlight=False)
     if terminal.no_color:
-        terminal = Console(markup=False, emoji=False, highlight=False, color_system=None)
+        terminal = _Console(markup=False, emoji=False, highlight=False, color_system=None)
     if not terminal.is_terminal:
         terminal.width = 10_000  # In a pipe, a line stays one line.
     return terminal
@@ -100,6 +115,26 @@ def _without_middle(cell: Text, width: int) -> Text:
         return cell
     tail = (width - 1) // 2
     return Text(f"{cell.plain[: width - 1 - tail]}~{cell.plain[len(cell) - tail :]}", cell.style)
+
+
+async def while_read(work: Coroutine[Any, Any, T]) -> T:
+    """End the work when standard output's reader leaves, which no write may come to show."""
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    if os.name != "posix" or not stat.S_ISFIFO(os.fstat(1).st_mode):
+        return await task
+    # The writing end of a pipe is reported as readable only once its reader has left.
+    has_left = loop.create_future()
+    loop.add_reader(1, has_left.cancel)
+    try:
+        await asyncio.wait([task, has_left], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        loop.remove_reader(1)
+        # Its requests must end before the caller closes the client.
+        task.cancel()
+        await asyncio.wait([task])
+    if task.cancelled():
+        raise _broken_pipe()
+    return task.result()
 
 
 def time_of_day() -> str:

@@ -75,7 +75,8 @@ def explain(
 
 
 def rule_chooser(selection: Selection) -> RuleChooser:
-    return RuleChooser(selection.rules() if selection.config else None, selection.entries())
+    configured = selection.rules() if selection.config else None
+    return RuleChooser(configured, selection.entries(), selection.default_kinds())
 
 
 def aim_commands(reports: list[Explanation], connection: Connection) -> list[Explanation]:

@@ -1,5 +1,6 @@
 """The `condctl` command, which is also `kubectl condctl`."""
 
+import errno
 import importlib
 import io
 import os
@@ -73,12 +74,23 @@ def condctl() -> None:
     """
 
 
-def main() -> None:
-    condctl(prog_name="condctl")
+def main(name: str = "condctl") -> None:
+    try:
+        try:
+            condctl(prog_name=name)
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+            raise
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        quietly = error.errno == errno.EPIPE
+        sys.exit(1 if quietly else f"error: cannot write the output: {error.strerror}")
 
 
 def kubectl_plugin() -> None:
-    condctl(prog_name="kubectl condctl")
+    main("kubectl condctl")
 
 
 def kubectl_completion() -> None:

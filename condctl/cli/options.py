@@ -23,7 +23,7 @@ from condctl.core.model.durations import parse_duration
 from condctl.core.model.errors import InputError
 from condctl.core.model.resources import KindRef
 from condctl.core.model.selectors import parse_selector
-from condctl.core.model.text import quoted
+from condctl.core.model.text import quoted, suggestion
 from condctl.kube.kubeconfig import Access, find_access
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -135,6 +135,14 @@ class Selection:
     named: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     selector: str = ""
     need_kind: tuple[str, ...] = ()
+    workload_kinds: tuple[str, ...] = ()
+
+    def default_kinds(self) -> tuple[str, ...]:
+        """It is empty if the flag was not given."""
+        words = (word.strip() for text in self.workload_kinds for word in text.split(","))
+        with flag("--workload-kinds"):
+            chosen = {_workload_kind(word) for word in words if word}
+        return tuple(kind for kind in KINDS if kind in chosen)
 
     def entries(self) -> tuple[Entry, ...]:
         entries = []
@@ -150,7 +158,11 @@ class Selection:
     def rules(self) -> list[Rule]:
         with flag("--need-kind"):
             allowed = tuple(map(_need_kind, self.need_kind))
-        return [replace(r, need_kinds=allowed) if r.reads_spec else r for r in self._rules()]
+        kinds = self.default_kinds() or tuple(KINDS)
+        return [
+            replace(rule, need_kinds=allowed if rule.reads_spec else None, default_kinds=kinds)
+            for rule in self._rules()
+        ]
 
     def _rules(self) -> list[Rule]:
         entries = self.entries()
@@ -167,6 +179,12 @@ class Selection:
         return [replace(rule, workloads=entries or rule.workloads)]
 
 
+def _workload_kind(text: str) -> str:
+    if kind := workload_kind(KindRef(text)):
+        return kind
+    raise InputError(f"unknown kind {quoted(text)}; {suggestion(text, KINDS)}")
+
+
 def _need_kind(text: str) -> KindRef:
     found = re.fullmatch(rf"({names.KIND_PATTERN})(?:\.([a-z0-9][-a-z0-9.]*))?", text)
     if not found:
@@ -179,7 +197,14 @@ config_option = option("--config", default="", type=click.Path(), help="A condct
 _target = option(
     "--target", default="", metavar="RESOURCE[/NAME]", help="Default: every OperatorStatus."
 )
+workload_kinds_option = option(
+    "--workload-kinds",
+    multiple=True,
+    metavar="KIND,KIND",
+    help=f"What a rule that names no kind covers. Default: {','.join(KINDS)}.",
+)
 _workload_flags = (
+    workload_kinds_option,
     *(
         option(
             f"--{kind.lower()}",

@@ -17,7 +17,6 @@ from condctl.cli.options import (
     selection_options,
 )
 from condctl.core.config.rules import Rule, placed
-from condctl.core.kinds.table import DEFAULT_KIND, KINDS
 from condctl.core.model import names
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.resources import KindRef, Resource, guess_resource
@@ -34,12 +33,6 @@ _GROUP = "rbac.authorization.k8s.io"
 @selection_options
 @connection_options
 @option("--service-account", default="condctl", metavar="[NAMESPACE:]NAME", show_default=True)
-@option(
-    "--workload-kind",
-    multiple=True,
-    type=click.Choice(list(KINDS), case_sensitive=False),
-    help="A further kind that OperatorStatus objects may name. Repeatable.",
-)
 @lease_options
 @option("--offline", is_flag=True, help="Guess each target's plural instead of asking the cluster.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
@@ -48,7 +41,6 @@ def rbac(
     connection: Connection,
     lease_flags: LeaseFlags,
     service_account: str,
-    workload_kind: tuple[str, ...],
     offline: bool,
     output: str,
 ) -> None:
@@ -73,7 +65,7 @@ def rbac(
     rights = needed_rights(
         rules,
         asyncio.run(_resources(access, rules)),
-        {DEFAULT_KIND, *workload_kind},
+        (),
         lease_flags.leases(rules, namespace),
         asyncio.run(_related(access, rules)) if access else {},
     )

@@ -105,21 +105,24 @@ def status(
         for r in rules
     ]
 
-    async def show() -> bool:
-        async with Client(access) as client:
-            scope = Scope(namespace, rules[0].name, rules[0].selector)
-            if kinds:
-                return await show_overview(client, kinds, scope, output, watch)
-            try:
-                sources = [(await resolve(client, rule.kind), rule) for rule in rules]
-            except NotFound:
-                if reference or config:
-                    raise
-                click.echo("OperatorStatus is not installed, so this is `status all`.", err=True)
-                return await show_overview(client, [*KINDS], scope, output, watch)
-            return await _show(client, sources, output, watch)
+    async def show(client: Client) -> bool:
+        scope = Scope(namespace, rules[0].name, rules[0].selector)
+        if kinds:
+            return await show_overview(client, kinds, scope, output, watch)
+        try:
+            sources = [(await resolve(client, rule.kind), rule) for rule in rules]
+        except NotFound:
+            if reference or config:
+                raise
+            click.echo("OperatorStatus is not installed, so this is `status all`.", err=True)
+            return await show_overview(client, [*KINDS], scope, output, watch)
+        return await _show(client, sources, output, watch)
 
-    if asyncio.run(show()):
+    async def connect() -> bool:
+        async with Client(access) as client:
+            return await (display.while_read(show(client)) if watch else show(client))
+
+    if asyncio.run(connect()):
         raise click.exceptions.Exit(1)
 
 

@@ -15,6 +15,7 @@ from condctl.cli.options import (
     connection_options,
     flag,
     read_input,
+    workload_kinds_option,
 )
 from condctl.cli.wait_display import WaitDisplay
 from condctl.core.config.reader import parse_reference
@@ -61,6 +62,7 @@ _MOST_EXPLAINED = 3
     help="How long each pod must have been ready.",
 )
 @config_option
+@workload_kinds_option
 @connection_options
 def wait(
     reference: tuple[str, ...],
@@ -70,6 +72,7 @@ def wait(
     fail_after: float,
     stable_for: float,
     config: str,
+    workload_kinds: tuple[str, ...],
     connection: Connection,
 ) -> None:
     """Wait until a deploy is rolled out and available, or say why it is not.
@@ -86,7 +89,8 @@ def wait(
         labels = parse_selector(selector)
     if not (reference or filename or labels):
         raise InputError("expected RESOURCE/NAME, such as deployment/web, or -l LABELS, or -f FILE")
-    chooser, access = rule_chooser(Selection(config)), connection.access()
+    chooser = rule_chooser(Selection(config, workload_kinds=workload_kinds))
+    access = connection.access()
     namespace = connection.scope(access.namespace)
     wanted = _from_files(filename, connection.namespace or access.namespace)
     if reference or labels:

@@ -6,6 +6,7 @@ from condctl.controller.pod_watches import PodWatches
 from condctl.controller.queue import WorkQueue
 from condctl.controller.runtime import TargetKey
 from condctl.controller.served import ServedRule
+from condctl.controller.watches import SourceState
 from condctl.core.judge.evidence import UNREAD, PodList
 from condctl.core.judge.result import Assessment
 from condctl.core.model.clocks import Moment
@@ -27,8 +28,7 @@ class LiveEvidence:
         return self._served.moment(query)
 
     def is_unreadable(self, query: Query) -> bool:
-        served = self._served
-        return not (served.source(query).freshness.current or served.does_without(query))
+        return self._served.source(query).state is not SourceState.SYNCED
 
     def pods(self, workload: Workload, *, needed: bool) -> PodList:
         return self._pods.follow(self._key, workload) if needed else UNREAD

@@ -1,6 +1,7 @@
 """A few shared pod watches, which widen as faults spread and close when they are over."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -27,6 +28,9 @@ MOST_PER_NAMESPACE, MOST_NAMESPACES = 3, 8
 # A workload counts as at fault for this much longer, so that a drain, which moves from one to the
 # next, is served by one wide watch and not by a new list for each.
 LINGER = 20.0
+
+# An API server that is starting can refuse what it will soon allow.
+_ASK_AGAIN_AFTER = 60.0
 
 _EVERYWHERE = Scope(ALL_NAMESPACES)
 
@@ -65,7 +69,7 @@ class PodWatches:
         self._narrow: set[Owner] = set()
         self._per_namespace: Counter[str] = Counter()
         self._by_target: dict[TargetKey, dict[str, Owner]] = {}
-        self._may_span_namespaces = True
+        self._spanning_refused_at = -math.inf
         self._told_forbidden = False
         self._in_use = asyncio.Event()
         self._events = EventWatches(runtime, self._event_seen)
@@ -143,7 +147,8 @@ class PodWatches:
                 self._watch_changed(closed, None)
 
     def _fitting_scope(self, owner: Owner) -> Scope:
-        if len(self._per_namespace) > MOST_NAMESPACES and self._may_span_namespaces:
+        may_span = time.monotonic() - self._spanning_refused_at > _ASK_AGAIN_AFTER
+        if len(self._per_namespace) > MOST_NAMESPACES and may_span:
             return _EVERYWHERE
         if self._per_namespace[owner[0]] > MOST_PER_NAMESPACE:
             return Scope(owner[0])
@@ -177,7 +182,7 @@ class PodWatches:
 
     def _watch_changed(self, watch: PodWatch, error: ApiError | None) -> None:
         if error and watch.forbidden and watch.scope == _EVERYWHERE:
-            self._may_span_namespaces = False
+            self._spanning_refused_at = time.monotonic()
             self._watches.pop(watch.scope).stop()
         elif error and not (watch.forbidden and self._told_forbidden):
             self._told_forbidden |= watch.forbidden

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 from condctl.controller.tracked import Tracked
-from condctl.controller.watches import TargetWatch, WorkloadWatch
+from condctl.controller.watches import SourceState, TargetWatch, WorkloadWatch
 from condctl.controller.workload_watches import Sources, WorkloadWatches
 from condctl.core.config.rules import Destination, Rule
-from condctl.core.kinds.related import Purpose
+from condctl.core.kinds.related import Purpose, Source
 from condctl.core.model.clocks import Moment
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import OPERATOR_STATUSES, Resource
@@ -54,22 +54,32 @@ class ServedRule:
 
     def source(self, query: Query) -> WorkloadWatch:
         if related := query.entry.source:
-            watch = self._workloads.get(related, related_scope(self.rule, query))
-        else:
-            scope = self.sources[self._source_key(query.kind, query.namespace)]
-            watch = self._workloads.get(query.kind, scope)
-        watch.is_required = watch.is_required or not query.is_lenient
-        return watch
+            return self._workloads.get(related, related_scope(self.rule, query))
+        scope = self.sources[self._source_key(query.kind, query.namespace)]
+        return self._workloads.get(query.kind, scope)
+
+    def unsynced(self, tracked: Tracked) -> list[tuple[Query, WorkloadWatch]]:
+        """Whatever a target's verdict rests on that is not known to be current."""
+        sources = ((query, self.source(query)) for query in tracked.all_queries)
+        return [pair for pair in sources if pair[1].state is not SourceState.SYNCED]
+
+    def watches(self) -> list[WorkloadWatch]:
+        """Those that serve this rule, for its workloads or for anything else."""
+        wanted = {(kind, scope) for (kind, _), scope in self.sources.items()}
+        return [
+            watch
+            for watch in self._workloads
+            if (watch.kind, watch.scope) in wanted
+            or (
+                isinstance(watch.kind, Source)
+                and any(key.rule == self.name for key in watch.routes)
+            )
+        ]
 
     def reads(self, workload: Workload, scope: Scope) -> bool:
         """Two watches can overlap after a reload, and a rule takes each workload from just one."""
         key = self._source_key(workload.kind, workload.namespace)
         return workload.source is not None or self.sources.get(key) == scope
-
-    def does_without(self, query: Query) -> bool:
-        """Whether its kind has no objects, or was never readable and is not asked for."""
-        watch = self.source(query)
-        return watch.is_absent or (query.is_lenient and watch.was_never_allowed)
 
     def _source_key(self, kind: str, namespace: str) -> tuple[str, str]:
         everywhere = (kind, ALL_NAMESPACES)
@@ -81,15 +91,12 @@ class ServedRule:
         Infinity: it waits for a watch to come back, which then queues it.
         """
         wait = 0.0 if self.target_watch.freshness.current else math.inf
-        for query in tracked.all_queries:
-            if (source := self.source(query)).freshness.current or self.does_without(query):
-                continue
+        for query, source in self.unsynced(tracked):
             purpose = query.entry.source and query.entry.source.purpose
             if purpose not in (None, Purpose.OWNER, Purpose.COMPANION) and source.informer.failures:
                 # What has no say in Available must not hold it up for long.
-                patience = _ALL_BACK_WITHIN * source.ever_synced
                 down_for = min(source.freshness.down_for(), self.target_watch.freshness.up_for())
-                wait = max(wait, patience - down_for)
+                wait = max(wait, _ALL_BACK_WITHIN - down_for)
                 continue
             if source.forbidden_since is None:
                 return math.inf
@@ -101,10 +108,6 @@ class ServedRule:
     def clashing_rule(self, tracked: Tracked) -> Rule | None:
         """Another rule that selects this target for the same conditions."""
         return next((rule for rule in self.neighbours if rule.selects(tracked.target)), None)
-
-    def running_sources(self) -> list[WorkloadWatch]:
-        wanted = {(kind, scope) for (kind, _), scope in self.sources.items()}
-        return [w for w in self._workloads if (w.kind, w.scope) in wanted]
 
     def moment(self, query: Query | None) -> Moment:
         freshness = (self.source(query) if query else self.target_watch).freshness

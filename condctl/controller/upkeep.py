@@ -25,7 +25,7 @@ def coverages(served: ServedRule) -> list[Coverage]:
 
 
 def _coverage(served: ServedRule) -> Coverage:
-    watches: list[Watch[Any]] = [served.target_watch, *served.running_sources()]
+    watches: list[Watch[Any]] = [served.target_watch, *served.watches()]
     found = replace(Coverage.of(served.rule, served.resource), blind=any(map(_blindness, watches)))
     if problem := _rule_problem(served):
         return replace(found, problem=problem)
@@ -39,7 +39,7 @@ def _coverage(served: ServedRule) -> Coverage:
 def unkept_targets(served: ServedRule) -> Iterator[tuple[Target, str]]:
     """Each problem is worded to follow the instance's name."""
     of_all = _rule_problem(served)
-    blind = any(map(_blindness, served.running_sources()))
+    blind = any(map(_blindness, served.watches()))
     for tracked in served.targets.values():
         suspect = of_all or blind or tracked.failures or served.neighbours
         if suspect and (problem := of_all or _target_problem(served, tracked)):
@@ -50,8 +50,8 @@ def unkept_targets(served: ServedRule) -> Iterator[tuple[Target, str]]:
 
 
 def _target_problem(served: ServedRule, tracked: Tracked) -> str:
-    for query in tracked.queries:
-        if not served.does_without(query) and (problem := _blindness(served.source(query))):
+    for _, watch in served.unsynced(tracked):
+        if problem := _blindness(watch):
             return problem
     if served.clashing_rule(tracked):
         return "has two rules that select it"

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Raw
 
 from condctl.controller.runtime import Runtime, TargetKey
-from condctl.core.kinds.related import Source
+from condctl.core.kinds.related import Purpose, Source
 from condctl.core.kinds.table import KINDS
 from condctl.core.model.resources import Resource, guess_resource
 from condctl.core.model.targets import Target, TargetReader
@@ -28,6 +29,13 @@ T = TypeVar("T", bound=Identified)
 ABSENCES_TO_BELIEVE = 5
 # A right that condctl can do without is asked for again only this often.
 _RETRY_OPTIONAL_AFTER = 60.0
+
+
+class SourceState(Enum):
+    SYNCED = auto()
+    # It has not been listed yet, or its watch is down.
+    STALE = auto()
+    FORBIDDEN = auto()
 
 
 class Listener(Protocol):
@@ -67,8 +75,14 @@ class Watch(Generic[T]):
 
     @property
     def is_excused(self) -> bool:
-        """It is not current, and yet nothing is unseen for that."""
+        """Nothing that a verdict needs is unseen, even if it is not current."""
         return False
+
+    @property
+    def state(self) -> SourceState:
+        if self.freshness.current or self.is_excused:
+            return SourceState.SYNCED
+        return SourceState.FORBIDDEN if self.forbidden else SourceState.STALE
 
     def start(self) -> None:
         self._task = self._runtime.supervisor.start(f"watch of {self.informer}", self._run)
@@ -150,8 +164,8 @@ class WorkloadWatch(Watch[Workload]):
         else:
             super().__init__(runtime, KINDS[kind].resource, scope, KINDS[kind].read, on_forbidden)
         self.kind = kind
-        # Some entry cannot do without it.
-        self.is_required = False
+        # Helm's records only add precision, so condctl need not have the right to them.
+        self._is_optional = isinstance(kind, Source) and kind.purpose is Purpose.RELEASE
         self._absences = 0
         self.routes: Routes[TargetKey] = Routes(self.informer.store)
         self.ever_synced = False
@@ -163,12 +177,8 @@ class WorkloadWatch(Watch[Workload]):
         return self._absences >= (ABSENCES_TO_BELIEVE if self.ever_synced else 1)
 
     @property
-    def was_never_allowed(self) -> bool:
-        return self.forbidden and not self.ever_synced
-
-    @property
     def is_excused(self) -> bool:
-        return self.is_absent or (self.was_never_allowed and not self.is_required)
+        return self.is_absent or (self._is_optional and self.forbidden)
 
     async def _run(self, pulse: Pulse) -> None:
         # Nothing is read before the cluster has said what the kind is, or a Secret could be.
@@ -202,7 +212,7 @@ class WorkloadWatch(Watch[Workload]):
             self._wake_all()
 
     def _excuses(self, error: ApiError) -> bool:
-        if not isinstance(error, Forbidden) or self.is_required or self.ever_synced:
+        if not isinstance(error, Forbidden) or not self._is_optional:
             return self.is_absent
         if not self.forbidden:
             log.info("doing without an optional right", watch=str(self.informer))

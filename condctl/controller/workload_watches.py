@@ -8,7 +8,7 @@ from condctl.controller.watches import Listener, WorkloadWatch
 from condctl.core.config.rules import Rule
 from condctl.core.kinds.related import Source
 from condctl.core.kinds.table import KINDS
-from condctl.core.select.scopes import Scope, by_strictness, share, workload_scopes
+from condctl.core.select.scopes import Scope, share, workload_scopes
 
 # For one rule: the scope of the watch that serves each kind in each namespace, or in all.
 Sources = dict[tuple[str, str], Scope]
@@ -30,15 +30,17 @@ class WorkloadWatches:
         sources: dict[Rule, Sources] = {rule: {} for rule in rules}
         for kind in KINDS:
             needs = [(rule, need) for rule in rules for need in workload_scopes([rule], kind)]
-            working = {
-                need: scope
-                for need, scope in self._shares[kind].items()
-                if not ((watch := self._running.get((kind, scope))) and watch.forbidden)
+            before = self._shares[kind]
+            refused = {
+                need
+                for need, scope in before.items()
+                if (watch := self._running.get((kind, scope))) and watch.forbidden
             }
-            shares: dict[Scope, Scope] = {}
-            for group in by_strictness(rules, kind):
-                shares |= share([need for rule, need in needs if rule in group], working | shares)
-            self._shares[kind] = shares
+            working = {need: scope for need, scope in before.items() if need not in refused}
+            wanted = [need for _, need in needs]
+            shares = share([need for need in wanted if need not in refused], working)
+            # After a refusal each asks for no more than it needs, so one cannot blind another.
+            self._shares[kind] = {need: shares.get(need, need) for need in wanted}
             for rule, need in needs:
                 sources[rule][kind, need.namespace] = self._shares[kind][need]
         # What a config names is watched from the start. What a spec names is watched on demand.
@@ -49,11 +51,7 @@ class WorkloadWatches:
             for (kind, _), scope in sources[rule].items()
         }
         for kind, scope in self._permanent:
-            self.get(kind, scope).is_required = any(
-                sources[rule].get((kind, need)) == scope
-                for rule in by_strictness(rules, kind)[0]
-                for _, need in sources[rule]
-            )
+            self.get(kind, scope)
         self.prune_soon()
         return sources
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.table import workload_kind
 from condctl.core.model.errors import CondctlError, InputError
 from condctl.core.model.names import ALL_NAMESPACES
@@ -83,6 +84,9 @@ class Awaited:
         nearby = [w for w in census.workloads.values() if home in (w.namespace, ALL_NAMESPACES)]
         for choice in self.reach.choices(wanted, thing, nearby):
             lags = thing.acted_on is not None and thing.acted_on < thing.generation
+            for query in Tracker(choice.rule, thing).queries:
+                if refusal := census.refusal(query.kind, query.namespace):
+                    raise refusal
             for trouble in choice.published_trouble[:1]:
                 text = f"is published as {trouble.type}={trouble.status}: {trouble.message}"
                 yield Progress(label, "waiting", text), (resource, thing)
@@ -97,11 +101,6 @@ class Awaited:
                 has_subresource=resource.has_status,
                 inherits_deadline=False,
             )
-            for query in tracker.queries:
-                if not query.is_lenient and (
-                    refusal := census.refusal(query.kind, query.namespace)
-                ):
-                    raise refusal
             for one in gate.of_target(label, tracker, census):
                 named = one if one.label == label else replace(one, label=f"{label}: {one.label}")
                 yield named, (resource, thing)

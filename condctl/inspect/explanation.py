@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Mapping, Sequence
 
-from condctl.core.config.rules import Destination
+from condctl.core.config.rules import Destination, Rule
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.link import Link
 from condctl.core.judge.result import THE_TARGET, Subject
@@ -73,7 +73,9 @@ def explain(
         for uid, link in links
     ]
     reports += [
-        _of_query(q, judged, clocks(q)) for q, judged in judgements.items() if isinstance(q, Query)
+        _of_query(q, tracker.rule, judged, clocks(q))
+        for q, judged in judgements.items()
+        if isinstance(q, Query)
     ]
     conditions = [
         ExplainedCondition(
@@ -160,14 +162,17 @@ def _chosen(policy: Policy) -> dict[str, str]:
     return counts | {key: format_duration(s) for key, s in durations.items() if 0 < s < math.inf}
 
 
-def _of_query(query: Query, judgement: Judgement, clocks: list[RunningClock]) -> ExplainedWorkload:
+def _of_query(
+    query: Query, rule: Rule, judgement: Judgement, clocks: list[RunningClock]
+) -> ExplainedWorkload:
     """An entry that finds nothing, or a pool."""
     where = "-A" if query.namespace == ALL_NAMESPACES else f"-n {shlex.quote(query.namespace)}"
+    kinds = ",".join(rule.kinds_of(query.entry)).lower()
     return ExplainedWorkload(
         judgement.label,
         _verdicts(judgement, query.entry.policy, 0),
         clocks=clocks,
-        next_command=f"kubectl get {','.join(query.entry.kinds).lower()} {where} --show-labels",
+        next_command=f"kubectl get {kinds} {where} --show-labels",
     )
 
 

@@ -112,7 +112,9 @@ class Gate:
         serves = judgement.available.holds or judgement.available.reason is Reason.SCALED_TO_ZERO
         whole = bool(details.complete and serves)
         if whole and self._is_steady(one, wall):
-            return Progress(label, "done", "is rolled out and available")
+            at_zero = judgement.available.reason is Reason.SCALED_TO_ZERO
+            text = "is scaled to zero" if at_zero else "is rolled out and available"
+            return Progress(label, "done", text)
         failing = any(
             set(p.causes) - _NO_FAILURE for p in details.new_pods if not (p.ready or p.gone)
         )

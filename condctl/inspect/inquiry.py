@@ -76,8 +76,8 @@ class Inquiry:
         client, home = self._client, target.namespace or namespace
         roll = await call_roll(client, {client.access.namespace, home})
         choices = self._chooser.choose(resource, target, namespace, (), roll.beats)
-        if any(choice.is_assumed for choice in choices):
-            nearby = await self._survey.nearby(home)
+        if assumed := next((choice.rule for choice in choices if choice.is_assumed), None):
+            nearby = await self._survey.surroundings(assumed, target)
             choices = self._chooser.choose(resource, target, namespace, nearby, roll.beats)
         if not choices:
             raise InputError(f"no rule of the config selects {resource.kind} {target.path}")

@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from condctl.core.judge.decision import combine_all
-from condctl.core.model.conditions import Reason
+from condctl.core.model.conditions import AVAILABLE, DEGRADED, Condition, Reason
 from condctl.core.model.text import printable
 from condctl.inspect.census import Census, Examined
 from condctl.inspect.owners import Owners, Top
@@ -47,7 +47,8 @@ class Row(Struct, frozen=True):
 
     @property
     def unhealthy(self) -> bool:
-        return self.state in (State.UNAVAILABLE, State.DEGRADED)
+        statuses = {AVAILABLE: self.available, DEGRADED: self.degraded}
+        return any(Condition(name, status, self.reason).is_bad for name, status in statuses.items())
 
 
 def overview(census: Census, owners: Owners) -> list[Row]:

@@ -14,7 +14,6 @@ from condctl.core.judge.result import Assessment
 from condctl.core.judge.tracker import Tracker
 from condctl.core.kinds.conventions import Health
 from condctl.core.kinds.related import Purpose
-from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model.errors import CondctlError
 from condctl.core.model.ownership import MANAGER
 from condctl.core.model.resources import KindRef, Resource, guess_resource
@@ -38,7 +37,7 @@ class Preflight:
     def __init__(self, client: Client, rules: Sequence[Rule]) -> None:
         self._client, self._rules, self._survey = client, rules, Survey(client)
         self._resources: dict[KindRef, Resource] = {}
-        self._spec_kinds = {DEFAULT_KIND}
+        self._spec_kinds: set[str] = set()
 
     async def findings(self, leases: Leases, as_user: str) -> AsyncIterator[Finding]:
         try:
@@ -173,7 +172,7 @@ class Preflight:
             name = f"{resource.kind} {target.path}"
             tracker, assessment = await self._judge(resource, rule, target)
             if rule.reads_spec:
-                self._spec_kinds |= {q.kind for q in tracker.queries if not q.is_lenient}
+                self._spec_kinds |= {q.kind for q in tracker.queries}
             problems += self._target_problems(name, tracker)
             problems += _judging_problems(name, assessment)
             for label in await self._survey.uncovered(tracker):

@@ -49,9 +49,11 @@ class Choice(Struct, frozen=True):
 
 
 class RuleChooser:
-    def __init__(self, configured: Sequence[Rule] | None, entries: tuple[Entry, ...]) -> None:
-        """`entries` are those of the flags."""
-        self.configured, self._entries = configured, entries
+    def __init__(
+        self, configured: Sequence[Rule] | None, entries: tuple[Entry, ...], kinds: tuple[str, ...]
+    ) -> None:
+        """`entries` and `kinds` are those of the flags."""
+        self.configured, self._entries, self._kinds = configured, entries, kinds
 
     def choose(
         self,
@@ -63,30 +65,36 @@ class RuleChooser:
     ) -> list[Choice]:
         """`nearby` are the workloads that it may own. With a config, there may be no choice."""
         home = target.namespace or namespace
-        rule = rule_for(resource.ref, namespace=home)
+        kept = keepers(beats, resource, target)
+        kinds = self._kinds or (kept[-1][1].default_kinds if kept else tuple(KINDS))
+        rule = replace(rule_for(resource.ref, namespace=home), default_kinds=kinds)
         if rule.reads_spec:
             return [] if target.is_companion else [Choice(rule)]
         if self.configured is not None:
-            rules = [replace(rule, namespace=rule.namespace or home) for rule in self.configured]
+            rules = [
+                replace(r, namespace=r.namespace or home, default_kinds=kinds)
+                for r in self.configured
+            ]
             return [Choice(r) for r in rules if r.kind.key == rule.kind.key and r.selects(target)]
         rule = replace(rule, prefix=_published_prefix(target))
         if self._entries:
             return [Choice(replace(rule, workloads=self._entries), f"{_GUESSED}.")]
         reported = {
-            found.prefix: Choice(found, f"This goes by the config of condctl on {_host(beat)}.")
-            for beat, coverage in keepers(beats, resource, target)
+            found.prefix: Choice(
+                replace(found, default_kinds=self._kinds or coverage.default_kinds),
+                f"This goes by the config of condctl on {_host(beat)}.",
+            )
+            for beat, coverage in kept
             if (found := coverage.rule(resource))
         }
         if reported:
             return list(reported.values())
         catalogue = nearby if isinstance(nearby, Catalogue) else Catalogue(nearby)
-        owned = {workload.kind for workload in catalogue.owned_by(target.uid)}
-        entries = tuple(Entry(kind) for kind in KINDS if kind in owned)
         choice = Choice(
-            replace(rule, workloads=entries or rule.workloads),
+            rule,
             f"{_GUESSED}, and the workloads that it owns.",
             is_assumed=True,
-            owns_nothing=not owned,
+            owns_nothing=not catalogue.owned_by(target.uid),
             published=tuple(c for name in rule.types for c in _ours(target) if c.type == name),
         )
         return [replace(choice, note=_UNKNOWN) if choice.has_unknown_workloads else choice]
@@ -106,10 +114,13 @@ def keepers(
     latest = max((beat.renewed for beat, _ in found), default=0.0)
     # The rules of an instance that others have long outlived are no longer in force.
     current = [(beat, coverage) for beat, coverage in found if beat.expiry > latest]
-    return sorted(
-        current,
-        key=lambda pair: (not (pair[0].standby or pair[0].stopped), pair[0].standing.since),
-    )
+
+    def likelihood(pair: tuple[Beat, Coverage]) -> tuple[bool, bool, float]:
+        beat, coverage = pair
+        keeps_it = not coverage.problem_with(target)
+        return keeps_it, not (beat.standby or beat.stopped), beat.standing.since
+
+    return sorted(current, key=likelihood)
 
 
 def _host(beat: Beat) -> str:

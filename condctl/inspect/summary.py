@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from condctl.core.model.conditions import (
     AT_EASE,
+    AVAILABLE,
+    DEGRADED,
     FALSE,
     MAIN_TYPES,
     ROLLOUT_REASONS,
@@ -39,8 +41,15 @@ class Summary(Struct, frozen=True):
 
     @property
     def unhealthy(self) -> bool:
-        bad = (self.available == FALSE and self.reason not in AT_EASE) or self.degraded == TRUE
-        return bad or bool(self.stale) or self.reason == Reason.UNREADABLE
+        return (
+            self._is_bad(AVAILABLE, self.available)
+            or self._is_bad(DEGRADED, self.degraded)
+            or bool(self.stale)
+        )
+
+    def _is_bad(self, name: str, status: str) -> bool:
+        # The reason is Available's own if that is False, unless Degraded is bad anyway.
+        return Condition(name, status, self.reason).is_bad
 
     def urgency(self) -> tuple[object, ...]:
         """Sorts worst first."""

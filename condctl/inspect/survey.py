@@ -40,8 +40,6 @@ class Survey:
                 candidates = await self._of_source(source, related_scope(rule, query))
             elif isinstance(listed := await self._of_kind(query.kind, query.namespace), list):
                 candidates = listed
-            elif query.is_lenient:
-                continue
             else:
                 raise listed
             # Such a query widens once the tracker has seen what it leads from.

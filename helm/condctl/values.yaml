@@ -6,7 +6,7 @@
 # An entry in `needs` or `through` may have the first two.
 targets: []
 
-# The kinds of workload that OperatorStatus objects may have.
+# The kinds of workload that a rule covers if it names none, and that OperatorStatus objects may have.
 workloadKinds: [Deployment, StatefulSet, DaemonSet]
 # The kinds that they may name in `needs` or `through`, such as Job.batch or Secret.
 needKinds: []
@@ -41,13 +41,13 @@ extraArgs: []
 extraEnv: []
 
 # The request covers 10,000 targets with 30,000 failing pods (docs/performance.md), so that a node
-# under pressure evicts other pods first. Up to 1,000 targets, 64Mi is enough.
+# under pressure evicts other pods first. Up to 1,000 targets, 112Mi is enough.
 resources:
   requests:
     cpu: 10m
-    memory: 144Mi
+    memory: 256Mi
   limits:
-    memory: 192Mi
+    memory: 320Mi
 
 securityContext:
   runAsNonRoot: true

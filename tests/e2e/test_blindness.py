@@ -89,9 +89,9 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
     # Later versions of Python decode to this depth, and so have nothing to leave out.
     skips = sys.version_info < (3, 12)
 
-    def shows(reason):
+    def shows(reason, code):
         eventually(lambda: condctl.samples("condctl_condition", name="main", reason=reason))
-        assert reason in world.cli("status", "widget/main", code=1).stdout
+        assert reason in world.cli("status", "widget/main", code=code).stdout
 
     with Cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
@@ -103,14 +103,14 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
             if skips:
                 assert condctl.logged("cannot read an object")["name"] == f"{world.name}/unrelated"
             world.change(replicas=0)
-            shows("ScaledToZero")
+            shows("ScaledToZero", 0)
 
             # The same goes for a first list, and for the very objects that are judged.
             condctl.kill()
             patch_with_depth(world, world.workload_path(), fields | {"spec": {"replicas": 2}})
             patch_with_depth(world, f"{world.targets}/main", {"spec": {"a": "DEEP"}})
             condctl.start()
-            shows("NoPodsAvailable")
+            shows("NoPodsAvailable", 1)
             skipped = condctl.metric("condctl_skipped_objects_total", resource="deployments.apps")
             assert skipped == 2 * skips
             assert errors(condctl) == 0

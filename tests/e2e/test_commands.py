@@ -125,7 +125,7 @@ def test_explain_points_out_a_stale_condition_and_who_wrote_it(world):
     world.deploy(owner=world.target, replicas=0)
     world.counts(replicas=0)
     publish(world, "main", "TFF")
-    tree = world.cli("explain", "widget/main", code=1).stdout
+    tree = world.cli("explain", "widget/main").stdout
     assert "Available is published as True AsExpected, which disagrees" in tree
     assert "Also written by: operator" in tree
 

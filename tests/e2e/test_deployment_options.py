@@ -86,7 +86,8 @@ def test_the_charts_rights_follow_unusual_targets(world):
     )
     config = world.file(one(documents, "ConfigMap")["data"]["config.yaml"])
     flags = ("--leader-elect", "--leader-elect-resource-name=condctl", f"--as={world.name}/condctl")
-    assert "may do all that is needed" in world.cli("check", "--config", config, *flags).stdout
+    found = world.cli("check", "--config", config, "--workload-kinds=StatefulSet", *flags).stdout
+    assert "may do all that is needed" in found
 
 
 def test_the_kustomize_component_adds_the_sidecar(world, restricted):

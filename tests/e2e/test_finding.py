@@ -21,23 +21,6 @@ def child_of(world, owner, name):
     return world.api.create(world.targets, head | {"metadata": metadata})
 
 
-def test_the_default_finds_every_kind_and_needs_no_new_right(world):
-    world.grant(
-        ("example.com", "widgets widgets/status", "get list watch patch"),
-        ("apps", "deployments", "list watch"),
-    )
-    narrow = {"KUBECONFIG": str(world.write_kubeconfig(world.account_api()))}
-    world.deploy(owner=world.target)
-    world.deploy("db", kind=STS, owner=world.target, image="app:crash")
-    history, condctl = world.watch(), world.start("--target=widgets.example.com", env=narrow)
-    history.settled()
-    assert not condctl.ready().lines("watch failed")
-    assert not condctl.metric("condctl_target_stale")
-    condctl.kill()
-    world.start("--target=widgets.example.com")
-    eventually(lambda: "StatefulSet db has no pod" in history.now["Available"]["message"])
-
-
 def test_check_and_explain_name_an_owned_workload_that_no_entry_covers(world):
     world.deploy(owner=world.target)
     world.deploy("db", kind=STS, owner=world.target)

@@ -78,7 +78,8 @@ def test_without_the_right_the_work_goes_on_and_readers_cannot_tell(world, lacki
     env = narrow if lacking == "reader" else None
     assert row(world, env=env)["stale"] is None
     assert "Cannot tell whether it is stale" in world.cli("status", main, env=env).stderr
-    assert "Cannot tell whether it is stale" in world.cli("explain", main, env=env).stdout
+    tree = world.cli("explain", main, "--workload-kinds=Deployment", env=env).stdout
+    assert "Cannot tell whether it is stale" in tree
     assert "cannot tell" in world.cli("check", "--config", world.config(), env=env).stdout
     assert len(world.condctl.lines("cannot keep the heartbeat")) == (lacking == "instance")
 

@@ -210,7 +210,7 @@ def test_a_transition_gives_one_line_one_event_and_metrics(world):
     history.until("FFF")
     [event] = eventually(lambda: world.events("ScaledToZero"))
     assert (event["type"], event["involvedObject"]["uid"]) == (
-        "Warning",
+        "Normal",
         world.target["metadata"]["uid"],
     )
     assert event["message"] == "Available is False: Deployment web is scaled to zero"
@@ -322,7 +322,7 @@ def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
     eventually(lambda: open_watches() == [], open_watches)
 
 
-@pytest.mark.parametrize("allowed", [True, False])
+@pytest.mark.parametrize("allowed", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_faults_in_many_namespaces_share_one_pod_watch_where_that_is_allowed(world, allowed):
     proxy, others = Proxy(world), [world.neighbour() for _ in range(MOST_NAMESPACES + 2)]
 
@@ -343,3 +343,7 @@ def test_faults_in_many_namespaces_share_one_pod_watch_where_that_is_allowed(wor
 
     eventually(lambda: spans() == ([True] if allowed else [False] * len(others)), spans)
     assert condctl.lines("cannot read pods") == []
+
+    # A refusal is not for good.
+    proxy.intercept = None
+    eventually(lambda: spans() == [True], spans, patience=120)

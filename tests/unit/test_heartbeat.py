@@ -13,11 +13,12 @@ from condctl.core.model.text import format_time
 from condctl.core.publish import heartbeat
 from condctl.core.publish.heartbeat import Beat, Coverage, Standing
 from condctl.core.publish.liveness import Roll, liveness
+from condctl.inspect.rule_choice import keepers
 
 WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
 ALL = replace(Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS), judging=None)
 NOW = 1_000_000.0
-# A beat as the first release with a heartbeat wrote it.
+# A beat as it was stored when the format was made.
 STORED = (
     '{"standing":{"identity":"pod_1","config":"c1","since":999000.0},"leases":["a","condctl-0"],'
     '"covers":[{"resource":"widgets.example.com","namespace":"ns",'
@@ -128,3 +129,12 @@ def test_a_crash_loop_cannot_fill_the_lease():
         own = replace(beat(process=number, cover=replace(ALL, name=str(number))), renewed=now)
         annotations = heartbeat.with_beats(annotations, [own], now)
     assert own.key in annotations and len(annotations) <= 35
+
+
+@pytest.mark.parametrize(
+    "failing", [{"problem": "cannot read x"}, {"unkept": {"ns/main": "cannot"}}]
+)
+def test_readers_take_the_rule_of_the_instance_that_keeps_the_target(failing):
+    newer = beat(host="elsewhere", since=NOW, cover=replace(ALL, **failing))
+    [*_, (believed, _)] = keepers([beat(), newer], WIDGETS, target())
+    assert believed.standing.host == "pod"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge.tracker import Tracker
 from condctl.core.select.index import Routes
-from condctl.core.select.rights import lease_name, needed_rights
+from condctl.core.select.rights import lease_name
 from condctl.kube.errors import Conflict, Forbidden
 from tests.support.bench import LEASES, WIDGET, problems, rule, streams, take_errors
 from tests.support.fake_api import until
@@ -95,7 +95,7 @@ async def test_events_that_are_dropped_are_counted(bench):
     assert dropped("error") == bench.api.count("POST", "events") < 150
 
 
-async def test_a_default_that_may_not_read_a_kind_blinds_no_rule_that_names_one(bench):
+async def test_a_rule_that_may_not_read_a_kind_blinds_no_rule_that_may(bench):
     async def only_db(method, plural, query):
         if plural in ("statefulsets", "daemonsets") and "fieldSelector" not in query:
             raise Forbidden("no", 403)
@@ -103,10 +103,5 @@ async def test_a_default_that_may_not_read_a_kind_blinds_no_rule_that_names_one(
     bench.api.intercept = only_db
     named = replace(rule(prefix="Db"), workloads=(Entry("StatefulSet", "db"),))
     bench.start(Rule(WIDGET, "ns"), named)
-    await bench.judged(2)
-    assert (bench.api.state(), bench.api.state(prefix="Db")) == ("FFF", "FFF")
-    assert not any(bench.manager.caches().values())
-    rights = needed_rights([Rule(WIDGET, "ns"), named], {}, (), LEASES)
-    assert [r.names for r in rights if r.resource == "statefulsets" and not r.lost_without] == [
-        ("db",)
-    ]
+    await bench.shows("FFF", prefix="Db")
+    assert bench.api.state() == ""

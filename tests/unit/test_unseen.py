@@ -1,14 +1,26 @@
 """What condctl cannot see is never healthy, and a spell of not seeing changes no verdict."""
 
+import itertools
 import random
 from types import SimpleNamespace
 
+import pytest
+from msgspec.structs import replace
+
+from condctl.controller import served, upkeep
 from condctl.core.config.rules import Entry, Rule
 from condctl.core.judge import tracker
+from condctl.core.kinds.related import Source
+from condctl.core.model.policy import Policy
 from condctl.core.model.resources import KindRef
+from condctl.core.publish.heartbeat import read_beats
+from condctl.core.select.rights import HEARTBEAT_LEASE
 from condctl.core.select.store import Store
-from tests.support.bench import WIDGET
+from condctl.kube.errors import ApiError, Forbidden
+from tests.support.bench import LEASES, WIDGET, rule
 from tests.support.fake_api import until
+from tests.support.history import conditions_of
+from tests.support.scene import DEPLOY, Scene, crash
 
 SHARD = KindRef("Shard", "example.com", "v1")
 THROUGH = Rule(WIDGET, "ns", workloads=(Entry(through=(SHARD,)),))
@@ -65,3 +77,95 @@ async def test_a_first_list_of_owners_is_followed_at_once_and_not_one_by_one(ben
     bench.start(THROUGH)
     await bench.shows("TFF")
     assert len(bench.tracked()[0].links) == 150 and len(calls) < 10
+
+
+def refuse(bench, plural, error, times=None):
+    """Answer the next requests for a kind with this error, and end its watches."""
+    left = itertools.count() if times is None else iter(range(times))
+
+    async def intercept(method, asked, query):
+        if asked == plural and next(left, None) is not None:
+            raise error
+
+    bench.api.intercept = intercept
+    bench.api.expire(plural)
+
+
+def degraded(bench):
+    found = conditions_of(bench.api.objects["widgets"]["main"])["Degraded"]
+    return found["status"], found["reason"], found["lastTransitionTime"]
+
+
+async def test_one_403_from_a_starting_server_hides_no_stateful_set(bench):
+    bench.deploy(owner="main")
+    database = {"metadata": {"name": "db"}, "status": {"observedGeneration": 1, "replicas": 1}}
+    bench.api.put("statefulsets", owned(database, "main"))
+    refuse(bench, "statefulsets", Forbidden("starting", 403), times=1)
+    bench.start(Rule(WIDGET, "ns"))
+    assert (await until(bench.api.state))[0] == "F"
+
+
+async def test_a_kind_that_is_not_declared_is_never_asked_for(bench):
+    bench.deploy(owner="main")
+    bench.start(Rule(WIDGET, "ns", default_kinds=("Deployment",)))
+    await bench.shows("TFF")
+    assert {plural for _, plural in bench.api.requests} & {"statefulsets", "daemonsets"} == set()
+
+
+async def test_a_target_is_stale_while_its_owners_in_between_cannot_be_read(bench, monkeypatch):
+    def unkept():
+        [beat] = read_beats(bench.api.objects["leases"][HEARTBEAT_LEASE]["metadata"]["annotations"])
+        return beat.covers[0].unkept
+
+    monkeypatch.setattr(upkeep, "BLIND_AFTER", 0.1)
+    add_shards(bench, 1)
+    bench.start(THROUGH, leases=replace(LEASES, heartbeat=True))
+    await bench.shows("TFF")
+    await until(lambda: bench.api.streams["shards"])
+    refuse(bench, "shards", ApiError("broken", 500))
+    assert await until(unkept) == {"ns/main": "cannot read shards.example.com in ns"}
+    assert "condctl_target_stale{" in bench.metrics()
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "at a start"])
+@pytest.mark.parametrize("error", [ApiError("later", 429), Forbidden("no", 403)], ids=str)
+@pytest.mark.parametrize("fault", ["failed", "missing"])
+async def test_a_need_that_cannot_be_read_keeps_its_fault(
+    bench, monkeypatch, restart, error, fault
+):
+    monkeypatch.setattr(served, "_ALL_BACK_WITHIN", 0)
+    need = Entry("Shard", "db", policy=Policy(0.2), source=Source(SHARD))
+    if fault == "failed":
+        bench.api.put("shards", {"metadata": {"name": "db"}, "status": {"phase": "Failed"}})
+    bench.start(rule(needs=(need,)))
+    await bench.shows("TFT")
+    before = degraded(bench)
+    await until(lambda: bench.api.streams["shards"])
+    if restart:
+        await bench.stop()
+    refuse(bench, "shards", error)
+    if restart:
+        bench.start(rule(needs=(need,)))
+    await until(lambda: str(error) in bench.manager.caches().values())
+    # Available goes on meanwhile, which also shows that the target has been judged.
+    bench.deploy(available=0)
+    await until(lambda: bench.api.state()[0] == "F")
+    assert degraded(bench) == before
+    bench.api.intercept = None
+    bench.api.put("shards", {"metadata": {"name": "db"}, "status": {"phase": "Running"}})
+    await bench.shows("FFF")
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "at a start"])
+@pytest.mark.parametrize("fault", ["lost", "missing"])
+def test_a_workload_that_cannot_be_read_keeps_its_fault(restart, fault):
+    scene = Scene(DEPLOY)
+    crash(scene.first) if fault == "lost" else scene.cluster.delete("w0")
+    scene.wait(120)
+    before = scene.judge.conditions["Degraded"]
+    scene.cluster.forbidden = {DEPLOY}
+    scene.start() if restart else scene.judge.look()
+    assert (scene.judge.state[0], scene.judge.conditions["Degraded"]) == ("U", before)
+    scene.cluster.forbidden = set()
+    scene.judge.look()
+    assert scene.judge.conditions["Degraded"] == before

@@ -58,12 +58,12 @@ def _workload(entry: written.WorkloadEntry, policy: Policy, place: Place) -> Ent
         raise place["desired"].error("it needs pool: true")
     if not re.fullmatch(r"[-\w./]{0,253}", entry.version_name or "", re.ASCII):
         raise place["versionName"].error("expected a name such as operator")
-    lenient = bool(release) and entry.kind is None
+    is_default = bool(release) and entry.kind is None
     return replace(
         _found_by(entry, policy, place),
-        kind=entry.kind or (ANY_KIND if lenient else DEFAULT_KIND),
+        kind=entry.kind or (ANY_KIND if is_default else DEFAULT_KIND),
         helm_release=release,
-        lenient=lenient,
+        is_default=is_default,
         pool=entry.pool,
         desired=read_expression(entry.desired, place["desired"]),
         version_name=entry.version_name or "",

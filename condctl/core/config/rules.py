@@ -34,23 +34,16 @@ class Entry(Struct, frozen=True, gc=False):
     policy: Policy = Policy()
     helm_release: str = ""
     through: tuple[KindRef, ...] = ()
-    # Its kind was left to condctl, so all but the default kind count only where they may be read.
-    lenient: bool = False
+    # It names no kind, and so has those of its rule's `default_kinds`.
+    is_default: bool = False
     pool: bool = False
     desired: str = ""
     version_name: str = ""
     # It finds objects that are not workloads.
     source: Source | None = None
 
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        return tuple(KINDS) if self.kind == ANY_KIND else (self.kind,)
 
-    def can_do_without(self, kind: str) -> bool:
-        return self.lenient and kind != DEFAULT_KIND
-
-
-ALL_OWNED = Entry(ANY_KIND, lenient=True)
+ALL_OWNED = Entry(ANY_KIND, is_default=True)
 
 
 class Destination(StrEnum):
@@ -82,6 +75,8 @@ class Rule(Struct, frozen=True):
     policy: Policy = Policy()
     to: Destination = Destination.TARGET
     versions: bool = False
+    # This is declared, by --workload-kinds. A refusal never means that a kind can be done without.
+    default_kinds: tuple[str, ...] = tuple(KINDS)
 
     @property
     def selection(self) -> str:
@@ -105,6 +100,11 @@ class Rule(Struct, frozen=True):
         # Helm and Flux look for these three by name, so they take no prefix.
         extra = KSTATUS_TYPES if self.kstatus else ()
         return (*(self.prefix + name for name in MAIN_TYPES), *extra)
+
+    def kinds_of(self, entry: Entry) -> tuple[str, ...]:
+        if entry.is_default:
+            return self.default_kinds
+        return tuple(KINDS) if entry.kind == ANY_KIND else (entry.kind,)
 
     def selects(self, target: Target) -> bool:
         return (

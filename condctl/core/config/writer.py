@@ -37,7 +37,7 @@ def written_policy(policy: Policy, inherited: Policy | None = None) -> dict[str,
 
 def _entry(entry: Entry, inherited: Policy) -> dict[str, Any]:
     source = entry.source
-    own = _given(kind="" if entry.lenient else entry.kind)
+    own = _given(kind="" if entry.is_default else entry.kind)
     if source:
         expressions = _given(current=source.current, failed=source.failed)
         own = _kind(source.ref) | expressions | _given(inProgress=source.in_progress)

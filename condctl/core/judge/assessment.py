@@ -94,15 +94,33 @@ def _assess_workloads(tracker: Tracker, evidence: Evidence, result: Assessment) 
     for link in tracker.links.values():
         if link.query not in blind:
             _assess_link(tracker, link, evidence, result)
-    before, unseen = tracker.missing, {id(query.entry) for query in blind}
-    tracker.missing = {
-        query: _assess_missing(tracker, query, evidence.moment(query), result)
-        for query in tracker.unmatched()
-        if id(query.entry) not in unseen
-    }
-    tracker.changed |= tracker.missing != before
+    home, unknown = tracker.target.namespace, {}
     for query in first_queries(blind):
-        result.judgements[query] = _judge_unreadable(query, blind[query], tracker.target.namespace)
+        unknown[id(query.entry)] = result.judgements[query] = _judge_unreadable(
+            query, blind[query], home
+        )
+
+    # A spell in which workloads cannot be read clears no fault and resets no clock.
+    for uid, link in tracker.links.items():
+        if link.query in blind:
+            last = link.kind.judge(tracker.label(link.workload), link.memory, link.policy)
+            if last.degraded.holds:
+                result.judgements[uid] = _with_fault_of(last, unknown[id(link.query.entry)])
+    missing = {}
+    for query in tracker.unmatched():
+        if id(query.entry) not in unknown:
+            missing[query] = _assess_missing(tracker, query, evidence.moment(query), result)
+        elif clock := tracker.missing.get(query):
+            missing[query] = clock
+            if clock.expired:
+                last = judge_missing(query.label(home), clock)
+                result.judgements[query] = _with_fault_of(last, unknown[id(query.entry)])
+    tracker.changed |= missing != tracker.missing
+    tracker.missing = missing
+
+
+def _with_fault_of(last: Judgement, unknown: Judgement) -> Judgement:
+    return replace(unknown, label=last.label, degraded=last.degraded)
 
 
 def _assess_link(tracker: Tracker, link: Link, evidence: Evidence, result: Assessment) -> None:
@@ -184,6 +202,9 @@ def _note_reasons(tracker: Tracker, verdicts: dict[str, Verdict]) -> None:
 
 def _still_stands(held: Verdict, own: Verdict, result: Assessment) -> bool:
     """A published fault stands while something that could be that fault is being timed."""
+    if own.holds is None:
+        # Something that could be that fault cannot be read.
+        return True
     if own.holds and RANK[own.reason] <= RANK[held.reason]:
         return False
     timed = {d.reason for deadlines in result.deadlines.values() for d in deadlines if not d.is_new}

@@ -18,6 +18,7 @@ from condctl.core.model.verdicts import Verdict
 from condctl.core.select.queries import Query, workload_label
 
 MISSING = "Missing"
+_FAULTS = (Reason.DEPENDENCY_MISSING, Reason.DEPENDENCY_FAILED, Reason.DEPENDENCY_NOT_READY)
 _BAD_WHEN_TRUE = ("Degraded", "Stalled", "Failed", "Error")
 
 
@@ -55,6 +56,9 @@ def assess_needs(tracker: Tracker, evidence: Evidence, timers: Timers, result: A
         found = [thing for thing in candidates if query.matches(thing)]
         if blind:
             _unreadable(query.label(home), blind, result)
+            _keep_faults(query.label(home), "", timers, result)
+            for thing in found:
+                _keep_faults(workload_label(thing, home), thing.sign.why, timers, result)
         elif not (found or query.entry.optional):
             label = f"Dependency {query.label(home)}"
             overdue = timers.has_lasted(
@@ -69,6 +73,7 @@ def assess_needs(tracker: Tracker, evidence: Evidence, timers: Timers, result: A
             name, sign = workload_label(thing, home), thing.sign
             if sign == NO_ENDPOINTS and no_endpoints:
                 _unreadable(name, no_endpoints, result)
+                _keep_faults(name, sign.why, timers, result)
                 continue
             if sign == NO_ENDPOINTS and (thing.namespace, thing.name) in served:
                 sign = Sign(Health.CURRENT)
@@ -106,6 +111,14 @@ def _need(name: str, sign: Sign, policy: Policy, timers: Timers, result: Assessm
         overdue |= timers.has_lasted(label, reason, policy.degraded_after)
     verdict = Verdict.about(label, False, reason, causes=sign.why)
     result.concerns.append(Concern(verdict, overdue, sign.health is Health.IN_PROGRESS))
+
+
+def _keep_faults(name: str, why: str, timers: Timers, result: Assessment) -> None:
+    """A spell in which a need cannot be read clears no fault and resets no clock."""
+    label = f"Dependency {name}"
+    lasted = [reason for reason in _FAULTS if timers.had_lasted(label, reason)]
+    for reason in lasted[:1]:
+        result.concerns.append(Concern(Verdict.about(label, False, reason, causes=why), True))
 
 
 def _unreadable(name: str, blind: Query, result: Assessment) -> None:

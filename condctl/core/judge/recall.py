@@ -84,7 +84,9 @@ class _Recall:
         self._recall_missing()
         self._recall_target_clocks()
         self._recall_whole()
-        self._tracker.held = self._history.fault_verdicts() if self._fault else None
+        # What cannot be read is not given its part of the record, and may be what was at fault.
+        if self._fault or any(map(self._evidence.is_unreadable, self._tracker.all_queries)):
+            self._tracker.held = self._history.fault_verdicts() or None
         self._tracker.begun = True
 
     def _unrecorded(self, name: str, published: Reason | None) -> Reason | None:

@@ -17,8 +17,7 @@ class Timers:
         self._whole, self._at, self._result = tracker.more(), evidence.moment(None), result
 
     def has_lasted(self, label: str, reason: Reason, seconds: float) -> bool:
-        # Checkpoints store this key.
-        key = zlib.crc32(messages.clause(label, messages.PHRASES[reason]).encode())
+        key = _key(label, reason)
         clock = self._whole.timers.get(key) or Clock(self._at.now)
         deadline = clock.deadline(seconds, reason)
         if clock.expired or deadline.at <= self._at.known or reason is self._whole.published_fault:
@@ -27,3 +26,14 @@ class Timers:
             self._result.add_deadline(THE_TARGET, deadline, self._at, None)
         self._result.timers[key] = clock
         return clock.expired
+
+    def had_lasted(self, label: str, reason: Reason) -> bool:
+        """For what cannot be seen just now. Its clock is kept, and neither starts nor runs out."""
+        if clock := self._whole.timers.get(key := _key(label, reason)):
+            self._result.timers[key] = clock
+        return clock is not None and clock.expired
+
+
+def _key(label: str, reason: Reason) -> int:
+    """Checkpoints store this."""
+    return zlib.crc32(messages.clause(label, messages.PHRASES[reason]).encode())

@@ -79,11 +79,11 @@ class Condition(Struct, frozen=True, gc=False):
 
     @property
     def is_bad(self) -> bool:
-        """Whether someone should look at it."""
+        """Whether someone should look at it. Every command's exit code goes by this."""
         if self.type.endswith(AVAILABLE):
-            down = self.status == FALSE and self.reason not in AT_EASE
-            return down or self.reason == Reason.UNREADABLE
-        return self.type.endswith(DEGRADED) and self.status == TRUE
+            is_meant_to_be_down = self.reason in AT_EASE or self.reason == Reason.SCALED_TO_ZERO
+            return self.status == UNKNOWN or (self.status == FALSE and not is_meant_to_be_down)
+        return self.type.endswith(DEGRADED) and self.status in (TRUE, UNKNOWN)
 
 
 def as_generation(value: object) -> int | None:

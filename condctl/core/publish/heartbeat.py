@@ -17,6 +17,7 @@ from condctl.core.config.rules import Destination, Rule
 from condctl.core.config.validation import Place, validate
 from condctl.core.config.writer import written_rule
 from condctl.core.config.written import TargetRule
+from condctl.core.kinds.table import KINDS
 from condctl.core.model.errors import InputError
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.resources import OPERATOR_STATUSES, Resource
@@ -59,6 +60,8 @@ class Coverage(_Stored, frozen=True):
     companions: bool = False
     # Where the conditions of the objects that it selects go.
     to: str = Destination.TARGET.value
+    # The kinds that a default covers. It is empty where that is all of them.
+    kinds: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, rule: Rule, resource: Resource) -> "Coverage":
@@ -66,7 +69,12 @@ class Coverage(_Stored, frozen=True):
         if len(msgspec.json.encode(judging)) > _LARGEST_RULE:
             judging = None
         where = (str(resource), rule.namespace, rule.types, rule.name, str(rule.selector))
-        return cls(*where, judging=judging, to=rule.to.value)
+        kinds = () if rule.default_kinds == tuple(KINDS) else rule.default_kinds
+        return cls(*where, judging=judging, to=rule.to.value, kinds=kinds)
+
+    @property
+    def default_kinds(self) -> tuple[str, ...]:
+        return tuple(kind for kind in KINDS if kind in self.kinds) or tuple(KINDS)
 
     def of_companions(self, kind: str) -> "Coverage":
         def path(target: str) -> str:
@@ -98,6 +106,10 @@ class Coverage(_Stored, frozen=True):
     @property
     def selection(self) -> tuple[object, ...]:
         return self.resource, self.namespace, self.name, self.selector, self.types[:1]
+
+    def problem_with(self, target: Target) -> str:
+        """Why this target is not kept, as far as that is listed."""
+        return self.problem or self.unkept.get(target.path, "")
 
     def reaches(self, resource: Resource, target: Target, types: Sequence[str]) -> bool:
         """Whether it would keep one of these conditions, if the target's labels matched."""

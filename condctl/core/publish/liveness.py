@@ -71,14 +71,11 @@ def liveness(roll: Roll, resource: Resource, target: Target, prefix: str) -> Liv
 
 
 def _by_writers(writers: list[tuple[Beat, Coverage]], target: Target, now: float) -> Liveness:
-    def problem(coverage: Coverage) -> str:
-        return coverage.problem or coverage.unkept.get(target.path, "")
-
     # One that has stopped cannot vouch for a successor that says it is failing.
     running = [(beat, coverage) for beat, coverage in writers if beat.is_running(now)] or writers
     beat, coverage = max(running, key=lambda pair: (not pair[1].blind, pair[0].standing.since))
-    if problem(coverage):
-        return Liveness(True, f"{_name(beat)} {shorten(printable(problem(coverage)), 200)}")
+    if problem := coverage.problem_with(target):
+        return Liveness(True, f"{_name(beat)} {shorten(printable(problem), 200)}")
     if coverage.more:
         return Liveness(None, f"{_name(beat)} is failing on more targets than it lists")
     others = (_name(b) for b, _ in running if b.standing.config != beat.standing.config)

@@ -32,15 +32,11 @@ class Query(Struct, frozen=True, gc=False):
             return workload.name == self.name if self.name else workload.release == self.release
         return not self.owners.isdisjoint(workload.owners)
 
-    @property
-    def is_lenient(self) -> bool:
-        return self.entry.can_do_without(self.kind)
-
     def label(self, home: str) -> str:
         """How a message names what was not found. An entry is named by its first query."""
         kind, elsewhere = self.kind, self.namespace not in (home, names.ALL_NAMESPACES)
         # Checkpoints key the clock of a missing workload by these words, so they must stay.
-        if self.entry.kind == ANY_KIND and kind == DEFAULT_KIND and not self.entry.lenient:
+        if self.entry.kind == ANY_KIND and kind == DEFAULT_KIND and not self.entry.is_default:
             kind = "Workload"
         if self.name:
             return f"{kind} {self.namespace}/{self.name}" if elsewhere else f"{kind} {self.name}"
@@ -59,7 +55,7 @@ def queries_for(entry: Entry, rule: Rule, target: Target, owners: tuple[str, ...
     home = target.namespace or rule.namespace
     namespace = names.fill(entry.namespace, target.name, home) or home
     found = []
-    for kind in entry.kinds:
+    for kind in rule.kinds_of(entry):
         if entry.selector is not None:
             found.append(Query(entry, kind, namespace, "", entry.selector.fill(target.name, home)))
         if entry.helm_release:

@@ -16,7 +16,7 @@ from condctl.core.select.scopes import Scope, entry_scope
 NOBODY = ("",)
 _ENDPOINTS = Source(ENDPOINT_SLICES.ref, Purpose.ENDPOINTS)
 _COMPANION = Entry(OPERATOR_STATUSES.kind, source=Source(OPERATOR_STATUSES.ref, Purpose.COMPANION))
-_RELEASES = Entry(SECRETS.kind, lenient=True, source=Source(SECRETS.ref, Purpose.RELEASE))
+_RELEASES = Entry(SECRETS.kind, source=Source(SECRETS.ref, Purpose.RELEASE))
 
 
 def owner_entry(entry: Entry, kind: KindRef) -> Entry:

@@ -19,7 +19,7 @@ from condctl.core.model.resources import (
     guess_resource,
 )
 from condctl.core.select.related import helpers
-from condctl.core.select.scopes import by_strictness, entry_scope, target_scopes, workload_scopes
+from condctl.core.select.scopes import entry_scope, target_scopes, workload_scopes
 
 # A Lease's annotations hold 256 KiB, so a large checkpoint is spread over up to this many.
 CHECKPOINT_PARTS = 4
@@ -103,12 +103,9 @@ def needed_rights(
             home = namespace if resource.namespaced else CLUSTER_EVENTS_NAMESPACE
             need(home, EVENTS, "create", lost="there will be no Events")
     for name, kind in KINDS.items():
-        strict, rest = by_strictness(rules, name)
-        strict += [rule for rule in rest if rule.reads_spec and name in spec_kinds]
-        optional = f"a default will not find {kind.resource.plural}"
-        scopes = [(scope, "") for scope in workload_scopes(strict, name)]
-        for scope, unseen in scopes + [(scope, optional) for scope in workload_scopes(rest, name)]:
-            need(scope.namespace, kind.resource, "list watch", scope.name, lost=unseen)
+        using = [r for r in rules if not r.reads_spec or name in (*r.default_kinds, *spec_kinds)]
+        for scope in workload_scopes(using, name):
+            need(scope.namespace, kind.resource, "list watch", scope.name)
             if kind.has_pods:
                 need(scope.namespace, PODS, "list watch", lost="Degraded will name no cause")
                 lost = "Degraded will not name a failing liveness probe or a missing volume"

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 
 from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.table import DEFAULT_KIND
 from condctl.core.model import names
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.selectors import EVERYTHING, Requirement, Selector
@@ -39,21 +38,10 @@ def workload_scopes(rules: Iterable[Rule], kind: str) -> list[Scope]:
     for rule in rules:
         if rule.reads_spec:
             wanted.append(Scope(rule.namespace))
-        wanted += [entry_scope(rule, entry) for entry in rule.workloads if kind in entry.kinds]
+        wanted += [
+            entry_scope(rule, entry) for entry in rule.workloads if kind in rule.kinds_of(entry)
+        ]
     return _merge(wanted)
-
-
-def by_strictness(rules: Collection[Rule], kind: str) -> tuple[list[Rule], list[Rule]]:
-    """The rules that name this kind outright, and the rest.
-
-    The two never share a wider watch or right, or a right that is optional could blind the first.
-    """
-
-    def names_it(rule: Rule) -> bool:
-        return any(kind in e.kinds and not e.can_do_without(kind) for e in rule.workloads)
-
-    strict = [r for r in rules if names_it(r) or (r.reads_spec and kind == DEFAULT_KIND)]
-    return strict, [rule for rule in rules if rule not in strict]
 
 
 def share(needs: Collection[Scope], working: Mapping[Scope, Scope]) -> dict[Scope, Scope]:

@@ -87,6 +87,7 @@ args:
   {{- if not .Values.heartbeat.enabled }}
   - --no-heartbeat
   {{- end }}
+  - --workload-kinds={{ join "," .Values.workloadKinds }}
   {{- range .Values.needKinds }}
   - --need-kind={{ . }}
   {{- end }}

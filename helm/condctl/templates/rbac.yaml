@@ -28,7 +28,8 @@
     {{- $needs = append $needs (list (ternary "default" $namespace $clusterScoped) "" "events" "create" "") }}
   {{- end }}
 
-  {{- $entries := concat (dig "workloads" (list (dict "kind" "*")) .) (.needs | default list) }}
+  {{- /* A rule with no workloads has the default kinds, as has a release with no kind. */}}
+  {{- $entries := concat (dig "workloads" (list (dict "helmRelease" "")) .) (.needs | default list) }}
   {{- if eq $plural "operatorstatuses" }}
     {{- $entries = list }}
     {{- range $.Values.workloadKinds }}
@@ -47,8 +48,13 @@
     {{- if .apiVersion }}
       {{- $related = append $related . }}
     {{- else }}
-      {{- $kind := .kind | default (ternary "*" "Deployment" (hasKey . "helmRelease")) }}
-      {{- range ternary (list "Deployment" "StatefulSet" "DaemonSet") (list $kind) (eq $kind "*") }}
+      {{- $kinds := list (.kind | default "Deployment") }}
+      {{- if has "*" $kinds }}
+        {{- $kinds = list "Deployment" "StatefulSet" "DaemonSet" }}
+      {{- else if and (not .kind) (hasKey . "helmRelease") }}
+        {{- $kinds = $.Values.workloadKinds }}
+      {{- end }}
+      {{- range $kinds }}
         {{- $needs = append $needs (list $there "apps" (printf "%ss" (lower .)) "list watch" "") }}
       {{- end }}
       {{- if $.Values.rbac.readPods }}
