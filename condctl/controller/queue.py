@@ -1,11 +1,20 @@
 """A queue of keys: no duplicates, one worker a key at a time, and the most pressing first."""
 
 import asyncio
+import heapq
+import itertools
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from condctl.kube.pacing import backoff
+
 K = TypeVar("K", bound=Hashable)
+
+# All keys together are retried this often, so that a refusal costs the same for any number.
+_RETRY_INTERVAL = 0.25
+# Each retry that works lets this many more through, so that all soon follow once the cause is gone.
+_RETRIES_PER_SUCCESS = 4
 
 
 class WorkQueue(Generic[K]):
@@ -22,6 +31,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._idle: deque[asyncio.Future[None]] = deque()
         self._taken = 0
+        self._retries: _Retries[K] = _Retries(self.add)
 
     def __len__(self) -> int:
         return sum(map(len, self._lines))
@@ -52,7 +62,17 @@ class WorkQueue(Generic[K]):
         key, _ = (favoured or next(filter(None, self._lines))).popitem(last=False)
         self._active[key] = None
         self._cancel_timer(key)
+        self._retries.cancel(key)
         return key
+
+    def add_rate_limited(self, key: K) -> None:
+        """Add a key that has failed, after its own backoff and in its turn among the others."""
+        self._retries.add(key)
+
+    def forget(self, key: K) -> None:
+        """The key no longer fails."""
+        if self._retries.forget(key):
+            self._retries.release(_RETRIES_PER_SUCCESS)
 
     def done(self, key: K, again_in: float | None = None, *, urgent: bool = False) -> None:
         if (was_urgent := self._active.pop(key)) is not None:
@@ -63,6 +83,7 @@ class WorkQueue(Generic[K]):
 
     def discard(self, key: K) -> None:
         self._cancel_timer(key)
+        self._retries.forget(key)
         for line in self._lines:
             line.pop(key, None)
 
@@ -72,3 +93,55 @@ class WorkQueue(Generic[K]):
     def _cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
+
+
+class _Retries(Generic[K]):
+    """Those that have failed least go first, so that a new failure never waits behind old ones."""
+
+    def __init__(self, add: Callable[[K], None]) -> None:
+        self._add = add
+        self._failures: dict[K, int] = {}
+        self._backing_off: dict[K, asyncio.TimerHandle] = {}
+        # A heap of failures, ticket and key. An entry counts only while its key holds that ticket.
+        self._due: list[tuple[int, int, K]] = []
+        self._tickets: dict[K, int] = {}
+        self._next_ticket = itertools.count()
+        self._is_pausing = False
+
+    def add(self, key: K) -> None:
+        self.cancel(key)
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        loop = asyncio.get_running_loop()
+        self._backing_off[key] = loop.call_later(backoff(failures), self._come_due, key)
+
+    def cancel(self, key: K) -> None:
+        self._tickets.pop(key, None)
+        if timer := self._backing_off.pop(key, None):
+            timer.cancel()
+
+    def forget(self, key: K) -> bool:
+        self.cancel(key)
+        return self._failures.pop(key, None) is not None
+
+    def release(self, count: int) -> None:
+        while count and self._due:
+            _, ticket, key = heapq.heappop(self._due)
+            if self._tickets.get(key) == ticket:
+                del self._tickets[key]
+                self._add(key)
+                count -= 1
+
+    def _come_due(self, key: K) -> None:
+        del self._backing_off[key]
+        self._tickets[key] = next(self._next_ticket)
+        heapq.heappush(self._due, (self._failures[key], self._tickets[key], key))
+        if len(self._due) > 2 * len(self._tickets):
+            self._due = sorted(e for e in self._due if self._tickets.get(e[2]) == e[1])
+        if not self._is_pausing:
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        self._is_pausing = bool(self._tickets)
+        if self._is_pausing:
+            self.release(1)
+            asyncio.get_running_loop().call_later(_RETRY_INTERVAL, self._take_turn)

@@ -22,7 +22,6 @@ from condctl.core.judge import recall
 from condctl.core.judge.assessment import assess
 from condctl.core.judge.result import Assessment
 from condctl.core.model.conditions import TRUE
-from condctl.kube.pacing import backoff
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
 
@@ -72,6 +71,7 @@ class Reconciler:
         await self._checkpoint.load()
         await self._heartbeat.claim()
         if (found := self._registry.find(key)) is None:
+            self._queue.forget(key)
             return math.inf
         served, tracked = found
         target = tracked.target
@@ -83,8 +83,8 @@ class Reconciler:
             except Exception:  # A fault with one object must not stop the others.
                 self._metrics.internal_errors.inc()
                 log.exception("unexpected error")
-                tracked.failures += 1
-                return backoff(tracked.failures)
+                self._queue.add_rate_limited(key)
+                return math.inf
 
     async def _reconcile(self, served: ServedRule, tracked: Tracked) -> float:
         """Returns in how many seconds to look again."""
@@ -129,10 +129,13 @@ class Reconciler:
                 served, tracked, assessment
             )
             wait = min(wait, outcome.wait)
+            if outcome.failed:
+                self._queue.add_rate_limited(tracked.key)
             # A write that has lost a race keeps its place at the front.
             tracked.is_urgent |= was_urgent and outcome.wait == 0
             if not outcome.stands or served.targets.get(tracked.key.uid) is not tracked:
                 return wait
+        self._queue.forget(tracked.key)
         renew_in = self._checkpoint.note(tracked, served.moment, running=bool(assessment.deadlines))
         return min(wait, renew_in)
 

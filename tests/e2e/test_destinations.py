@@ -2,6 +2,7 @@
 
 import copy
 import shlex
+import time
 
 import pytest
 import yaml
@@ -44,6 +45,33 @@ def test_a_version_is_reported_once_its_rollout_has_ended(world, strategy):
     eventually(lambda: versions(world) == {"theirs": "7", "operator": "2.0"})
     [sample] = world.condctl.samples("condctl_workload_version_info")
     assert (sample.labels["workload"], sample.labels["version"]) == ("operator", "2.0")
+
+
+@pytest.mark.parametrize(
+    ("write", "damage"),
+    [
+        ({"strategy": "patch"}, {"conditions": [], "versions": []}),
+        ({"strategy": "apply"}, {"conditions": [], "versions": []}),
+        ({}, {"versions": [{"name": "web", "version": "theirs"}]}),
+        (None, {"computed": {"a": "b"}, "defaults": None, "observedGeneration": 99}),
+    ],
+    ids=["patch", "apply", "versions alone", "an OperatorStatus's other fields"],
+)
+def test_a_fight_backs_off_whichever_field_it_is_over(world, write, damage):
+    world.deploy()
+    world.counts(availableReplicas=1)
+    if write is None:
+        world.use_operator_status(spec={"workloads": [{"name": "web"}]})
+    history = world.watch(checked=False)
+    condctl = world.start() if write is None else world.run(write=write | {"versions": True})
+    history.settled()
+    eventually(lambda: versions(world) == {"web": "v1"})
+    before, written, started = world.read()["status"], condctl.written, time.monotonic()
+    for _ in range(100):
+        world.set_status(damage, "careless")
+        time.sleep(0.05)
+    assert 2 <= condctl.written - written <= 8 + (time.monotonic() - started) / 5
+    eventually(lambda: world.read()["status"] == before, world.read)
 
 
 def test_a_crd_that_drops_versions_costs_one_warning_and_no_loop(world):

@@ -216,6 +216,27 @@ def test_objects_as_large_as_the_server_allows(world):
     world.api.delete(f"{world.targets}/main")
 
 
+def test_refused_writes_share_one_retry_rate_and_all_follow_once_allowed(world):
+    proxy, count = Proxy(world), 500
+
+    async def refuse(request):
+        return web.Response(status=403) if request.method == "PATCH" else None
+
+    for number in range(count - 1):
+        world.create_target(f"w{number}")
+    proxy.intercept = refuse
+    condctl = world.run(env=proxy.env, workloads=[])
+    eventually(lambda: len({r.split("?")[0] for r in proxy.seen("PATCH")}) == count)
+    started, before = time.monotonic(), len(proxy.seen("PATCH"))
+    eventually(lambda: len(proxy.seen("PATCH")) >= before + 20)
+    assert len(proxy.seen("PATCH")) - before <= 5 + 5 * (time.monotonic() - started)
+
+    # At the rate of the refusals this would take two minutes.
+    proxy.intercept = None
+    eventually(lambda: condctl.written == count)
+    world.api.delete(world.targets)
+
+
 def test_lists_are_paged_requests_bounded_and_events_limited(world):
     proxy, count = Proxy(world), PAGE_SIZE + 10
     for number in range(count - 1):

@@ -37,6 +37,22 @@ async def test_endless_news_does_not_starve_the_backlog():
     assert "old" in [await queue.get() for _ in range(8)]
 
 
+async def test_a_new_failure_is_retried_first_and_a_success_lets_others_through(monkeypatch):
+    monkeypatch.setattr("condctl.controller.queue.backoff", lambda failures: 0)
+    monkeypatch.setattr("condctl.controller.queue._RETRY_INTERVAL", 3600)
+    queue = WorkQueue()
+    for key in 2 * list(range(10)):
+        queue.add_rate_limited(key)
+    queue.add_rate_limited("new")
+    assert (await queue.get(), len(queue)) == (0, 0)
+
+    queue.discard(1)
+    queue.forget("never failed")
+    assert len(queue) == 0
+    queue.forget(0)
+    assert [await queue.get() for _ in range(len(queue))] == ["new", 2, 3, 4]
+
+
 async def test_a_task_is_started_again_and_fails_healthz_only_if_it_keeps_dying(monkeypatch):
     lives, deaths = [], []
 

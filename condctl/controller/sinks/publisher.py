@@ -19,6 +19,8 @@ class Outcome(Struct, frozen=True, gc=False):
     wait: float = math.inf
     # The decided statuses and reasons are the published ones, though a message may still be due.
     stands: bool = False
+    # The write failed, and the queue says when to try again.
+    failed: bool = False
 
 
 class Publisher(Protocol):

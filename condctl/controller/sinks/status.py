@@ -1,6 +1,7 @@
 """Brings a target's published conditions in line with the decided ones."""
 
 import asyncio
+import json
 import math
 import time
 from collections.abc import Callable
@@ -25,7 +26,6 @@ from condctl.core.publish import publication
 from condctl.core.publish.publication import Plan, Written
 from condctl.core.publish.status_fields import changed_fields, wanted_fields, wanted_versions
 from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnreadableReply
-from condctl.kube.pacing import backoff
 from condctl.kube.status import conflict_pause, needs_adoption
 from condctl.telemetry.logs import log
 
@@ -66,7 +66,7 @@ class StatusSink:
         except CondctlError as error:
             decided = [c for c in assessment.conditions if served.shape.holds(c.type)]
             tracked.undelivered = publication.undelivered(decided, tracked.bearer, served.shape)
-            return Outcome(self._failed(served, tracked, error))
+            return self._failed(served, tracked, error)
         tracked.conflicts = 0
         return outcome
 
@@ -85,15 +85,17 @@ class StatusSink:
         rule, target, now = served.rule, tracked.bearer, time.monotonic()
         if (plan := self._plan_beside_replicas(served, tracked, assessment, now)) is None:
             return Outcome(0.0)
-        last = tracked.written
+        last, stands = tracked.written, plan.at > -math.inf
         wanted = wanted_fields(rule, target, list(assessment.judgements.values()))
-        if (rule.versions or rule.owns_status) and not served.drops_versions:
-            wanted |= wanted_versions(rule, target, versions_of(tracked))
-        fields, at = changed_fields(target, wanted), plan.at
-        if last and fields.keys() == {"workloads"}:
-            at = min(at, last.written_at + publication.MESSAGE_INTERVAL)
-        elif fields:
-            at = -math.inf
+        has_versions = (rule.versions or rule.owns_status) and not served.drops_versions
+        versions = versions_of(tracked) if has_versions else {}
+        # The list that is written holds other writers' entries too, and those are no news.
+        digest = hash(json.dumps([wanted, versions], sort_keys=True)) if wanted or versions else 0
+        if has_versions:
+            wanted |= wanted_versions(rule, target, versions)
+        fields = changed_fields(target, wanted)
+        plan = publication.with_fields(plan, digest, fields, last)
+        at = plan.at
         if (
             last
             and last.altered is not None
@@ -107,7 +109,7 @@ class StatusSink:
             return Outcome(_ASK_AGAIN)
         adopting = not tracked.adopted and needs_adoption(target, rule)
         if (allowed := max(now if adopting else at, tracked.quiet_until)) > now:
-            return Outcome(allowed - now, stands=plan.at > -math.inf)
+            return Outcome(allowed - now, stands=stands)
         if (term := self._term_left()) <= 0:
             return Outcome(0.0)
         try:
@@ -116,8 +118,7 @@ class StatusSink:
                 if adopting:
                     await self._adopt(served, tracked)
                     return Outcome(0.0)
-                if not await self._write(served, tracked, plan, wanted, fields):
-                    return Outcome(0.0)
+                await self._write(served, tracked, plan, wanted, fields)
         except TimeoutError:
             return Outcome(0.0)
         return Outcome(_resend_after(tracked) if tracked.undelivered else math.inf, stands=True)
@@ -151,9 +152,11 @@ class StatusSink:
         tracked.failures, tracked.undelivered, tracked.overruled = 0, (), None
         tracked.rival_seen_at = 0.0
         if tracked.written is None or tracked.written.shape != served.shape:
-            tracked.written = Written(plan.conditions, served.shape)
-        elif tracked.written.conditions != plan.conditions:
-            tracked.written = replace(tracked.written, conditions=plan.conditions)
+            tracked.written = Written(plan.conditions, served.shape, fields=plan.fields)
+        elif (tracked.written.conditions, tracked.written.fields) != (plan.conditions, plan.fields):
+            tracked.written = replace(
+                tracked.written, conditions=plan.conditions, fields=plan.fields
+            )
 
     async def _write(
         self,
@@ -162,26 +165,22 @@ class StatusSink:
         plan: Plan,
         wanted: dict[str, Any],
         changed: dict[str, Any],
-    ) -> bool:
-        """Whether the conditions were part of the write."""
+    ) -> None:
         rule, shape, target, before = served.rule, served.shape, tracked.bearer, tracked.published()
-        last = tracked.written
+        last, stored, writer = tracked.written, target, self._bearers.writer(served)
         padding = shape.padding(format_time(time.time()))
         entries = [shape.render(condition) | padding for condition in plan.conditions]
         if rule.strategy == "apply" and not rule.owns_status and changed:
             # An apply of the versions would take over other writers' entries in that list.
-            reply = await self._bearers.writer(served).patch_conditions(target, [], (), changed)
-            self._check_versions(served, self._bearers.take(served, tracked, reply), changed)
-            return False
+            reply = await writer.patch_conditions(target, [], (), changed)
+            stored = self._bearers.take(served, tracked, reply)
         # An apply cannot be relied on to remove anything, because another manager may share it.
         if rule.strategy == "apply" and not plan.dropped:
             # The server turns an object whose last field an apply removes into a null.
             fields = {k: v for k, v in wanted.items() if v != {} and rule.owns_status}
-            reply = await self._bearers.writer(served).apply_conditions(target, entries, fields)
+            reply = await writer.apply_conditions(stored, entries, fields)
         else:
-            reply = await self._bearers.writer(served).patch_conditions(
-                target, entries, plan.dropped, changed
-            )
+            reply = await writer.patch_conditions(stored, entries, plan.dropped, changed)
         stored = self._bearers.take(served, tracked, reply)
         self._check_versions(served, stored, changed)
         # A record from long before a transition is taken for another instance's, so it is renewed.
@@ -205,7 +204,6 @@ class StatusSink:
             again = not tracked.first_warning_of(f"rival {rival}")
             self._announcer.tell(served, tracked, Repaired(rival, again))
         self._announcer.tell_changes(served, tracked, before, plan.conditions)
-        return True
 
     def _check_versions(self, served: ServedRule, stored: Target, sent: dict[str, Any]) -> None:
         if "versions" in changed_fields(stored, sent):
@@ -247,19 +245,19 @@ class StatusSink:
             raise Invalid(str(conflict), conflict.status)
         return Outcome(0.0)
 
-    def _failed(self, served: ServedRule, tracked: Tracked, error: CondctlError) -> float:
+    def _failed(self, served: ServedRule, tracked: Tracked, error: CondctlError) -> Outcome:
         tracked.failures += 1
         # A target that was just deleted is no failure: its watch is about to say so.
         gone = tracked.key.uid not in served.targets
         if gone or (isinstance(error, NotFound) and tracked.failures == 1):
-            return 1.0
+            return Outcome(1.0)
         self._metrics.writes.labels("error").inc()
         log.error("cannot write the status", error=str(error))
         if isinstance(error, Invalid | NotFound) and tracked.failures <= 2:
             served.doubt_schema()
         if isinstance(error, ApiError) and error.retry_after:
             tracked.quiet_until = time.monotonic() + error.retry_after
-        return backoff(tracked.failures)
+        return Outcome(failed=True)
 
 
 def _resend_after(tracked: Tracked) -> float:

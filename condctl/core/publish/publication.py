@@ -1,10 +1,11 @@
 """Whether the decided conditions need a write, and when."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from condctl.core.config.rules import Rule
 from condctl.core.judge.authorship import abandoned_kstatus, is_ours
@@ -31,6 +32,13 @@ class Written(Struct, frozen=True, gc=False):
     altered: tuple[Json, ...] | None = None
     repairs: int = 0
     repaired_at: float = -math.inf
+    # A digest of what was decided for the fields beside the conditions.
+    fields: int = 0
+
+    @property
+    def next_repair_at(self) -> float:
+        delay = _FIRST_REPAIR_DELAY * 2.0 ** min(self.repairs - 1, 10)
+        return self.repaired_at + min(_LONGEST_REPAIR_DELAY, delay)
 
     def is_in_a_fight(self, now: float) -> bool:
         return now - self.repaired_at < FIGHT_IS_OVER_AFTER
@@ -52,6 +60,10 @@ class Plan(Struct, frozen=True, gc=False):
     dropped: tuple[str, ...] = ()
     # Someone has erased or overwritten what condctl wrote.
     repair: bool = False
+    # The same goes for a field beside the conditions.
+    repairs_fields: bool = False
+    # The digest that `Written` will hold.
+    fields: int = 0
 
 
 def plan(
@@ -98,8 +110,22 @@ def plan(
             at = min(at, last.written_at + MESSAGE_INTERVAL)
     repair = not _intact(entries, sent if last.altered is None else last.altered)
     if repair:
-        at = min(at, last.repaired_at + _repair_delay(last.repairs))
+        at = min(at, last.next_repair_at)
     return Plan(conditions, at, dropped, repair)
+
+
+def with_fields(done: Plan, digest: int, differing: Collection[str], last: Written | None) -> Plan:
+    """Add the fields beside the conditions. If condctl has no news, someone has undone them."""
+    is_repair = False
+    if not differing:
+        at = math.inf
+    elif last and last.fields == digest:
+        at, is_repair = last.next_repair_at, True
+    elif last and set(differing) == {"workloads"}:
+        at = last.written_at + MESSAGE_INTERVAL
+    else:
+        at = -math.inf
+    return replace(done, at=min(done.at, at), repairs_fields=is_repair, fields=digest)
 
 
 def after_write(
@@ -110,11 +136,10 @@ def after_write(
     by_type = {entry["type"]: entry for entry in entries}
     as_sent = all(want.items() <= by_type.get(want["type"], {}).items() for want in sent)
     repairs, repaired_at = (last.repairs, last.repaired_at) if last else (0, -math.inf)
-    if done.repair:
+    if done.repair or done.repairs_fields:
         repairs, repaired_at = (repairs + 1 if now - repaired_at < FIGHT_IS_OVER_AFTER else 1), now
-    return Written(
-        done.conditions, shape, now, None if as_sent else tuple(entries), repairs, repaired_at
-    )
+    altered = None if as_sent else tuple(entries)
+    return Written(done.conditions, shape, now, altered, repairs, repaired_at, done.fields)
 
 
 def undelivered(
@@ -192,7 +217,3 @@ def _agrees(entry: Json, wanted: Json) -> bool:
 
 def _without_messages(entries: Sequence[Json]) -> list[dict[str, Any]]:
     return [entry | {"message": ""} for entry in entries]
-
-
-def _repair_delay(repairs: int) -> float:
-    return min(_LONGEST_REPAIR_DELAY, _FIRST_REPAIR_DELAY * 2.0 ** min(repairs - 1, 10))
