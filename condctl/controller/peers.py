@@ -71,7 +71,7 @@ def _claimants(beat: Beat) -> list[Claimant]:
     return [
         (
             replace(beat.standing, blind=int(coverage.blind)),
-            replace(coverage, problem="", unkept={}, more=False),
+            replace(coverage, problem="", unkept={}, more=False, judging=None),
         )
         for coverage in beat.covers
     ]

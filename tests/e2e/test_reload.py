@@ -81,3 +81,19 @@ def test_when_the_rights_follow_a_new_derived_lease_name_so_does_the_leader(worl
     eventually(lambda: condctl.metric("leader_election_master_status", name=derived))
     world.change(replicas=0)
     history.until("FFF")
+    assert 'cannot delete resource "leases"' in condctl.logged("cannot delete the check")["error"]
+
+
+def test_a_new_derived_lease_name_leaves_no_checkpoint_behind(world):
+    def checkpoints():
+        leases = world.api.get(world.collection("coordination.k8s.io/v1", "leases"))["items"]
+        return {name for lease in leases if "-checkpoint" in (name := lease["metadata"]["name"])}
+
+    world.deploy()
+    path = world.config()
+    world.start("--config", path)
+    seen = eventually(checkpoints)
+    for fields in ({"name": "main"}, {"selector": "!skipped"}):
+        path.write_text(world.config(**fields).read_text())
+        eventually(lambda: len(now := checkpoints()) == 1 and not now & seen, checkpoints)
+        seen.update(checkpoints())

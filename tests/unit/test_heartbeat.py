@@ -126,9 +126,27 @@ def test_a_crash_loop_cannot_fill_the_lease():
     annotations = {}
     for number in range(200):
         now = NOW + 10 * number
-        own = replace(beat(process=number, cover=replace(ALL, name=str(number))), renewed=now)
+        own = replace(beat(process=number), renewed=now)
         annotations = heartbeat.with_beats(annotations, [own], now)
     assert own.key in annotations and len(annotations) <= 35
+
+
+@pytest.mark.parametrize(("ended", "live"), [(100, 1), (1, 100), (5000, 1)])
+def test_a_full_lease_loses_its_rules_before_it_forgets_a_dead_instance(ended, live):
+    def bulky(age, name):
+        return beat(age, name, cover=replace(ALL, name=name, judging={"a": "é" * 2000}))
+
+    dead = [bulky(1000 + n, f"dead{n}" if n else "main") for n in range(ended)]
+    beats = [*dead, *(bulky(1, f"live{n}") for n in range(live))]
+    after = heartbeat.with_beats({b.key: heartbeat.encode(b) for b in beats[:-1]}, beats[-1:], NOW)
+    assert sum(len((key + text).encode()) for key, text in after.items()) < 256 * 1024
+    assert {b.key for b in [*dead[:100], *beats[ended:]]} <= after.keys()
+    assert liveness(Roll(NOW, heartbeat.read_beats(after)), WIDGETS, target(), "").stale
+
+
+def test_a_beat_that_cannot_be_decoded_is_pruned():
+    annotations = {f"{heartbeat.PREFIX}a": "[" * 250_000, "theirs": "["}
+    assert heartbeat.with_beats(annotations, [beat()], NOW).keys() == {beat().key, "theirs"}
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,10 @@ class CheckpointSink:
         self._client, self._metrics, self._may_write = runtime.client, runtime.metrics, may_write
         self._store = CheckpointStore(runtime.client, leases)
         self._former: tuple[CheckpointStore, Callable[[], bool]] | None = None
+        # The checkpoints under earlier names, which go once the present one is whole.
+        self._outdated: dict[Leases, CheckpointStore] = {}
+        # The parts that have not been written under the present name.
+        self._unmoved: set[int] = set()
         self._ledger = Ledger()
         self._loading, self._loaded = asyncio.Lock(), not leases.checkpoint
         self._wanted = asyncio.Event()
@@ -106,6 +110,9 @@ class CheckpointSink:
 
     def move_to(self, leases: Leases) -> None:
         if leases != self._store.leases:
+            self._outdated[self._store.leases] = self._store
+            self._outdated.pop(leases, None)
+            self._unmoved = set(range(self._ledger.count))
             self._store = CheckpointStore(self._client, leases)
             self._ledger.touch()
             self.wake()
@@ -187,12 +194,29 @@ class CheckpointSink:
                 self._report(Flaw.FULL, "the records that changed longest ago are left out")
                 part = trimmed(part)
             self._last_size = len(packed[DATA_KEY])
-            await self._store.write(index, packed)
+            await (store := self._store).write(index, packed)
         except BaseException:
             self._ledger.mark(index)
             raise
         self._reported -= {Flaw.FORBIDDEN, Flaw.UNREACHABLE}
         self._metrics.checkpoint_bytes.inc(self._last_size)
+        if store is self._store:
+            self._unmoved.discard(index)
+        await self._remove_outdated()
+
+    async def _remove_outdated(self) -> None:
+        while self._outdated and not self._unmoved:
+            leases, store = self._outdated.popitem()
+            try:
+                for index in range(self._ledger.count):
+                    with contextlib.suppress(NotFound):
+                        await store.remove(index)
+            except ApiError as error:
+                log.warning(
+                    "cannot delete the checkpoint of the former rules",
+                    lease=f"{leases.namespace}/{store.name(index)}",
+                    error=str(error),
+                )
 
     def _report(self, flaw: Flaw, detail: str) -> None:
         if flaw in self._reported:

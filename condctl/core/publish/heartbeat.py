@@ -4,7 +4,7 @@ The Lease has one annotation for each instance. This is a stored format: a relea
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -210,24 +210,48 @@ def first_seen(own: Standing, beats: Sequence[Beat], now: float) -> float:
 
 
 def with_beats(annotations: Mapping[str, str], own: Sequence[Beat], now: float) -> dict[str, str]:
-    """The annotations with these beats in, and without the ended ones that say nothing new."""
+    """The annotations with these beats in, and without what is unreadable or says nothing new.
+
+    In a full Lease the rules go before any last word on a target, which is what shows it as stale.
+    """
     beats = {beat.key: beat for beat in [*read_beats(annotations), *own]}
-    result = dict(annotations) | {beat.key: encode(beat) for beat in own}
-    size = sum(map(len, result.values()))
+    result = {k: text for k, text in annotations.items() if k in beats or not k.startswith(PREFIX)}
+    result |= {beat.key: encode(beat) for beat in own}
+    live, useful, redundant = _by_worth(beats.values(), now)
+    size = sum(len(key) + len(text.encode()) for key, text in result.items())
+
+    def put(beat: Beat, text: str) -> None:
+        nonlocal size
+        size += len(text.encode()) - len(result.pop(beat.key, "").encode())
+        if text:
+            result[beat.key] = text
+        else:
+            size -= len(beat.key)
+
+    for index, beat in reversed(list(enumerate(redundant, len(useful)))):
+        if now - beat.expiry > _REMEMBERED_FOR or index >= _MOST_ENDED or size > _LARGEST:
+            put(beat, "")
+    for index, beat in reversed(list(enumerate([*live, *useful], -len(live)))):
+        if index >= _MOST_ENDED or size > _LARGEST:
+            covers = tuple(replace(coverage, judging=None) for coverage in beat.covers)
+            put(beat, encode(replace(beat, covers=covers)))
+    # Nobody could write a Lease that is still too large, and then every target would look stale.
+    while useful and size > _LARGEST:
+        put(useful.pop(), "")
+    return result
+
+
+def _by_worth(beats: Iterable[Beat], now: float) -> tuple[list[Beat], list[Beat], list[Beat]]:
+    """The live beats, the ended ones with the last word on some selection, and the rest."""
     covered: set[tuple[object, ...]] = set()
+    live: list[Beat] = []
     useful: list[Beat] = []
     redundant: list[Beat] = []
-    for beat in sorted(beats.values(), key=lambda beat: beat.expiry, reverse=True):
+    for beat in sorted(beats, key=lambda beat: beat.expiry, reverse=True):
         selections = {coverage.selection for coverage in beat.covers}
-        if beat.expiry <= now:
-            (redundant if selections <= covered else useful).append(beat)
+        (live if now < beat.expiry else redundant if selections <= covered else useful).append(beat)
         covered |= selections
-    ended = [*useful, *redundant]
-    for index, beat in reversed(list(enumerate(ended))):
-        forgettable = index >= len(useful) and now - beat.expiry > _REMEMBERED_FOR
-        if forgettable or index >= _MOST_ENDED or size > _LARGEST:
-            size -= len(result.pop(beat.key, ""))
-    return result
+    return live, useful, redundant
 
 
 def without_coverage(annotations: Mapping[str, str], gone: Sequence[Coverage]) -> dict[str, str]:
