@@ -1,5 +1,6 @@
 """An explanation as a tree: the target, its workloads, their failing pods."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -22,6 +23,8 @@ from condctl.inspect.reports import (
     RunningClock,
 )
 
+_MOST_IN_FULL = 10
+
 
 def print_reports(out: Console, reports: Sequence[Explanation], *, wide: bool = False) -> None:
     for index, report in enumerate(reports):
@@ -40,9 +43,17 @@ def _tree(report: Explanation, *, wide: bool) -> RenderableType:
         root = _workload(report.workloads[0], title, wide)
     else:
         root = Tree(Group(title, *_target_lines(report, wide)), guide_style="dim")
+        sums_up = len(report.workloads) > _MOST_IN_FULL and not wide
+        summed: Counter[tuple[str, ...]] = Counter()
         for workload in report.workloads:
-            name = plain(workload.name + " (optional)" * workload.optional, "bold")
-            root.children.append(_workload(workload, name, wide))
+            if sums_up and workload.is_at_rest:
+                summed[workload.conditions[0].reason, *workload.notes] += 1
+            else:
+                name = plain(workload.name + " (optional)" * workload.optional, "bold")
+                root.children.append(_workload(workload, name, wide))
+        for (reason, *notes), count in summed.items():
+            lines = [f"{count} with no fault ({reason}); -o wide shows each", *notes]
+            root.add(Group(*(plain(line, "dim") for line in lines)))
     timeline: list[RenderableType] = [
         plain("Timeline (UTC)", "bold"),
         _timeline(report.timeline),
@@ -74,7 +85,10 @@ def _target_lines(report: Explanation, wide: bool) -> list[RenderableType]:
         text = f"Needs {need.name}: {need.state}" + f" ({need.why})" * bool(need.why)
         lines.append(plain(text, "dim" if need.state == "Current" else "yellow"))
     if report.versions:
-        lines.append(plain("Versions: " + ", ".join(map(" ".join, report.versions.items())), "dim"))
+        versions = [*map(" ".join, report.versions.items())]
+        if len(versions) > _MOST_IN_FULL and not wide:
+            versions[_MOST_IN_FULL:] = [f"and {len(versions) - _MOST_IN_FULL} more"]
+        lines.append(plain("Versions: " + ", ".join(versions), "dim"))
     lines += map(_clock, report.clocks)
     if report.other_writers:
         lines.append(plain(f"! Also written by: {', '.join(report.other_writers)}", "yellow"))

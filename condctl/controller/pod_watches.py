@@ -16,15 +16,12 @@ from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.pod_events import needs_events
 from condctl.core.model.pods import Pod
 from condctl.core.model.workloads import Workload
-from condctl.core.select.scopes import Scope
+from condctl.core.select.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE, Scope
 from condctl.kube.errors import ApiError
 from condctl.kube.informer import Informer
 from condctl.telemetry.health import Pulse
 from condctl.telemetry.logs import log
 
-# With more workloads at fault in a namespace, one watch takes the whole namespace. With more such
-# namespaces, one takes the whole cluster, if condctl has that right.
-MOST_PER_NAMESPACE, MOST_NAMESPACES = 3, 8
 # A workload counts as at fault for this much longer, so that a drain, which moves from one to the
 # next, is served by one wide watch and not by a new list for each.
 LINGER = 20.0

@@ -2,19 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-from msgspec import Raw
+from collections.abc import Sequence
 
 from condctl.core.config.rules import Rule
 from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds.table import KINDS
 from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.nesting import dig, read_whole
-from condctl.core.model.pod_events import WireEvent, decode_event
-from condctl.core.model.pod_wire import decode_pod
-from condctl.core.model.pods import pod_record, read_pod
+from condctl.core.model.pod_events import decode_event
+from condctl.core.model.pods import read_pod
 from condctl.core.model.resources import EVENTS, PODS, Resource
 from condctl.core.model.targets import Target
 from condctl.core.model.text import shorten
@@ -23,7 +17,8 @@ from condctl.core.publish.ledger import Ledger
 from condctl.core.publish.liveness import Roll, liveness
 from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE, Leases
 from condctl.core.select.scopes import Scope
-from condctl.inspect.dossier import Dossier, by_subject, timeline
+from condctl.inspect.dossier import timeline
+from condctl.inspect.dossier_reader import list_if_allowed, read_dossiers
 from condctl.inspect.explanation import as_published, explain
 from condctl.inspect.owners import owners_of_companions
 from condctl.inspect.reports import Explanation, FailingContainer
@@ -31,14 +26,12 @@ from condctl.inspect.roll_call import call_roll
 from condctl.inspect.rule_choice import RuleChooser, keepers, reader_for
 from condctl.inspect.snapshot import Snapshot
 from condctl.inspect.survey import Survey
-from condctl.inspect.template_changes import is_owned_by
 from condctl.kube.checkpoint_store import CheckpointStore
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
-from condctl.kube.errors import ApiError, Forbidden
+from condctl.kube.errors import ApiError
 from condctl.kube.listing import list_all
 
-T = TypeVar("T")
 _LOG_LINES, _MOST_LOGS, _LOG_TIMEOUT = 8, 6, 5.0
 # The kubelet answers 200 with this text for a run whose log it has already removed.
 _NO_LOG = "unable to retrieve container logs"
@@ -49,7 +42,6 @@ class Inquiry:
         """`leases` is where to look for the checkpoint if no heartbeat says."""
         self._client, self._chooser, self._leases = client, chooser, leases
         self._survey = Survey(client)
-        self._pod_events: dict[str, asyncio.Task[list[WireEvent] | None]] = {}
 
     async def of_pod(self, namespace: str, name: str) -> list[Explanation]:
         reports = []
@@ -133,13 +125,13 @@ class Inquiry:
         first_pod: str = "",
     ) -> Explanation:
         workloads = [link.workload for link in tracker.links.values()]
-        found = await asyncio.gather(*map(self._dossier, workloads))
+        found = await read_dossiers(self._client, workloads)
         dossiers = dict(zip(tracker.links, found, strict=True))
         own = None
         if target:
             home = target.namespace or CLUSTER_EVENTS_NAMESPACE
             scope = Scope(home, fields=f"involvedObject.uid={target.uid}")
-            own = await self._optional(EVENTS, scope, decode_event)
+            own = await list_if_allowed(self._client, EVENTS, scope, decode_event)
         report = explain(kind, tracker, look, dossiers, published=bool(target), first_pod=first_pod)
         report.timeline = timeline(target and tracker.bearer, own or (), found)
         namespaces = {tracker.label(workload): workload.namespace for workload in workloads}
@@ -152,42 +144,6 @@ class Inquiry:
                     crashed.setdefault(key, (namespaces[shown.name], pod.name, container))
         await asyncio.gather(*(self._add_log(*one) for one in [*crashed.values()][:_MOST_LOGS]))
         return report
-
-    async def _dossier(self, workload: Workload) -> Dossier:
-        kind, namespace = KINDS[workload.kind], workload.namespace
-        selected = Scope(namespace, selector=workload.pod_selector())
-        pods = await self._optional(PODS, selected, decode_pod) if kind.has_pods else None
-        dossier = Dossier()
-        if pods is not None:
-            own = (p for p in pods if pod_record(p).controller == workload.pod_controller)
-            dossier.pods = {pod.metadata.uid: pod for pod in own}
-        now = self._client.server_time()
-        if kind.is_settled(workload) and all(
-            p.ready and p.looping_until < now for p in dossier.records() or ()
-        ):
-            return dossier
-        if namespace not in self._pod_events:
-            scope = Scope(namespace, fields="involvedObject.kind=Pod")
-            self._pod_events[namespace] = asyncio.create_task(
-                self._optional(EVENTS, scope, decode_event)
-            )
-        dossier.events = by_subject(await self._pod_events[namespace] or ())
-        if kind.revisions:
-            whole = await self._optional(kind.resource, Scope(namespace, workload.name), read_whole)
-            dossier.template = dig(whole[0] if whole else None, "spec", "template")
-            revisions = (
-                await self._optional(kind.revisions, selected, read_whole) if whole else None
-            )
-            dossier.revisions = [r for r in revisions or () if is_owned_by(r, workload.uid)]
-        return dossier
-
-    async def _optional(
-        self, resource: Resource, scope: Scope, read: Callable[[bytes | Raw], T]
-    ) -> list[T] | None:
-        try:
-            return await list_all(self._client, resource, scope, read)
-        except Forbidden:
-            return None
 
     async def _add_log(self, namespace: str, pod: str, container: FailingContainer) -> None:
         query = {"container": container.name, "tailLines": str(_LOG_LINES), "limitBytes": "65536"}

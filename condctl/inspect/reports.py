@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from condctl.core.judge.result import Need
-from condctl.core.model.conditions import Condition
+from condctl.core.model.conditions import PROGRESSING, TRUE, Condition
 
 
 class _Output(Struct, rename="camel"):
@@ -78,6 +78,15 @@ class ExplainedWorkload(_Output):
     cause: str = ""
     # What its latest rollout changed in the pod template.
     changes: list[str] = []
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Nothing is wrong with it, and nothing is under way."""
+        return not (self.clocks or self.pods or self.cause) and not any(
+            Condition(c.type, c.status, c.reason).is_bad
+            or (c.type == PROGRESSING and c.status == TRUE)
+            for c in self.conditions
+        )
 
 
 class Explanation(_Output):

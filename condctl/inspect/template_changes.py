@@ -35,9 +35,9 @@ def changes(template: Any, revisions: Sequence[Json], serving: Collection[str]) 
     return []
 
 
-def is_owned_by(revision: Json, uid: str) -> bool:
+def owner_uids(revision: Json) -> set[str]:
     owners = dig(revision, "metadata", "ownerReferences")
-    return isinstance(owners, list) and any(dig(owner, "uid") == uid for owner in owners)
+    return {str(dig(owner, "uid")) for owner in owners} if isinstance(owners, list) else set()
 
 
 def _differences(before: Any, after: Any, path: str) -> Iterator[str]:

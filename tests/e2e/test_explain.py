@@ -5,6 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
+from condctl.core.select.scopes import MOST_NAMESPACES
 from tests.support.plane import eventually
 from tests.support.proxy import Proxy
 
@@ -155,3 +156,48 @@ def test_events_are_watched_only_for_a_fault_that_needs_them_and_are_optional(wo
     world.evict(name)
     history.settled()
     eventually(lambda: not [path for path in proxy.watching if "/events" in path])
+
+
+def test_more_workloads_cost_no_more_requests_and_the_healthy_are_summed_up(world):
+    def explain_with(names, broken):
+        for name in names:
+            world.deploy(name, owner=world.target)
+        for name in names:
+            world.counts(name, availableReplicas=1)
+        for name in names[:broken]:
+            world.change(name, image="app:unpullable")
+        eventually(lambda: all("ImagePull" in explained(name) for name in names[:broken]))
+        proxy.requests.clear()
+        tree = world.cli("explain", "widget/main", env=proxy.env).stdout
+        return tree, len(proxy.seen(containing=world.name))
+
+    def explained(name):
+        return world.cli("explain", f"deploy/{name}").stdout
+
+    proxy = Proxy(world)
+    _, requests = explain_with([f"a{n}" for n in range(12)], 4)
+    tree, later_requests = explain_with([f"b{n}" for n in range(24)], 2)
+    assert later_requests == requests < 15
+    assert tree.count("── Deployment") == tree.count("image: app:v1 -> app:unpullable") == 6
+    assert tree.count("── Pod") == 6 and "30 with no fault (AsExpected)" in tree
+    assert world.cli("explain", "widget/main", "-o", "wide").stdout.count("── Deployment") == 36
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_many_namespaces_share_one_list_of_pods_where_that_is_allowed(world, allowed):
+    async def only_by_namespace(request):
+        return web.Response(status=403) if request.path == "/api/v1/pods" else None
+
+    proxy, others = Proxy(world), [world.neighbour() for _ in range(MOST_NAMESPACES + 1)]
+    proxy.intercept = None if allowed else only_by_namespace
+    for other in others:
+        other.deploy(image="app:unpullable")
+    config = world.config(workloads=[{"name": "web", "namespace": o.name} for o in others])
+
+    def names_each_pod():
+        proxy.requests.clear()
+        tree = world.cli("explain", "widget/main", "--config", config, env=proxy.env, code=None)
+        return tree.stdout.count("── Pod") == len(others)
+
+    eventually(names_each_pod)
+    assert len(proxy.seen("GET", "/pods?")) == (1 if allowed else 1 + len(others))

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from condctl.controller.pod_watches import MOST_NAMESPACES, MOST_PER_NAMESPACE
+from condctl.core.select.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.history import conditions_of

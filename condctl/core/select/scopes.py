@@ -10,6 +10,10 @@ from condctl.core.model import names
 from condctl.core.model.names import ALL_NAMESPACES
 from condctl.core.model.selectors import EVERYTHING, Requirement, Selector
 
+# For the pods of more workloads in a namespace, one list or watch takes the whole namespace. With
+# more such namespaces, one takes the whole cluster, if that is allowed.
+MOST_PER_NAMESPACE, MOST_NAMESPACES = 3, 8
+
 
 class Scope(Struct, frozen=True):
     namespace: str
