@@ -83,6 +83,8 @@ class Reconciler:
             except Exception:  # A fault with one object must not stop the others.
                 self._metrics.internal_errors.inc()
                 log.exception("unexpected error")
+                # The count shows the target as stale, so that nothing vouches for its conditions.
+                tracked.failures += 1
                 self._queue.add_rate_limited(key)
                 return math.inf
 

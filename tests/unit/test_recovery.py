@@ -105,3 +105,18 @@ async def test_a_rule_that_may_not_read_a_kind_blinds_no_rule_that_may(bench):
     bench.start(Rule(WIDGET, "ns"), named)
     await bench.shows("FFF", prefix="Db")
     assert bench.api.state() == ""
+
+
+async def test_a_target_that_cannot_be_judged_is_stale_until_it_can(bench, logs, monkeypatch):
+    def fail(*_):
+        raise RuntimeError
+
+    bench.start()
+    await bench.shows("TFF")
+    with monkeypatch.context() as patch:
+        patch.setattr("condctl.controller.reconciler.assess", fail)
+        bench.deploy(available=0)
+        await until(lambda: "condctl_target_stale{" in bench.metrics())
+    await bench.shows("FFF")
+    await until(lambda: "condctl_target_stale{" not in bench.metrics())
+    assert {line["event"] for line in take_errors(logs)} == {"unexpected error"}
