@@ -17,14 +17,13 @@ from condctl.core.model.resources import EVENTS, PODS, Resource
 from condctl.core.model.workloads import Workload
 from condctl.core.select.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE, Scope
 from condctl.inspect.dossier import Dossier, by_subject
-from condctl.inspect.template_changes import owner_uids
+from condctl.inspect.template_changes import Json, owner_uids
 from condctl.kube.client import Client
 from condctl.kube.errors import Forbidden
 from condctl.kube.listing import list_all
 
 T = TypeVar("T")
 Index = TypeVar("Index")
-Json = dict[str, Any]
 
 
 async def read_dossiers(client: Client, workloads: Sequence[Workload]) -> list[Dossier]:

@@ -19,6 +19,10 @@ class ExplainedCondition(_Output):
     # What the object says instead, where that differs.
     published: str | None = None
 
+    @property
+    def is_bad(self) -> bool:
+        return Condition(self.type, self.status, self.reason).is_bad
+
 
 class RunningClock(_Output):
     reason: str
@@ -83,9 +87,7 @@ class ExplainedWorkload(_Output):
     def is_at_rest(self) -> bool:
         """Nothing is wrong with it, and nothing is under way."""
         return not (self.clocks or self.pods or self.cause) and not any(
-            Condition(c.type, c.status, c.reason).is_bad
-            or (c.type == PROGRESSING and c.status == TRUE)
-            for c in self.conditions
+            c.is_bad or (c.type == PROGRESSING and c.status == TRUE) for c in self.conditions
         )
 
 
@@ -114,5 +116,5 @@ class Explanation(_Output):
     @property
     def unhealthy(self) -> bool:
         return bool(self.stale or self.published_unhealthy) or any(
-            Condition(c.type, c.status, c.reason).is_bad for c in self.conditions
+            c.is_bad for c in self.conditions
         )

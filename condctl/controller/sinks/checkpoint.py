@@ -42,7 +42,7 @@ class CheckpointSink:
         self._store = CheckpointStore(runtime.client, leases)
         self._former: tuple[CheckpointStore, Callable[[], bool]] | None = None
         # The checkpoints under earlier names, which go once the present one is whole.
-        self._outdated: dict[Leases, CheckpointStore] = {}
+        self._outdated: set[Leases] = set()
         # The parts that have not been written under the present name.
         self._unmoved: set[int] = set()
         self._ledger = Ledger()
@@ -110,8 +110,7 @@ class CheckpointSink:
 
     def move_to(self, leases: Leases) -> None:
         if leases != self._store.leases:
-            self._outdated[self._store.leases] = self._store
-            self._outdated.pop(leases, None)
+            self._outdated = (self._outdated | {self._store.leases}) - {leases}
             self._unmoved = set(range(self._ledger.count))
             self._store = CheckpointStore(self._client, leases)
             self._ledger.touch()
@@ -206,7 +205,7 @@ class CheckpointSink:
 
     async def _remove_outdated(self) -> None:
         while self._outdated and not self._unmoved:
-            leases, store = self._outdated.popitem()
+            store = CheckpointStore(self._client, self._outdated.pop())
             try:
                 for index in range(self._ledger.count):
                     with contextlib.suppress(NotFound):
@@ -214,7 +213,7 @@ class CheckpointSink:
             except ApiError as error:
                 log.warning(
                     "cannot delete the checkpoint of the former rules",
-                    lease=f"{leases.namespace}/{store.name(index)}",
+                    lease=f"{store.leases.namespace}/{store.name(index)}",
                     error=str(error),
                 )
 

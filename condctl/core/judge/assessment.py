@@ -42,7 +42,7 @@ def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
         _restart_clocks(tracker, evidence)
         tracker.more().is_held = ease is not None
     _assess_workloads(tracker, evidence, result)
-    if tracker.whole or tracker.rule.include or any(map(_is_more, tracker.queries)):
+    if tracker.needs_whole:
         _assess_whole(tracker, evidence, result)
     if tracker.problem:
         result.conditions = undecided(tracker.rule, Reason.INVALID_SPEC, tracker.problem)
@@ -56,10 +56,6 @@ def assess(tracker: Tracker, evidence: Evidence) -> Assessment:
         result.pods_wanted, result.pods_pending = [], False
     tracker.was_available = result.conditions[0].status == TRUE
     return result
-
-
-def _is_more(query: Query) -> bool:
-    return query.entry.pool or bool(query.release)
 
 
 def _reason_for_ease(tracker: Tracker, result: Assessment) -> Reason | None:

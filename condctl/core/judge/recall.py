@@ -21,6 +21,7 @@ from condctl.core.judge.whole import Roster
 from condctl.core.model.clocks import ROUNDING, Clock
 from condctl.core.model.conditions import AVAILABLE, DEGRADED, PROGRESSING, Reason
 from condctl.core.model.prior import Prior
+from condctl.core.select.queries import Query
 
 # A record follows each transition within seconds. This also allows for two nodes' clocks to differ.
 _LONGEST_DELAY = 120.0
@@ -99,6 +100,11 @@ class _Recall:
             is_behind = self._record.reasons.get(name, Reason.AS_EXPECTED) != published
         return published if is_behind else None
 
+    def _when_saved(self, query: Query | None) -> float:
+        """The time of the record, on the clock of this query's source."""
+        at = self._evidence.moment(query)
+        return min(at.now, at.reading_at(self._saved_at))
+
     def _recall_workloads(self) -> None:
         tracker, prior = self._tracker, self._history.prior()
         links = list(tracker.links.values())
@@ -133,7 +139,7 @@ class _Recall:
             # It has no pods to ask. That it was missing then and is missing now is all the proof.
             at, since = self._evidence.moment(query), self._history.missing_since
             if (stopped := self._record.missing.get(query_key(query))) is not None:
-                clock = stopped.resumed(min(at.now, at.reading_at(self._saved_at)))
+                clock = stopped.resumed(self._when_saved(query))
             elif self._record is _NO_RECORD and since is not None:
                 clock = (
                     Clock(at.now).with_gap(_LONG_AGO).proved_since(at.reading_at(since + ROUNDING))
@@ -148,8 +154,7 @@ class _Recall:
         tracker.was_available = self._history.is_available
         if record.gap:
             # A gap that was open then and is open now has not been shown to have closed.
-            at = self._evidence.moment(None)
-            tracker.gap = record.gap.resumed(min(at.now, at.reading_at(self._saved_at)))
+            tracker.gap = record.gap.resumed(self._when_saved(None))
         lags = {}
         for subject, (generation, _, source) in lagging(tracker, tracker.links).items():
             now = self._evidence.moment(source).now
@@ -163,14 +168,11 @@ class _Recall:
 
     def _recall_whole(self) -> None:
         tracker, record = self._tracker, self._record
-        entries = [query.entry for query in tracker.queries]
-        if not (
-            tracker.whole or tracker.rule.include or any(e.pool or e.helm_release for e in entries)
-        ):
+        if not tracker.needs_whole:
             return
-        whole, at = tracker.more(), self._evidence.moment(None)
+        whole = tracker.more()
         # What was wrong then and is wrong now has not been shown to have been right in between.
-        resumed_at = min(at.now, at.reading_at(self._saved_at))
+        resumed_at = self._when_saved(None)
         whole.timers = {key: clock.resumed(resumed_at) for key, clock in record.timers.items()}
         whole.published_fault, whole.established = self._fault, frozenset(record.established_pools)
         if record is _NO_RECORD and not self._history.is_rolling_out:

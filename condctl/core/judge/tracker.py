@@ -82,6 +82,12 @@ class Tracker:
         return self.queries + self.whole.queries if self.whole else self.queries
 
     @property
+    def needs_whole(self) -> bool:
+        """Whether there is more to judge than each workload by itself."""
+        pools_or_releases = (query.entry.pool or query.release for query in self.queries)
+        return bool(self.whole or self.rule.include or any(pools_or_releases))
+
+    @property
     def bearer(self) -> Target:
         """The object that holds the conditions, or a blank one where there is none."""
         if self.rule.to is Destination.TARGET:
