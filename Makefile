@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for the cluster, so more of them run at once than there are cores.
-JOBS ?= 8
-NODE_JOBS ?= 4
+JOBS ?= 10
+NODE_JOBS ?= 6
 
-.PHONY: demo test test-nodes lint bench image-test generate clean
+.PHONY: demo test node-supplies test-nodes lint bench image-test generate clean
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/condctl demo $(ARGS)
@@ -13,9 +13,11 @@ demo: $(VENV)/.sandbox
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
 
-# Needs root on Debian. It installs containerd's files and builds the image, then closes the network.
-test-nodes: $(VENV)/.dev
+# These two need root on Debian. The first installs containerd's files and builds the image.
+node-supplies: $(VENV)/.dev
 	$(BIN)/python -m tests.nodes.supplies
+
+test-nodes: node-supplies
 	tests/nodes/isolate $(BIN)/pytest tests/nodes -n $(NODE_JOBS) --maxschedchunk 1 $(ARGS)
 
 lint: $(VENV)/.dev
@@ -34,7 +36,7 @@ image-test: $(VENV)/.dev
 # The copies that tests hold equal to their sources.
 generate: $(VENV)/.dev
 	$(BIN)/condctl schema > config/condctl.schema.json
-	cp config/crd/operatorstatuses.yaml helm/condctl/crds/
+	cp config/crd/operatorstatuses.yaml config/crd/aggregated-roles.yaml helm/condctl/charts/crds/crds/
 	cp config/rbac/role.yaml config/sidecar/
 
 clean:

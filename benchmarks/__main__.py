@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, endurance, incident, overview, plot, scaling, wide
+from benchmarks import behaviour, endurance, growth, incident, overview, plot, scaling, wide
 from benchmarks.fleet import Figures, Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
-PARTS = ("incident", "wide", "churn", "peers", "largest", "behaviour")
-WAVES = 5
+PARTS = ("incident", "wide", "growth", "peers", "largest", "behaviour")
+# This part takes an hour by itself, so it runs only when it is asked for.
+CHURN, CHURN_MINUTES, CHURN_TARGETS = "churn", 60, 300
 
 
 def report(title: str, figures: Figures) -> Figures:
@@ -43,9 +44,10 @@ async def at_scale(
             await fleet.create_namespace()
             return fleet
 
-        if "churn" in parts:
-            churned = await endurance.churn(cluster, await fleet_of("churn", 1000), WAVES)
-            results["churn"] = report(f"{WAVES} waves of 1,000 targets", churned)
+        if CHURN in parts:
+            fleet = await fleet_of("churn", CHURN_TARGETS)
+            churned = await endurance.churn(cluster, fleet, CHURN_MINUTES)
+            results[CHURN] = report("an hour of churn and reloads", churned)
         apart = await fleet_of("baseline", 1)
         await apart.populate()
         if not {"peers", "largest"} & set(parts):
@@ -83,7 +85,7 @@ async def in_the_worst_hour() -> dict[str, Any]:
     "--part",
     "parts",
     multiple=True,
-    type=click.Choice(PARTS),
+    type=click.Choice([*PARTS, CHURN]),
     default=PARTS,
     help="With `largest`, the largest size gets condctl's own measures instead of Kopf.",
 )
@@ -92,6 +94,8 @@ def main(sizes: tuple[int, ...], parts: tuple[str, ...], output: Path) -> None:
     results = asyncio.run(in_the_worst_hour()) if "incident" in parts else {}
     if "wide" in parts:
         results["wide"] = report("one target, many workloads", asyncio.run(wide.measure()))
+    if "growth" in parts:
+        results["growth"] = report("ten times the job", asyncio.run(growth.measure()))
     with Cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
         results |= asyncio.run(at_scale(cluster, sizes, parts))

@@ -15,7 +15,7 @@ def measure() -> dict[str, float]:
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         plane.install_common_crds(cluster.api)
         for part in (_writes, _handover, _two_configs, _silence):
-            with World(cluster.api, Path(folder), show_logs=False) as world:
+            with World(cluster.api, Path(folder), show_logs=False, forks=False) as world:
                 figures |= part(world)
     return figures
 

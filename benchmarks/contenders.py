@@ -28,6 +28,14 @@ def server_cpu(cluster: Cluster) -> float:
     return sum(cpu_of(cluster.pid_of(name)) for name in ("etcd", "kube-apiserver"))
 
 
+async def servers_at_rest(cluster: Cluster) -> None:
+    """What the last step left them to do must not count against the next."""
+    before = -1.0
+    while (now := server_cpu(cluster)) - before > 0.15:
+        before = now
+        await asyncio.sleep(1)
+
+
 class Contender:
     def __init__(
         self,
@@ -39,12 +47,11 @@ class Contender:
     ) -> None:
         """`rule` holds further keys for condctl's rule."""
         self.address = f"127.0.0.1:{reserve_ports(1)[0]}"
+        self._config = cluster.folder / f"{namespace}.json"
         selection = "--target=widgets.example.com"
         if rule is not None:
-            targets = [{"apiVersion": "example.com/v1", "kind": "Widget"} | rule]
-            config = {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
-            (path := cluster.folder / f"{namespace}.json").write_text(json.dumps(config))
-            selection = f"--config={path}"
+            self.configure(rule)
+            selection = f"--config={self._config}"
         own = [selection, f"--metrics-bind-address={self.address}"]
         folder, programs = Path(__file__).parent, Path(sys.executable).parent
         command = {
@@ -64,6 +71,11 @@ class Contender:
 
     def __exit__(self, *_: object) -> None:
         end(self.process)
+
+    def configure(self, rule: dict[str, Any]) -> None:
+        targets = [{"apiVersion": "example.com/v1", "kind": "Widget"} | rule]
+        config = {"apiVersion": "condctl.io/v1alpha1", "kind": "Config", "targets": targets}
+        self._config.write_text(json.dumps(config))
 
     def cpu(self) -> float:
         return cpu_of(self.process.pid)

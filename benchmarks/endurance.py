@@ -2,15 +2,17 @@
 
 import asyncio
 import signal
+import statistics
 import sys
 import time
 
 from benchmarks.contenders import Contender
 from benchmarks.fleet import Figures, Fleet, in_parallel
 from benchmarks.latency import spread, transition
-from condctl.core.model.policy import Policy
-from condctl.core.publish.ledger import DATA_KEY
+from benchmarks.pods import Pods
+from condctl.checkpoint.format import DATA_KEY
 from condctl.kube.listing import PAGE_SIZE
+from condctl.model.workloads import Policy
 from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, spawn
 
@@ -97,19 +99,33 @@ async def restart(cluster: Cluster, fleet: Fleet) -> Figures:
         }
 
 
-async def churn(cluster: Cluster, fleet: Fleet, waves: int) -> Figures:
-    with Contender("condctl", cluster, fleet.namespace) as contender:
-        memory = []
-        for _ in range(waves):
+async def churn(cluster: Cluster, fleet: Fleet, minutes: int) -> Figures:
+    """Each minute targets with new names come, some fail, the config changes, and they all go."""
+    pods, memory = Pods(fleet), []
+    size = len(fleet.names)
+    with Contender("condctl", cluster, fleet.namespace, {}) as contender:
+        for wave in range(minutes):
+            next_wave = asyncio.create_task(asyncio.sleep(60))
+            fleet.names = [f"service-{wave}-{number}" for number in range(size)]
+            failing = fleet.names[: size // 10]
             await fleet.follow()
             await fleet.populate()
-            await fleet.until(lambda: len(fleet.seen) == len(fleet.names))
+            await fleet.until(lambda: len(fleet.seen) == size)
+            await in_parallel(lambda name: pods.create(name, 0, "crashing"), failing)
+            await in_parallel(lambda name: fleet.set_available(name, 2), failing)
+            contender.configure({"policy": {"degradedAfter": f"{1000 + wave}ms"}})
+            await fleet.until(lambda failing=failing: fleet.ever_degraded == set(failing))
+            while contender.metric("condctl_config_reloads_total") <= wave:
+                await asyncio.sleep(1)
             fleet.stop_following()
+            await in_parallel(lambda name: pods.delete(name, 0), failing)
             await fleet.remove_all()
+            await next_wave
             await contender.idle()
             memory.append(contender.memory())
+        later = memory[minutes // 2 :]
         return {
-            "first_wave_mib": memory[0],
-            "last_wave_mib": memory[-1],
+            **{f"minute_{n}_mib": memory[n - 1] for n in (1, *range(10, minutes + 1, 10))},
+            "later_kib_a_wave": statistics.linear_regression(range(len(later)), later).slope * 1024,
             "series_left": contender.metric("condctl_condition{"),
         }

@@ -13,9 +13,9 @@ from benchmarks.contenders import server_cpu, serving
 from benchmarks.fleet import Figures, Fleet, in_parallel
 from benchmarks.latency import transition
 from benchmarks.pods import PODS_EACH, Pods
-from condctl.core.model.policy import Policy
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
+from condctl.model.workloads import Policy
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 from tests.support.proxy import Proxy
@@ -112,7 +112,7 @@ async def rolling_drain(size: int) -> Figures:
     async with fresh_fleet(size) as (cluster, fleet):
         await fleet.populate()
         await (pods := Pods(fleet)).populate()
-        with World(cluster.api, cluster.folder, show_logs=False) as world:
+        with World(cluster.api, cluster.folder, show_logs=False, forks=False) as world:
             proxy = Proxy(world)
 
             async def slow_lists(request: web.Request) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import time
 
+from benchmarks.contenders import servers_at_rest
 from benchmarks.fleet import Fleet
 from benchmarks.pods import Pods
 from condctl.kube.client import Client
@@ -34,3 +35,4 @@ async def _populate(cluster: Cluster) -> None:
         await fleet.create_namespace()
         await fleet.populate()
         await Pods(fleet).populate()
+    await servers_at_rest(cluster)

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.fleet import NOW, Fleet, Json, in_parallel, realistic_deployment
-from condctl.core.model.text import format_time
+from condctl.model.text import format_time
 
 PODS_EACH = 3
 _RUNNING = {"ready": True, "restartCount": 0, "state": {"running": {"startedAt": NOW}}}

@@ -3,7 +3,6 @@
 The machine's speed drifts, so each contender has a fleet of its own and they take turns.
 """
 
-import asyncio
 import contextlib
 import statistics
 import time
@@ -11,7 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from benchmarks import endurance, idle_events
-from benchmarks.contenders import Contender, server_cpu
+from benchmarks.contenders import Contender, server_cpu, servers_at_rest
 from benchmarks.fleet import Figures, Fleet
 from benchmarks.latency import amid_bursts, latency, transition
 from condctl.sandbox.cluster import Cluster
@@ -82,7 +81,7 @@ async def _started(
 ) -> AsyncIterator[Contender]:
     """A new process that has written every target for the first time."""
     await fleet.forget_condctl()
-    await _servers_at_rest(cluster)
+    await servers_at_rest(cluster)
     await fleet.follow()
     started, server_before = time.perf_counter(), server_cpu(cluster)
     with Contender(name, cluster, fleet.namespace) as contender:
@@ -101,11 +100,3 @@ async def _started(
         samples.add(name, figures | {"memory_mib": contender.memory()})
         yield contender
     fleet.stop_following()
-
-
-async def _servers_at_rest(cluster: Cluster) -> None:
-    """What the last step left them to do must not count against the next."""
-    before = -1.0
-    while (now := server_cpu(cluster)) - before > 0.15:
-        before = now
-        await asyncio.sleep(1)

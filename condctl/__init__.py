@@ -3,10 +3,9 @@
 The names in `__all__` are the public Python interface. Everything else may change.
 """
 
-from condctl.core.model.errors import CondctlError
-from condctl.embedded import run
+from condctl.api import patch_condition, patch_status, run
 from condctl.kube.errors import ApiError, Conflict, NotFound
-from condctl.kube.library import patch_condition, patch_status
+from condctl.model.text import CondctlError
 from condctl.version import __version__
 
 __all__ = [

@@ -1,6 +1,7 @@
 """Starts one control plane for the whole run, which all xdist workers share."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from condctl.sandbox.cluster import Cluster  # noqa: E402
-from condctl.sandbox.programs import SandboxError  # noqa: E402
+from condctl.sandbox.processes import SandboxError  # noqa: E402
 from condctl.telemetry import logs  # noqa: E402
 from tests.nodes.cluster import ISOLATED, WholeCluster  # noqa: E402
 from tests.support import plane  # noqa: E402
@@ -24,6 +25,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# The tests are short of CPU and not of memory, so the servers collect their garbage less often.
+_THRIFT = {"GOGC": "400"}
 
 
 def pytest_configure(config):
@@ -34,7 +37,7 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
     try:
         cluster = stack.enter_context(
-            WholeCluster() if os.environ.get(ISOLATED) else Cluster(nodes=True)
+            WholeCluster() if os.environ.get(ISOLATED) else Cluster(nodes=True, environment=_THRIFT)
         )
     except SandboxError as error:
         raise pytest.UsageError(str(error)) from None
@@ -50,6 +53,12 @@ def pytest_collection_modifyitems(items):
     dealt = [item for pair in zip(slow, rest, strict=False) for item in pair]
     paired = len(dealt) // 2
     items[:] = dealt + slow[paired:] + rest[paired:]
+
+
+def pytest_collection_finish():
+    # The tests and their imports live as long as the process, so the collector can pass them over.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

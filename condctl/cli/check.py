@@ -5,20 +5,22 @@ from rich.table import Table
 
 from condctl.cli import display
 from condctl.cli.display import plain
-from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
+    LeaseFlags,
     Selection,
     connection_options,
     flag,
+    lease_options,
     option,
     output_option,
+    read_inputs,
     selection_options,
 )
 from condctl.cli.rbac import parse_account
-from condctl.core.config.rules import Rule, placed
-from condctl.inspect.findings import Finding
-from condctl.inspect.preflight import Preflight
+from condctl.config.rules import Rule
+from condctl.inspect.check import Preflight
+from condctl.inspect.crd_check import Finding, saved_crd_findings
 from condctl.kube.client import Client
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
@@ -35,7 +37,8 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
     metavar="USER",
     help="Test the rights of a user, or of NAMESPACE/ACCOUNT.",
 )
-@option("--offline", is_flag=True, help="Check the config alone. Exits 0 or 2.")
+@option("--offline", is_flag=True, help="Ask no cluster. --config may be chart values too.")
+@option("--crd", multiple=True, type=click.Path(), help="Test the kind, version and schema by it.")
 @output_option
 def check(
     selection: Selection,
@@ -43,6 +46,7 @@ def check(
     lease_flags: LeaseFlags,
     as_user: str,
     offline: bool,
+    crd: tuple[str, ...],
     output: str | None,
 ) -> None:
     """Find what would stand in the way of `run`.
@@ -52,11 +56,13 @@ def check(
     \b
     Examples:
       condctl check --config condctl.yaml --as shop/operator
-      condctl check --offline --config condctl.yaml
+      condctl check --offline --config values.yaml --crd config/crd/
     """
-    rules = selection.rules()
-    counted = f"{len(rules)} rule{'s' * (len(rules) != 1)}"
+    rules, form = selection.packaged_rules()
+    counted = f"{len(rules)} rule{'s' * (len(rules) != 1)}" + (f" in {form}" if form else "")
     findings = [Finding("ok", "config", f"{counted}, for {', '.join(str(r.kind) for r in rules)}")]
+    if crd:
+        findings += saved_crd_findings(rules, read_inputs(crd))
     if not offline:
         findings += asyncio.run(_ask_cluster(connection, lease_flags, rules, as_user))
     if output in ("json", "yaml"):
@@ -81,7 +87,7 @@ async def _ask_cluster(
     connection: Connection, lease_flags: LeaseFlags, rules: list[Rule], as_user: str
 ) -> list[Finding]:
     access = connection.access()
-    rules, home = placed(rules, connection.scope(access.namespace)), connection.home(access)
+    rules, home = connection.place(rules, access), connection.home(access)
     if as_user.startswith("system:serviceaccount:") or ("/" in as_user and ":" not in as_user):
         with flag("--as"):
             home, account = parse_account(as_user, home)

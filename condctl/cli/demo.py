@@ -1,3 +1,5 @@
+"""`condctl demo`, which prints a row for each change of the Widget's conditions."""
+
 import asyncio
 import contextlib
 import os
@@ -5,24 +7,83 @@ import shlex
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from rich.console import Console
+from rich.text import Text
 
+from condctl.cache.cache import Cache, WatchedCache
+from condctl.cache.source import Changed, target_reader
 from condctl.cli import display
-from condctl.cli.demo_timeline import DemoTimeline
 from condctl.cli.display import plain
 from condctl.cli.options import Connection
-from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.targets import Target, read_target
-from condctl.core.select.scopes import Scope
 from condctl.kube.client import Client
-from condctl.kube.informer import Informer
-from condctl.telemetry.health import Pulse
-from condctl.telemetry.metrics import Metrics
+from condctl.model.conditions import MAIN_TYPES, Condition, Reason
+from condctl.model.targets import read_target
+from condctl.model.text import CondctlError, InputError
+from condctl.selection.scopes import Scope
+
+# A first step on real nodes includes pulling the image.
+_STEP_TIMEOUT = 240.0
+_WIDTHS = (11, 13, 10)
+
+
+class DemoTimeline:
+    def __init__(self, out: Console) -> None:
+        self._out = out
+        self._updates: asyncio.Queue[list[Condition]] = asyncio.Queue()
+        self._shown: list[tuple[str, str]] = []
+        self._started = time.monotonic()
+        titles = "".join(name.ljust(width) for name, width in zip(MAIN_TYPES, _WIDTHS, strict=True))
+        out.line()
+        out.print(plain(f"{'':9}{titles}Reason", "dim"))
+
+    async def take_changes(self, cache: Cache) -> None:
+        """The cache watches the Widget, and nothing else."""
+        while True:
+            await cache.wait()
+            for event in cache.drain():
+                published = (
+                    event.new.published() if isinstance(event, Changed) and event.new else {}
+                )
+                if published.keys() >= set(MAIN_TYPES):
+                    self._updates.put_nowait([published[name] for name in MAIN_TYPES])
+
+    async def follow(self, title: str, until: tuple[str, ...]) -> None:
+        self._out.print(plain(title, "bold"))
+        deadline, last = time.monotonic() + _STEP_TIMEOUT, "condctl wrote nothing"
+        while True:
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    conditions = await self._updates.get()
+            except TimeoutError:
+                raise CondctlError(f"the step {title!r} did not end as it should: {last}") from None
+            last = conditions[-1].message
+            if (state := [(c.status, c.reason) for c in conditions]) != self._shown:
+                self._shown = state
+                self._row(conditions)
+                if tuple(c.reason for c in conditions) == until:
+                    return
+
+    def _row(self, conditions: list[Condition]) -> None:
+        telling = next(
+            (c for c in conditions[::-1] if c.reason != Reason.AS_EXPECTED), conditions[0]
+        )
+        cells = [
+            plain(c.status.ljust(width), display.colour(c.type, c.status))
+            for c, width in zip(conditions, _WIDTHS, strict=True)
+        ]
+        elapsed = plain(f"{time.monotonic() - self._started:6.1f}s  ", "dim")
+        self._out.print(Text.assemble(elapsed, *cells, plain(telling.reason)))
+        if conditions[-1].is_bad:
+            subject, _, details = telling.message.partition(" (")
+            self._out.print(plain(f"{'':9}{subject}", "red"))
+            self._out.print(plain(f"{'':9}({details}", "red"))
+
 
 if TYPE_CHECKING:
     from condctl.sandbox.tour import Stage
@@ -52,7 +113,7 @@ def demo(context: str | None, kubeconfig: str | None, image: str | None, keep: b
     if not context and (kubeconfig or image or context is not None):
         raise InputError("to play on a cluster of yours, name it with --context")
     try:
-        from condctl.sandbox.programs import SandboxError
+        from condctl.sandbox.processes import SandboxError
         from condctl.sandbox.tour import Stage
     except ImportError:
         raise CondctlError("this build of condctl has no demo; run it from a clone") from None
@@ -98,6 +159,9 @@ class _Demo:
         self._keep, self._exports, self._is_over = keep, exports, False
 
     def play(self) -> None:
+        # asyncio turns only Ctrl-C into a cancellation. Any other would strike a random task.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
         try:
             asyncio.run(self._play())
         except KeyboardInterrupt:
@@ -122,10 +186,10 @@ class _Demo:
                 cleanup.callback(out.print, plain(f"Deleting {own}", "dim"), soft_wrap=True)
             steps = await tour.prepare(client, stage)
             address = self._start_condctl(cleanup)
+            cache = await cleanup.enter_async_context(WatchedCache.for_command(client))
+            await cache.read(target_reader(stage.widgets, read_target), Scope(stage.namespace))
             timeline, rival = DemoTimeline(out), tour.Rival(client, stage)
-            scope = Scope(stage.namespace)
-            watch = Informer[Target](client, Metrics(), stage.widgets, scope, read_target, timeline)
-            in_background(watch.run(Pulse()))
+            in_background(timeline.take_changes(cache))
             in_background(rival.run())
             missing = ("WorkloadMissing", "WorkloadMissing", "AsExpected")
             await timeline.follow("No Deployment yet", missing)

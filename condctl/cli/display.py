@@ -5,8 +5,9 @@ import errno
 import json
 import os
 import stat
+import textwrap
 import time
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -15,7 +16,7 @@ import yaml
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from condctl.core.model.conditions import (
+from condctl.model.conditions import (
     AVAILABLE,
     FALSE,
     PROGRESSING,
@@ -24,10 +25,10 @@ from condctl.core.model.conditions import (
     TRUE,
     UNKNOWN,
 )
-from condctl.core.model.text import printable
+from condctl.model.text import printable
 
 T = TypeVar("T")
-_GAP = 2
+_GAP, _BELOW = 2, "  "
 
 
 class _Console(Console):
@@ -75,46 +76,71 @@ class Table:
     """Columns as kubectl prints them. They stay put when rows are added later."""
 
     def __init__(self, out: Console, *, fit: bool = True) -> None:
-        """To `fit` a terminal, the last column wraps and the widest others lose their middles."""
+        """To `fit` a terminal a row takes further lines, and no cell is ever cut."""
         self._out, self._fit = out, fit and out.is_terminal
         self._widths: dict[int, int] = {}
 
     def print(self, rows: Sequence[Sequence[Text]]) -> None:
-        for line in self.lines(rows):
-            self._out.print(line, soft_wrap=True)
+        if lines := list(self.lines(rows)):
+            self._out.print(*lines, sep="\n", soft_wrap=True)
+
+    def print_named(self, rows: Sequence[Mapping[str, Text]]) -> None:
+        """Each row has its cells by their column's title. The titles are printed once."""
+        if rows:
+            header = [] if self._widths else [[plain(title, "bold") for title in rows[0]]]
+            self.print(header + [list(row.values()) for row in rows])
 
     def lines(self, rows: Sequence[Sequence[Text]]) -> Iterator[Text]:
         for row in rows:
             for column, cell in enumerate(row):
                 self._widths[column] = max(self._widths.get(column, 0), cell.cell_len)
-        *widths, room = self._fitted() if self._fit else self._widths.values()
-        indent = Text(" " * (sum(widths) + _GAP * len(widths)))
+        *widths, _ = self._fitted() if self._fit else self._widths.values()
         for *cells, last in rows:
-            cut = map(_without_middle, cells, widths)
-            start = Text.assemble(
-                *(c + " " * (w + _GAP - c.cell_len) for c, w in zip(cut, widths, strict=True))
-            )
-            for part in (
-                last.wrap(self._out, room, overflow="fold") if last.cell_len > room else [last]
-            ):
-                line, start = start + part, indent
-                line.rstrip()
+            line, start = Text(), 0
+            for cell, width in zip(cells, widths, strict=True):
+                line, start = line.append_text(cell), start + width + _GAP
+                if cell.cell_len > width:
+                    yield line
+                    line = Text()
+                line.pad_right(start - line.cell_len)
+            yield from self._ended(line, last)
+
+    def _ended(self, start: Text, last: Text) -> Iterator[Text]:
+        """A last cell that would be squeezed goes below its row, where it has the whole width."""
+        room = self._out.width - start.cell_len
+        if not self._fit or last.cell_len <= room:
+            lines = [start + last]
+        elif room >= self._out.width // 2:
+            first, *rest = self._wrapped(last, room)
+            lines = [start + first, *(Text(" " * start.cell_len) + part for part in rest)]
+        else:
+            lines = [
+                start,
+                *(
+                    Text(_BELOW) + part
+                    for part in self._wrapped(last, self._out.width - len(_BELOW))
+                ),
+            ]
+        for line in lines:
+            line.rstrip()
+            if line:
                 yield line
+
+    def _wrapped(self, cell: Text, width: int) -> list[Text]:
+        parts = textwrap.wrap(
+            cell.plain, max(1, width), break_long_words=False, break_on_hyphens=False
+        )
+        return [Text(part, cell.style) for part in parts or [""]]
 
     def _fitted(self) -> list[int]:
         *widths, last = self._widths.values()
-        space = self._out.width - _GAP * len(widths)
-        while widths and sum(widths) + min(last, space // 3) > space and max(widths) > 3:
+        space = self._out.width - _GAP * len(widths) - min(last, len("CAUSE"))
+        if sum(widths) > space:
+            # A long name takes a line of its own anyway, so the last column gets some room.
+            space -= min(last, self._out.width // 4)
+        while widths and sum(widths) > space and max(widths) > 3:
             widths[widths.index(max(widths))] -= 1
-        return [*widths, max(1, space - sum(widths))]
-
-
-def _without_middle(cell: Text, width: int) -> Text:
-    """Names that differ do so at either end."""
-    if len(cell) <= width:
-        return cell
-    tail = (width - 1) // 2
-    return Text(f"{cell.plain[: width - 1 - tail]}~{cell.plain[len(cell) - tail :]}", cell.style)
+        return [*widths, last]
 
 
 async def while_read(work: Coroutine[Any, Any, T]) -> T:

@@ -1,6 +1,7 @@
 """The `condctl` command, which is also `kubectl condctl`."""
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -10,11 +11,12 @@ from typing import Any
 import click
 from click.shell_completion import ShellComplete
 
-from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.text import printable
+from condctl.model.text import CondctlError, InputError, printable
+from condctl.telemetry import logs
 from condctl.version import __version__
 
 _COMMANDS = (
+    "init",
     "run",
     "status",
     "explain",
@@ -67,18 +69,28 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="condctl %(version)s")
-def condctl() -> None:
+@click.pass_context
+def condctl(ctx: click.Context) -> None:
     """Keep Available, Progressing and Degraded right on any operator's resource.
 
     Exit codes: 0 fine, 1 unhealthy or failed, 2 wrong usage or config.
     """
+    # A command says its own errors. `run` then chooses its own level and format.
+    logs.configure("error", "console")
+    if ctx.invoked_subcommand != "run":
+        # A command keeps nearly all that it reads, so looking for garbage often is time lost.
+        gc.set_threshold(500_000)
 
 
 def main(name: str = "condctl") -> None:
+    # The imports live as long as the process. Searching them for garbage, as they load and once
+    # more at the exit, would be a third of a short command's time.
+    gc.freeze()
     try:
         try:
             condctl(prog_name=name)
         finally:
+            gc.freeze()
             sys.stdout.flush()
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):

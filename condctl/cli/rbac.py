@@ -7,24 +7,24 @@ from typing import Any
 import click
 
 from condctl.cli.display import print_data
-from condctl.cli.leases import LeaseFlags, lease_options
 from condctl.cli.options import (
     Connection,
+    LeaseFlags,
     Selection,
     connection_options,
     flag,
+    lease_options,
     option,
     selection_options,
 )
-from condctl.core.config.rules import Rule, placed
-from condctl.core.model import names
-from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import KindRef, Resource, guess_resource
-from condctl.core.model.text import printable
-from condctl.core.select.rights import Right, needed_rights, related_entries
+from condctl.config.rules import Rule, placed
 from condctl.kube.client import Client
 from condctl.kube.discovery import resolve
 from condctl.kube.kubeconfig import Access, NoCluster
+from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, check_name, guess_resource
+from condctl.model.text import CondctlError, InputError, printable
+from condctl.selection.queries import HELM_STORES
+from condctl.selection.rbac import Right, needed_rights, related_entries
 
 _GROUP = "rbac.authorization.k8s.io"
 
@@ -32,7 +32,22 @@ _GROUP = "rbac.authorization.k8s.io"
 @click.command()
 @selection_options
 @connection_options
-@option("--service-account", default="condctl", metavar="[NAMESPACE:]NAME", show_default=True)
+@option(
+    "--service-account",
+    "accounts",
+    multiple=True,
+    default=["condctl"],
+    metavar="[NAMESPACE:]NAME",
+    help="Repeatable, for a standby. Default: condctl.",
+)
+@option(
+    "--allow-secrets", is_flag=True, help="Grant a right to Secrets that is not limited by name."
+)
+@option(
+    "--read-helm-releases",
+    type=click.Choice(list(HELM_STORES)),
+    help="Grant the right to Helm's records, by where Helm keeps them.",
+)
 @lease_options
 @option("--offline", is_flag=True, help="Guess each target's plural instead of asking the cluster.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
@@ -40,7 +55,9 @@ def rbac(
     selection: Selection,
     connection: Connection,
     lease_flags: LeaseFlags,
-    service_account: str,
+    accounts: tuple[str, ...],
+    allow_secrets: bool,
+    read_helm_releases: str | None,
     offline: bool,
     output: str,
 ) -> None:
@@ -59,17 +76,25 @@ def rbac(
     except NoCluster:
         access = None
     default = access.namespace if access else "default"
-    rules = placed(rules, connection.scope(default))
     with flag("--service-account"):
-        namespace, account = parse_account(service_account, connection.namespace or default)
+        subjects = [parse_account(text, connection.namespace or default) for text in accounts]
+    namespace = subjects[0][0]
+    rules = placed(rules, connection.scope(default), namespace)
     rights = needed_rights(
         rules,
         asyncio.run(_resources(access, rules)),
         (),
         lease_flags.leases(rules, namespace),
         asyncio.run(_related(access, rules)) if access else {},
+        HELM_STORES.get(read_helm_releases or ""),
     )
-    manifests = _manifests(rights, namespace, account)
+    for right in (right for right in rights if right.reveals_secrets and not allow_secrets):
+        where = "the cluster" if right.namespace == ALL_NAMESPACES else right.namespace
+        raise InputError(
+            f"this would let {subjects[0][1]} read every Secret in {where}; "
+            "give each Secret's full name, or pass --allow-secrets"
+        )
+    manifests = _manifests(rights, subjects)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
     else:
@@ -81,7 +106,7 @@ def parse_account(text: str, default_namespace: str) -> tuple[str, str]:
     namespace, _, name = (
         text.removeprefix("system:serviceaccount:").replace("/", ":").rpartition(":")
     )
-    return names.check_name(namespace or default_namespace), names.check_name(name)
+    return check_name(namespace or default_namespace), check_name(name)
 
 
 async def _resources(access: Access | None, rules: Sequence[Rule]) -> dict[KindRef, Resource]:
@@ -114,7 +139,10 @@ async def _related(access: Access, rules: Sequence[Rule]) -> dict[KindRef, Resou
     return found
 
 
-def _manifests(rights: Sequence[Right], home: str, account: str) -> list[dict[str, Any]]:
+def _manifests(
+    rights: Sequence[Right], subjects: Sequence[tuple[str, str]]
+) -> list[dict[str, Any]]:
+    home, account = subjects[0]
     by_namespace = defaultdict(list)
     for right in rights:
         rule = {"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs}
@@ -125,16 +153,18 @@ def _manifests(rights: Sequence[Right], home: str, account: str) -> list[dict[st
     for namespace, rules in by_namespace.items():
         # Named after the account, so that two installs do not replace each other's rights.
         metadata, kind = {"name": f"condctl:{home}:{account}"}, "ClusterRole"
-        if namespace != names.ALL_NAMESPACES:
+        if namespace != ALL_NAMESPACES:
             metadata["namespace"], kind = namespace, "Role"
             # kustomize refuses two Roles of one name, if it is given a namespace for all.
-            if namespace != home and len(by_namespace.keys() - {names.ALL_NAMESPACES}) > 1:
+            if namespace != home and len(by_namespace.keys() - {ALL_NAMESPACES}) > 1:
                 metadata["name"] += f":{namespace}"
         head = {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata}
         binding = {
             "kind": f"{kind}Binding",
             "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": metadata["name"]},
-            "subjects": [{"kind": "ServiceAccount", "namespace": home, "name": account}],
+            "subjects": [
+                {"kind": "ServiceAccount", "namespace": at, "name": name} for at, name in subjects
+            ],
         }
         manifests += [{**head, "rules": rules}, {**head, **binding}]
     return manifests

@@ -10,24 +10,23 @@ from pathlib import Path
 import click
 from prometheus_client import disable_created_metrics
 
-from condctl.cli.leases import LeaseFlags, election_options
 from condctl.cli.options import (
     Connection,
+    LeaseFlags,
     Selection,
     connection_options,
+    election_options,
     flag,
     option,
     selection_options,
 )
-from condctl.controller import startup
+from condctl.controller import manager
 from condctl.controller.manager import Settings
 from condctl.controller.reload import ConfigFile
-from condctl.core.config.rules import placed
-from condctl.core.model.errors import InputError
-from condctl.core.model.text import quoted
 from condctl.kube.kubeconfig import Access
+from condctl.model.text import InputError, quoted
 from condctl.telemetry import logs
-from condctl.telemetry.target_series import label_names
+from condctl.telemetry.metrics import label_names
 
 PORT = 9753
 # With the time to stop, this keeps SIGTERM within 2 s even if nobody reads the log.
@@ -104,14 +103,13 @@ def run(
 
     def load() -> tuple[Access, Settings]:
         path = Path(selection.config)
-        file = ConfigFile(path, lambda: placed(selection.rules(), namespace))
+        file = ConfigFile(path, lambda: connection.place(selection.rules(), access))
         rules = selection.rules()
         with flag("--metric-labels"):
             keys = [key.strip() for text in metric_labels for key in text.split(",")]
             labels = label_names(filter(None, keys))
         access = connection.access()
-        namespace = connection.scope(access.namespace)
-        rules = placed(rules, namespace)
+        rules = connection.place(rules, access)
         return access, Settings(
             rules,
             lease_flags.leases(rules, connection.home(access)),
@@ -125,7 +123,7 @@ def run(
             labels,
         )
 
-    def address(access: Access | None) -> startup.Address:
+    def address(access: Access | None) -> manager.Address:
         if metrics_bind_address:
             return _address(metrics_bind_address)
         in_pod = access.in_pod if access else "KUBERNETES_SERVICE_HOST" in os.environ
@@ -136,11 +134,11 @@ def run(
         for number in (signal.SIGTERM, signal.SIGINT):
             with contextlib.suppress(NotImplementedError):  # Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await startup.run(load, address, stop, retry=sidecar)
+        await manager.run(load, address, stop, retry=sidecar)
 
     logs.configure(log_level, log_format)
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    # The imports live as long as the process, and the collector need not look at them again.
+    # The collector need not look at the client library either.
     importlib.import_module("condctl.kube.transport")
     gc.freeze()
     try:

@@ -2,7 +2,7 @@ import json
 
 import click
 
-from condctl.core.config.written import json_schema
+from condctl.config.schema import json_schema
 
 
 @click.command()

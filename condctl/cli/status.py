@@ -1,62 +1,72 @@
+"""`condctl status`: of targets as they are published, or of whatever is judged on the spot."""
+
 import asyncio
+import contextlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 import msgspec
 from msgspec.structs import replace
 from rich.text import Text
 
+from condctl.cache.cache import Cache, ListedCache, WatchedCache
+from condctl.cache.source import Changed, Event, StateChanged, target_reader
 from condctl.cli import display
 from condctl.cli.display import plain
-from condctl.cli.file_status import show_files
+from condctl.cli.explain import rule_chooser
 from condctl.cli.options import (
     Connection,
+    Selection,
     config_option,
     connection_options,
+    file_options,
     flag,
     output_option,
-    read_input,
+    parse_references,
+    read_inputs,
 )
-from condctl.cli.overview import show_overview
-from condctl.core.config.reader import OPERATOR_STATUS, parse_reference, read_config
-from condctl.core.config.rules import Rule
-from condctl.core.kinds.table import KINDS, workload_kind
-from condctl.core.model.conditions import MAIN_TYPES, Reason
-from condctl.core.model.durations import format_age
-from condctl.core.model.errors import CondctlError, InputError
-from condctl.core.model.resources import Resource
-from condctl.core.model.selectors import Selector, parse_selector
-from condctl.core.model.targets import Target, read_target
-from condctl.core.model.text import format_time, parse_time, printable
-from condctl.core.publish.liveness import Roll
-from condctl.core.select.scopes import Scope
-from condctl.inspect.roll_call import call_roll
+from condctl.cli.status_all import Triage, View, refuse_absent_namespace
+from condctl.cli.status_files import show_files
+from condctl.conditions.history import is_ours
+from condctl.config.load import OPERATOR_STATUS, rule_for
+from condctl.config.rules import Rule
+from condctl.heartbeat.staleness import Heartbeats
+from condctl.inspect.instances import READ_AGAIN_AFTER, Instances
+from condctl.inspect.overview import Row
+from condctl.inspect.releases import is_release
+from condctl.inspect.states import State
 from condctl.inspect.summary import NONE, Summary, summarise
-from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
-from condctl.kube.discovery import resolve
-from condctl.kube.errors import ApiError, Expired, NotFound
-from condctl.kube.informer import Informer
-from condctl.telemetry import logs
-from condctl.telemetry.health import Pulse
-from condctl.telemetry.metrics import Metrics
-
-# A heartbeat holds for 45 s, so with this a watcher learns of a death within a minute.
-_ROLL_CALL_EVERY = 10.0
+from condctl.kube.errors import Expired, NotFound
+from condctl.model.conditions import MAIN_TYPES, TRUE, Reason
+from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource
+from condctl.model.selectors import Selector, parse_selector
+from condctl.model.targets import Target, read_target
+from condctl.model.text import (
+    CondctlError,
+    InputError,
+    format_age,
+    format_time,
+    parse_time,
+    printable,
+)
+from condctl.selection.scopes import Scope
+from condctl.workloads.builtin import (
+    is_built_in,
+)
 
 
 @click.command()
-@click.argument("reference", nargs=-1, metavar="[RESOURCE[/NAME]]")
+@click.argument("reference", nargs=-1, metavar="[RESOURCE[/NAME]]...")
 @connection_options
 @config_option
 @click.option(
     "-l", "--selector", default="", metavar="LABELS", help="Only objects with these labels."
 )
-@click.option(
-    "-f", "--filename", multiple=True, type=click.Path(), help="Saved objects, or - for stdin."
-)
+@file_options("Saved objects, or - for stdin.")
+@click.option("--unhealthy", is_flag=True, help="Leave out what has nothing wrong.")
 @click.option("-w", "--watch", is_flag=True, help="Then print a row for each transition.")
 @output_option
 def status(
@@ -65,131 +75,219 @@ def status(
     config: str,
     selector: str,
     filename: tuple[str, ...],
+    recursive: bool,
+    unhealthy: bool,
     watch: bool,
     output: str | None,
 ) -> None:
-    """Show the published conditions, or judge workloads directly. The worst come first.
+    """Show the published conditions, or judge any object directly. The worst come first.
 
     Exits 1 if any object is unavailable, degraded, or stale because no live condctl keeps it.
 
     \b
     Examples:
-      condctl status all -A             # every workload; needs nothing installed
-      condctl status deploy             # or sts, or ds
+      condctl status all -A             # everything that runs; needs nothing installed
+      condctl status deploy,jobs,pvc    # any kinds, or a row of `status all`
       condctl status                    # every OperatorStatus here
       condctl status widgets -A -o wide
       condctl status widget/main --watch
       condctl status -f saved.yaml      # each object's state as a need
     """
+    chooser, view = (
+        rule_chooser(Selection(config)),
+        View(output, unhealthy, connection.kubectl_flags()),
+    )
     if filename:
         if reference or selector or watch:
             raise InputError("-f takes no resource, no --selector and no --watch")
-        raise click.exceptions.Exit(int(show_files(filename, output)))
-    kinds: list[str] = []
-    if reference or not config:
-        kind, name = parse_reference("/".join(reference)) if reference else (OPERATOR_STATUS, "")
-        kinds = [*KINDS] if reference == ("all",) else [*filter(None, [workload_kind(kind)])]
-        rules = [Rule(kind, name=name)]
-    else:
-        rules = read_config(read_input(config), config)
+        raise click.exceptions.Exit(
+            int(show_files(read_inputs(filename, recursive=recursive), chooser, view))
+        )
+    named = None if reference == ("all",) else parse_references(reference)
     with flag("--selector"):
-        labels = parse_selector(selector).requirements
+        labels = parse_selector(selector)
     access = connection.access()
     namespace = connection.scope(access.namespace)
     rules = [
         replace(
             r,
             namespace=r.namespace or namespace,
-            selector=Selector.of(r.selector.requirements + labels),
+            selector=Selector.of(r.selector.requirements + labels.requirements),
         )
-        for r in rules
+        for r in [Rule(kind, name=name) for kind, name in named or ()]
+        or chooser.configured
+        or [Rule(OPERATOR_STATUS)]
     ]
 
-    async def show(client: Client) -> bool:
-        scope = Scope(namespace, rules[0].name, rules[0].selector)
-        if kinds:
-            return await show_overview(client, kinds, scope, output, watch)
+    async def show(client: Client, cache: Cache) -> bool:
+        def triage(asked: Sequence[tuple[KindRef, str]] | None) -> Triage:
+            return Triage(client, cache, chooser, Scope(namespace, selector=labels), asked)
+
+        async def judged(asked: Sequence[tuple[KindRef, str]] | None) -> bool:
+            job = triage(asked)
+            return await job.show(await job.look(), view)
+
+        if named is None or any(is_release(kind) for kind, _ in named):
+            return await judged(named)
         try:
-            sources = [(await resolve(client, rule.kind), rule) for rule in rules]
+            sources = [(await cache.resolve(r.kind, Scope(r.namespace, r.name)), r) for r in rules]
         except NotFound:
-            if reference or config:
+            if reference or chooser.configured:
                 raise
             click.echo("OperatorStatus is not installed, so this is `status all`.", err=True)
-            return await show_overview(client, [*KINDS], scope, output, watch)
-        return await _show(client, sources, output, watch)
+            return await judged(None)
+        if any(is_built_in(resource.group) for resource, _ in sources):
+            return await judged(named)
+        found = await _read(client, cache, sources)
+        # An object that condctl has not judged is judged here, or it would pass for healthy.
+        blank = [(kind, t) for kind, t in found if named and not watch and _is_blank(kind, t)]
+        if blank and len(blank) == len(found):
+            return await judged(named)
+        rows = (
+            await triage(
+                list({(kind.ref, "" if len(blank) > 3 else t.name) for kind, t in blank})
+            ).look()
+            if blank
+            else []
+        )
+        stand_ins = {(row.kind, row.namespace, row.name): row for row in rows}
+        afresh = {
+            t.uid: stand_ins[key]
+            for kind, t in blank
+            if (key := (kind.kind, t.namespace, t.name)) in stand_ins
+        }
+        return await _show(cache, Instances(client), sources, found, afresh, view)
 
     async def connect() -> bool:
-        async with Client(access) as client:
-            return await (display.while_read(show(client)) if watch else show(client))
+        open_cache = WatchedCache.for_command if watch else ListedCache
+        async with Client(access) as client, open_cache(client) as cache:
+            work = show(client, cache)
+            return await (display.while_read(work) if watch else work)
 
     if asyncio.run(connect()):
         raise click.exceptions.Exit(1)
 
 
-async def _show(
-    client: Client, sources: Sequence[tuple[Resource, Rule]], output: str | None, watch: bool
-) -> bool:
-    found: list[tuple[Resource, Target]] = []
+async def _read(
+    client: Client, cache: Cache, sources: Sequence[tuple[Resource, Rule]]
+) -> list[tuple[Resource, Target]]:
+    found = []
     for resource, rule in sources:
-        targets = await Survey(client).targets(resource, rule)
-        if rule.name and not targets and not watch and len(sources) == 1:
+        scope = Scope(rule.namespace, rule.name, rule.selector)
+        targets = list(
+            filter(rule.selects, await cache.read(target_reader(resource, read_target), scope))
+        )
+        if rule.name and not targets and not cache.is_live and len(sources) == 1:
             where = f" in {rule.namespace}" if resource.namespaced else ""
             raise CondctlError(f"{resource}/{rule.name} not found{where}")
         found += [(resource, target) for target in targets]
-    homes = {client.access.namespace, *(rule.namespace.strip("*") for _, rule in sources)}
-    roll = await call_roll(client, homes | {target.namespace for _, target in found})
-    rows = {row for resource, target in found for row in summarise(resource, target, roll)}
+    for namespace in {r.namespace for kind, r in sources if kind.namespaced and not found} - {
+        ALL_NAMESPACES
+    }:
+        await refuse_absent_namespace(client, namespace)
+    return found
+
+
+def _is_blank(resource: Resource, target: Target) -> bool:
+    published = target.published()
+    has_ours = any(is_ours(c, target) for name, c in published.items() if name.endswith(MAIN_TYPES))
+    has_all = all(name in published for name in MAIN_TYPES)
+    return not (has_ours or has_all or target.is_undecodable or rule_for(resource.ref).reads_spec)
+
+
+def _as_summary(row: Row) -> Summary:
+    degraded = TRUE if row.state is State.FAILED else row.degraded
+    statuses = (row.available, row.progressing, degraded)
+    if row.state is State.NOT_JUDGED:
+        statuses = (NONE, NONE, NONE)
+    return Summary(
+        row.kind,
+        row.namespace,
+        row.name,
+        "",
+        *statuses,
+        row.reason,
+        row.cause or row.message,
+        row.since or "",
+        row.stale,
+        row.reporter,
+    )
+
+
+async def _show(
+    cache: Cache,
+    instances: Instances,
+    sources: Sequence[tuple[Resource, Rule]],
+    found: Sequence[tuple[Resource, Target]],
+    afresh: Mapping[str, Row],
+    view: View,
+) -> bool:
+    watch, output = cache.is_live, view.output
+    await instances.look_in({r.namespace for _, r in sources} | {t.namespace for _, t in found})
+    rows = {
+        row
+        for resource, target in found
+        for row in (
+            [_as_summary(afresh[target.uid])]
+            if target.uid in afresh
+            else summarise(resource, target, instances.heartbeats)
+        )
+    }
     namespaces = {rule.namespace for resource, rule in sources if resource.namespaced}
     printer = _Printer(
         output,
         watch,
         show_namespace=len(namespaces) > 1 or "*" in namespaces,
         show_kind=len({resource for resource, _ in sources}) > 1,
+        only_unhealthy=view.only_unhealthy,
     )
     printer.print(sorted(rows, key=Summary.urgency))
     if watch:
-        await _follow(client, sources, printer, roll, homes)
+        await _follow(cache, instances, printer)
     return any(row.unhealthy for row in rows)
 
 
-async def _follow(
-    client: Client,
-    sources: Sequence[tuple[Resource, Rule]],
-    printer: "_Printer",
-    roll: Roll,
-    homes: set[str],
-) -> None:
-    logs.configure("warning", "console")
-    metrics = Metrics()
-    followers = [_Follower(resource, printer, roll) for resource, _ in sources]
-    informers: list[Informer[Target]] = [
-        Informer(
-            client, metrics, res, Scope(r.namespace, r.name, r.selector), read_target, follower
-        )
-        for (res, r), follower in zip(sources, followers, strict=True)
-    ]
+async def _follow(cache: Cache, instances: Instances, printer: "_Printer") -> None:
+    while True:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(READ_AGAIN_AFTER):
+                while True:
+                    await cache.wait()
+                    for event in cache.drain():
+                        _show_event(event, instances.heartbeats, printer)
+        synced = [source for source in cache.sources() if source.is_synced]
+        await instances.look_in(t.namespace for s in synced for t in s.store.items.values())
+        await instances.read_again()
+        for source in synced:
+            for target in source.store.items.values():
+                printer.print(summarise(source.resource, target, instances.heartbeats))
 
-    async def call_roll_again() -> None:
-        while True:
-            await asyncio.sleep(_ROLL_CALL_EVERY)
-            in_use = {t.namespace for informer in informers for t in informer.items.values()}
-            fresh = await call_roll(client, homes | in_use)
-            for follower, informer in zip(followers, informers, strict=True):
-                follower.roll = fresh
-                for target in informer.items.values() if informer.freshness.current else ():
-                    follower.changed(None, target)
 
-    await asyncio.gather(call_roll_again(), *(informer.run(Pulse()) for informer in informers))
+def _show_event(event: Event, heartbeats: Heartbeats, printer: "_Printer") -> None:
+    match event:
+        case Changed(source, old, None):
+            blank = replace(old, conditions_json=None, is_undecodable=False)
+            [row] = summarise(source.resource, blank, Heartbeats(0.0))
+            printer.print([replace(row, reason="<deleted>")])
+        case Changed(source, _, new):
+            printer.print(summarise(source.resource, new, heartbeats))
+        case StateChanged(source) if source.problem and not isinstance(source.problem, Expired):
+            click.echo(f"warning: trying again: {source.problem}", err=True)
 
 
 class _Printer:
     def __init__(
-        self, output: str | None, stream: bool, *, show_namespace: bool, show_kind: bool
+        self,
+        output: str | None,
+        stream: bool,
+        *,
+        show_namespace: bool,
+        show_kind: bool,
+        only_unhealthy: bool,
     ) -> None:
-        self._output, self._stream = output, stream
+        self._output, self._stream, self._only_unhealthy = output, stream, only_unhealthy
         self._show_namespace, self._show_kind = show_namespace, show_kind
         self._table = display.Table(display.console(), fit=output != "wide")
-        self._has_header = False
         self._shown: dict[tuple[str, ...], tuple[object, ...]] = {}
         self._notes: set[str] = set()
 
@@ -201,15 +299,11 @@ class _Printer:
             for value in timed if self._stream else [{"items": rows}]:
                 display.print_data(value, self._output, stream=self._stream)
         elif rows:
-            titles = ["NAMESPACE"] * self._show_namespace + ["NAME", *map(str.upper, MAIN_TYPES)]
-            titles += (
-                ["REASON", "AGE"] + ["TIME"] * self._stream + ["MESSAGE"] * (self._output == "wide")
-            )
-            header = [] if self._has_header else [[plain(title, "bold") for title in titles]]
-            self._table.print(header + [self._cells(row) for row in rows])
-            self._has_header = True
+            self._table.print_named([self._cells(row) for row in rows])
         elif not self._stream:
-            click.echo("No resources found.", err=True)
+            click.echo(
+                "Nothing is unhealthy." if self._only_unhealthy else "No resources found.", err=True
+            )
         self._print_notes(rows)
 
     def _print_notes(self, rows: Sequence[Summary]) -> None:
@@ -218,45 +312,28 @@ class _Printer:
             note = f"{'Stale' if stale else 'Cannot tell whether it is stale'}: {detail}"
             if stale or note not in self._notes:
                 self._notes.add(note)
-                click.echo(printable(note) + f" ({count} rows)" * (count > 1), err=True)
+                click.echo(printable(note) + (f" ({count} rows)" if count > 1 else ""), err=True)
 
     def _is_news(self, row: Summary) -> bool:
         key = (row.kind, row.namespace, row.name, row.prefix)
         state = (row.available, row.progressing, row.degraded, row.reason, bool(row.stale))
+        if self._only_unhealthy and not (row.unhealthy or key in self._shown):
+            return False
         before, self._shown[key] = self._shown.get(key), state
         return before != state
 
-    def _cells(self, row: Summary) -> list[Text]:
+    def _cells(self, row: Summary) -> dict[str, Text]:
         name = f"{row.kind.lower()}/{row.name}" if self._show_kind else row.name
         statuses = zip(MAIN_TYPES, (row.available, row.progressing, row.degraded), strict=True)
         since = parse_time(row.since)
         # Unreadable already says that nothing is known, and says why.
         stale = row.stale and row.reason != Reason.UNREADABLE
-        return [
-            *[plain(row.namespace or NONE)] * self._show_namespace,
-            plain(f"{name}:{row.prefix}" if row.prefix else name),
-            *(plain(v, "dim" if row.stale else display.colour(kind, v)) for kind, v in statuses),
-            plain("Stale", "bold yellow") if stale else plain(row.reason or NONE),
-            plain(NONE if since is None else format_age(time.time() - since)),
-            *[plain(display.time_of_day(), "dim")] * self._stream,
-            *[plain(row.message)] * (self._output == "wide"),
-        ]
-
-
-class _Follower:
-    def __init__(self, resource: Resource, printer: _Printer, roll: Roll) -> None:
-        self._resource, self._printer, self.roll = resource, printer, roll
-
-    def changed(self, old: Target | None, new: Target | None) -> None:
-        if new:
-            self._printer.print(summarise(self._resource, new, self.roll))
-        elif old:
-            empty = summarise(self._resource, replace(old, conditions_json=None), Roll(0.0))[0]
-            self._printer.print([replace(empty, reason="<deleted>")])
-
-    def synced(self) -> None:
-        pass
-
-    def interrupted(self, error: ApiError | None) -> None:
-        if error and not isinstance(error, Expired):
-            logs.log.warning("watch failed; trying again", error=str(error))
+        cells = {"NAMESPACE": plain(row.namespace or NONE)} if self._show_namespace else {}
+        cells["NAME"] = plain(f"{name}:{row.prefix}" if row.prefix else name)
+        for kind, value in statuses:
+            cells[kind.upper()] = plain(value, "dim" if row.stale else display.colour(kind, value))
+        cells["REASON"] = plain("Stale", "bold yellow") if stale else plain(row.reason or NONE)
+        cells["AGE"] = plain(NONE if since is None else format_age(time.time() - since))
+        if self._stream:
+            cells["TIME"] = plain(display.time_of_day(), "dim")
+        return cells | ({"MESSAGE": plain(row.message)} if self._output == "wide" else {})

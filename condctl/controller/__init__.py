@@ -1,1 +1,1 @@
-"""`condctl run`: watches feed a queue of keys, the judge takes each, and sinks get the result."""
+"""The controller that every command runs, and the manager and reconciler that make it `run`."""

@@ -3,27 +3,34 @@
 import asyncio
 import contextlib
 import math
-import socket
 import time
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from condctl.controller import upkeep
-from condctl.controller.peers import Peers
-from condctl.controller.registry import Registry
-from condctl.controller.runtime import Runtime
-from condctl.controller.wiring import Wiring
-from condctl.core.config.rules import Rule
-from condctl.core.publish import heartbeat
-from condctl.core.publish.heartbeat import Beat, Standing
-from condctl.core.select.rights import HEARTBEAT_LEASE, Leases, lease_name
+from condctl.cache.cache import Cache
+from condctl.config.rules import Rule
+from condctl.controller import staleness
+from condctl.controller.checkpointer import Checkpointer
+from condctl.controller.controller import Runtime
+from condctl.controller.rules import ServedRules
+from condctl.controller.served import KeptTarget
+from condctl.heartbeat import writer_choice
+from condctl.heartbeat.format import (
+    Beat,
+    Standing,
+    config_checksum,
+    first_seen,
+    read_beats,
+    with_beats,
+)
+from condctl.heartbeat.leaderelection import Leadership
+from condctl.heartbeat.store import HeartbeatStore
 from condctl.kube.errors import ApiError, Forbidden, NotFound
-from condctl.kube.heartbeat_store import HeartbeatStore
-from condctl.kube.pacing import backoff, pause_until
-from condctl.telemetry.health import LONGEST_STEP, Pulse
+from condctl.kube.flowcontrol import backoff, pause_until
+from condctl.selection.rbac import HEARTBEAT_LEASE, Leases, lease_name
 from condctl.telemetry.logs import log
+from condctl.telemetry.supervisor import LONGEST_STEP, Pulse
 from condctl.version import __version__
 
 # Seconds between two beats, and for how long each holds. Two in a row may be lost, and a reader
@@ -47,14 +54,17 @@ class Heartbeat:
         self,
         runtime: Runtime,
         leases: Leases,
-        registry: Registry,
-        wiring: Wiring,
-        is_leading: Callable[[], bool],
+        identity: str,
+        rules: ServedRules,
+        cache: Cache,
+        leadership: Leadership,
+        checkpointer: Checkpointer,
     ) -> None:
-        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self.peers = Peers()
-        self._client, self._leases, self._is_leading = runtime.client, leases, is_leading
-        self._registry, self._wiring = registry, wiring
+        self.identity, self._peers = identity, writer_choice.Peers()
+        # Some target is also kept by an instance that could judge it differently.
+        self._is_contested = False
+        self._client, self._leases, self._leadership = runtime.client, leases, leadership
+        self._rules, self._cache, self._checkpointer = rules, cache, checkpointer
         self._store = HeartbeatStore(runtime.client, leases.namespace, self.identity)
         self._config, self._derived, self._since = "", "", 0.0
         # The Lease has been asked when this config was first in force.
@@ -72,7 +82,7 @@ class Heartbeat:
         self._wanted, self._beaten = asyncio.Event(), asyncio.Event()
 
     def follow(self, rules: Sequence[Rule]) -> None:
-        config = heartbeat.config_checksum(rules, __version__)
+        config = config_checksum(rules, __version__)
         if config != self._config:
             self._config, self._derived = config, lease_name(rules)
             self._since, self._dated = time.time(), False
@@ -81,11 +91,23 @@ class Heartbeat:
 
     def standing(self, *, as_holder: bool) -> Standing:
         """A holder is excused a short interruption, and a challenger none."""
-        excused = upkeep.BLIND_AFTER if as_holder else 0.0
-        caches = [freshness for _, _, freshness in self._wiring.caches()]
-        blind = sum(not cache.current and cache.down_for() >= excused for cache in caches)
+        excused = staleness.UNSYNCED_AFTER if as_holder else 0.0
+        caches = [freshness for _, _, freshness in self._rules.caches()]
+        unsynced = sum(not cache.current and cache.down_for() >= excused for cache in caches)
         undated = not (as_holder or self._tried)
-        return Standing(self.identity, self._config, self._since, blind + undated)
+        weight = writer_choice.impairment(unreadable=unsynced + undated, unwritable=0, lacking=0)
+        weight += sum(map(staleness.impairment, self._rules))
+        return Standing(self.identity, self._config, self._since, weight)
+
+    def superior(self, tracked: KeptTarget) -> writer_choice.Rival | None:
+        """The instance to leave this target to."""
+        rule = tracked.rule
+        rival = self._peers.rival(tracked.resource, tracked.target, rule.types, rule.to)
+        if rival and not (rival.has_won or self._is_contested):
+            log.warning("taking over targets that another condctl also selects", other=rival.name)
+        self._is_contested |= rival is not None
+        self._checkpointer.is_outranked |= bool(rival and rival.has_won and rival.is_namesake)
+        return rival if rival and rival.has_won else None
 
     def wake(self) -> None:
         self._wanted.set()
@@ -100,7 +122,7 @@ class Heartbeat:
         self._tried = True
 
     def has_looked_since(self, moment: float) -> bool:
-        """Whether `peers` is as new as this, or cannot be. If not, a beat is on its way."""
+        """Whether it knows the others as of then, or cannot. If neither, it asks for a beat."""
         return self._ask_for_beat(moment, _RIVAL_TIMEOUT) <= 0
 
     async def run(self, pulse: Pulse) -> None:
@@ -108,7 +130,7 @@ class Heartbeat:
         while True:
             pulse.expect_within(LONGEST_STEP)
             await pause_until(self._wanted, _LOOK_EVERY)
-            every, seconds = CONTESTED if self.peers.contested else CALM
+            every, seconds = CONTESTED if self._is_contested else CALM
             beat = self._describe(seconds)
             news = self._said is None or replace(self._said, renewed=0.0) != beat
             if not (news or self._wanted.is_set() or time.monotonic() - beaten_at >= every):
@@ -142,7 +164,8 @@ class Heartbeat:
                     await self._write(replace(self._said, stopped=True))
 
     def _claim_time(self) -> float:
-        claim = (self._config, self._is_leading(), *self._registry.rules.values())
+        rules = ((served, staleness.impairment(served)) for served in self._rules)
+        claim = (self._config, self._leadership.is_leading, *rules)
         if claim != self._claim:
             self._claim, self._claimed_at = claim, time.monotonic()
         return self._claimed_at
@@ -159,10 +182,10 @@ class Heartbeat:
         return Beat(
             Standing(self.identity, self._config, self._since),
             (self._leases.name, self._derived),
-            tuple(c for served in self._registry.rules.values() for c in upkeep.coverages(served)),
+            tuple(c for served in self._rules for c in staleness.coverages(served, self._cache)),
             seconds=seconds,
             election=self._leases.election,
-            standby=not self._is_leading(),
+            standby=not self._leadership.is_leading,
         )
 
     async def _write(self, beat: Beat) -> None:
@@ -175,21 +198,23 @@ class Heartbeat:
             replaced = [self._said] if self._said and self._said.key != beat.key else []
             ended = [replace(old, stopped=True) for old in replaced]
             if not self._dated:
-                others = [b for b in heartbeat.read_beats(annotations) if b not in replaced]
-                since = heartbeat.first_seen(standing, [*others, *ended], now)
+                others = [b for b in read_beats(annotations) if b not in replaced]
+                since = first_seen(standing, [*others, *ended], now)
                 standing = replace(standing, since=since)
             stamped = replace(beat, standing=standing, renewed=round(now, 1))
-            return heartbeat.with_beats(annotations, [*ended, stamped], now)
+            return with_beats(annotations, [*ended, stamped], now)
 
-        self._heard = heartbeat.read_beats(await self._store.change(edit))
+        self._heard = read_beats(await self._store.change(edit))
         self._said = stamped
         if stamped.standing.config == self._config:
             self._since, self._dated = stamped.standing.since, True
 
     def _review_peers(self) -> None:
-        if self._said and self.peers.update(self._said, self._heard, self._client.server_time()):
-            for served in self._registry.rules.values():
-                self._registry.look_again(served)
+        self._rules.hear(coverage for beat in self._heard for coverage in beat.covers)
+        if self._said and self._peers.update(self._said, self._heard, self._client.server_time()):
+            self._is_contested = self._checkpointer.is_outranked = False
+            for served in self._rules:
+                self._rules.look_again(served)
 
     def _report(self, error: ApiError) -> None:
         log.warning(

@@ -1,12 +1,11 @@
-"""Follows the config file, and puts each version that can be read into force."""
+"""Follows the config file, and gives each version of it that can be read."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from condctl.core.config.rules import Rule
-from condctl.core.model.errors import CondctlError
-from condctl.telemetry.health import Pulse
+from condctl.config.rules import Rule
+from condctl.model.text import CondctlError
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics
 
@@ -31,21 +30,21 @@ class ConfigFile:
 
 
 class Reloader:
-    def __init__(
-        self, file: ConfigFile, metrics: Metrics, apply: Callable[[Sequence[Rule]], None]
-    ) -> None:
-        self._file, self._metrics, self._apply = file, metrics, apply
+    def __init__(self, file: ConfigFile, metrics: Metrics) -> None:
+        self._file, self._metrics = file, metrics
+        self._handled = self._seen = file.stamp_at_start
 
-    async def run(self, pulse: Pulse) -> None:
-        handled = seen = self._file.stamp_at_start
+    async def next_rules(self) -> Sequence[Rule]:
+        """Wait for a new version of the file that can be read."""
         while True:
             await asyncio.sleep(LOOK_EVERY)
-            before, seen = seen, self._file.stamp()
-            if seen == before != handled:
-                handled = seen
-                await self._reload()
+            before, self._seen = self._seen, self._file.stamp()
+            if self._seen == before != self._handled:
+                self._handled = self._seen
+                if (rules := await self._reload()) is not None:
+                    return rules
 
-    async def _reload(self) -> None:
+    async def _reload(self) -> Sequence[Rule] | None:
         try:
             rules = await asyncio.to_thread(self._file.read)
         except CondctlError as error:
@@ -55,9 +54,10 @@ class Reloader:
             self._count("failure")
             log.exception("cannot reload the config; the old one stays in force")
         else:
-            self._apply(rules)
             self._count("success")
             log.info("config reloaded", file=str(self._file.path), rules=len(rules))
+            return rules
+        return None
 
     def _count(self, result: str) -> None:
         self._metrics.config_reloads.labels(result).inc()

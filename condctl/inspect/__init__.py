@@ -1,1 +1,1 @@
-"""One-off looks at a cluster or a file, for the commands that look once and exit."""
+"""The reconcilers of the other commands, which give their results to a terminal."""

@@ -1,31 +1,54 @@
-"""Why a target or workload has the conditions it has, from one look at the cluster or a file."""
+"""Turns one look at a subject into its explanation."""
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from condctl.core.config.rules import Destination, Rule
-from condctl.core.judge.assessment import assess
-from condctl.core.judge.link import Link
-from condctl.core.judge.result import THE_TARGET, Subject
-from condctl.core.judge.tracker import Tracker
-from condctl.core.judge.versions import versions_of
-from condctl.core.model import ownership
-from condctl.core.model.clocks import Deadline
-from condctl.core.model.conditions import MAIN_TYPES, Condition, Reason
-from condctl.core.model.durations import format_duration
-from condctl.core.model.names import ALL_NAMESPACES
-from condctl.core.model.pods import Pod, as_of, most_telling_first
-from condctl.core.model.policy import Policy
-from condctl.core.model.targets import Target
-from condctl.core.model.text import parse_time
-from condctl.core.model.verdicts import Judgement
-from condctl.core.select.queries import Query
-from condctl.inspect.dossier import Dossier, describe_pod
-from condctl.inspect.reports import ExplainedCondition, ExplainedWorkload, Explanation, RunningClock
-from condctl.inspect.snapshot import Snapshot
-from condctl.inspect.template_changes import changes
+from msgspec.structs import replace
 
+from condctl.conditions.state import THE_TARGET, Result
+from condctl.conditions.tracker import versions_of
+from condctl.config.rules import Destination, Rule
+from condctl.inspect.details import (
+    WholeObjects,
+    changes,
+    describe_pod,
+    read_own_events,
+    read_whole_objects,
+    timeline,
+)
+from condctl.inspect.overview import row_of_target
+from condctl.inspect.reports import (
+    ExplainedCondition,
+    ExplainedWorkload,
+    Explanation,
+    Need,
+    RunningClock,
+)
+from condctl.inspect.states import State, state_of
+from condctl.inspect.subjects import (
+    HELM,
+    UNKNOWN_WORKLOADS,
+    Examined,
+    Look,
+    Subject,
+)
+from condctl.inspect.survey import Survey
+from condctl.model import managed_fields
+from condctl.model.clocks import Deadline
+from condctl.model.conditions import MAIN_TYPES, Condition, Judgement, Reason
+from condctl.model.meta import ALL_NAMESPACES
+from condctl.model.pods import Pod, most_telling_first
+from condctl.model.targets import read_target
+from condctl.model.text import (
+    format_duration,
+    parse_time,
+)
+from condctl.model.workloads import Policy
+from condctl.selection.queries import Query
+from condctl.workloads.health import Health
+
+MISSING = "Missing"
 _MOST_PODS = 10
 # A pod that is still there this long after its grace period is stuck.
 _OVERDUE = 30.0
@@ -45,36 +68,91 @@ _RULES = {
     Reason.SPEC_NOT_OBSERVED: "its observedGeneration lagged for reconcileDeadline",
     Reason.SCALING_STALLED: "a scale-up gained no pod for {deadline}, or a dead node holds a pod",
 }
+_NOT_JUDGED = (
+    "It owns no workload or pod. To judge it, give its kind a rule under `health` in --config."
+)
 _ALL_WELL = ("enough pods are available", "no rollout and no scaling", "no fault has lasted")
 
 
-def explain(
-    kind: str,
-    tracker: Tracker,
-    look: Snapshot,
-    dossiers: Mapping[str, Dossier] | None = None,
-    *,
-    published: bool = True,
-    first_pod: str = "",
+async def explain_all(
+    survey: Survey, subjects: Sequence[Subject], first_pod: str = ""
+) -> list[Explanation]:
+    looks = [(subject, subject.look) for subject in subjects if subject.look]
+    objects_by_uid = await read_whole_objects(
+        survey.cache, (w for _, look in looks for w in (*look.workloads, *filter(None, [look.own])))
+    )
+    reports = []
+    for subject, look in looks:
+        reports.append(report := _explain(subject, look, objects_by_uid, first_pod))
+        row = row_of_target(subject, look, survey.instances.heartbeats)
+        report.state, report.cause = row.state, row.cause
+        own = [
+            objects_by_uid[link.workload.uid]
+            for link in subject.links()
+            if link.workload.uid in objects_by_uid
+        ]
+        if subject.is_lone:
+            whole = survey.cache.whole(subject.resource.kind, subject.target.uid)
+            is_told = len(subjects) == 1 or not row.state.is_at_rest
+            events = await read_own_events(survey.cache, subject.target) if is_told else []
+            report.timeline = timeline(read_target(whole) if whole else None, events, own)
+            continue
+        events = await read_own_events(survey.cache, subject.target)
+        report.timeline = timeline(subject.status_object, events, own)
+        report.uncovered = await survey.uncovered(subject)
+        report.notes += filter(None, [subject.choice.note])
+    return reports
+
+
+def needs_of(look: Look) -> list[Need]:
+    needs = []
+    for key, judgement in look.result.needs.items():
+        if look.own and look.own is look.needs.get(key):
+            continue
+        label, verdict = judgement.label, judgement.available
+        name = str(label) if label.is_operator else label.bare
+        if verdict.holds is None:
+            needs.append(Need(name, Health.UNKNOWN, verdict.causes))
+        elif one := look.needs.get(key):
+            needs.append(Need(name, one.details.evidence, one.details.cause))
+        else:
+            needs.append(Need(name, MISSING))
+    return needs
+
+
+def _notes(subject: Subject, result: Result) -> Iterator[str]:
+    if subject.is_unobserved:
+        latest = subject.target.generation
+        yield f"Its operator has observed generation {subject.acted_on}, and not yet {latest}."
+    for link in result.state.operators if result.is_operator_down else ():
+        operator = f"{link.workload.kind.lower()}/{link.workload.name} -n {link.workload.namespace}"
+        yield f"For the operator, run: condctl explain {operator}"
+    for name, manager in subject.theirs.items():
+        yield f"{name} is left to the field manager {manager}."
+    yield from (judgement.degraded.message for judgement in result.reported)
+    yield from (f"An expression fails: {complaint}" for complaint in result.complaints)
+
+
+def _explain(
+    subject: Subject, look: Look, objects_by_uid: Mapping[str, WholeObjects], first_pod: str
 ) -> Explanation:
-    """`dossiers` are by the uid of their workload."""
-    dossiers = dossiers or {}
-    look.pods_by_workload |= {uid: dossier.records() for uid, dossier in dossiers.items()}
-    assessment, target = assess(tracker, look), tracker.target
-    stored, judgements = tracker.bearer.published(), assessment.judgements
-    published &= tracker.rule.to is not Destination.METRICS
+    result, target, stored = look.result, subject.target, subject.status_object.published()
+    is_unpublished = subject.choice.is_unruled and not stored.keys() >= set(MAIN_TYPES)
+    published = not (subject.is_lone or is_unpublished or subject.rule.to is Destination.METRICS)
+    if look.own and not look.workloads:
+        return _of_object(subject, look, look.own, objects_by_uid, first_pod)
 
-    def clocks(key: Subject) -> list[RunningClock]:
-        return _running(assessment.deadlines.get(key, ()), look.at.now)
+    def clocks(key: str | Query) -> list[RunningClock]:
+        return _running(result.deadlines.get(key, ()), look.at.now)
 
-    links = sorted(tracker.links.items(), key=lambda item: item[1].workload.name)
     reports = [
-        _present(link, judgements[uid], clocks(uid), look, dossiers.get(uid, Dossier()), first_pod)
-        for uid, link in links
+        _present(one, clocks(uid), look.at.wall, objects_by_uid.get(uid, WholeObjects()), first_pod)
+        for one in sorted(look.workloads, key=lambda one: one.link.workload.name)
+        if (uid := one.link.workload.key)
     ]
     reports += [
-        _of_query(q, tracker.rule, judged, clocks(q))
-        for q, judged in judgements.items()
+        _of_query(q, subject.rule, judged, clocks(q))
+        for q, judged in result.workloads.items()
         if isinstance(q, Query)
     ]
     conditions = [
@@ -83,41 +161,83 @@ def explain(
             c.status,
             c.reason,
             c.message,
-            published=_disagreement(c, stored) if published else None,
+            published=_disagreement(c, stored) if published and subject.writes(c.type) else None,
         )
-        for c in assessment.conditions
+        for c in result.conditions
     ]
-    types = tracker.rule.types
+    types = [*filter(subject.writes, subject.rule.types)]
     writers = {
         c.manager
-        for c in tracker.bearer.claims
-        if c.touches(types) and c.manager != ownership.MANAGER
+        for c in subject.status_object.claims
+        if c.touches(types) and c.manager != managed_fields.MANAGER
     }
     return Explanation(
-        kind,
+        subject.resource.kind,
         target.namespace,
         target.name,
         conditions,
         reports,
         sorted(writers) if stored else [],
         clocks=clocks(THE_TARGET),
-        needs=assessment.needs,
-        versions={name: version for name, version in versions_of(tracker).items() if version},
-        notes=[
-            *(
-                c.verdict.message
-                for c in assessment.concerns
-                if c.verdict.reason is Reason.OPERATOR_REPORTED
-            ),
-            *(f"An expression fails: {complaint}" for complaint in assessment.complaints),
-        ],
+        needs=needs_of(look),
+        versions={name: version for name, version in versions_of(subject).items() if version},
+        notes=[*_notes(subject, result), *_own_status(look.own)],
+        lone=subject.is_lone,
     )
 
 
-def as_published(kind: str, target: Target, published: Sequence[Condition]) -> Explanation:
+def _own_status(own: Examined | None) -> list[str]:
+    if own is None or state_of(own) is State.NOT_JUDGED:
+        return []
+    return [
+        f"Its own status is {own.details.evidence}"
+        + (f": {own.details.cause}" if own.details.cause else ".")
+    ]
+
+
+def _of_object(
+    subject: Subject,
+    look: Look,
+    own: Examined,
+    objects_by_uid: Mapping[str, WholeObjects],
+    first_pod: str,
+) -> Explanation:
+    """One that runs no workload has its own status, and a Job its pods too."""
+    target, state = subject.target, state_of(own)
+    shown = _present(
+        own, [], look.at.wall, objects_by_uid.get(target.uid, WholeObjects()), first_pod
+    )
+    why = own.details.sign.why if own.details.sign else ""
+    conditions = [
+        ExplainedCondition(name, status, state.value, own.details.cause or why)
+        for name, status in zip(MAIN_TYPES, state.statuses, strict=True)
+    ]
+    shown = replace(
+        shown, name=subject.name, conditions=[], evidence=f"{state}: {why}" if why else state
+    )
+    notes = [_NOT_JUDGED] if state is State.NOT_JUDGED else []
+    if subject.resource.kind == HELM:
+        shown.next_command = (
+            shlex.join(["helm", "history", target.name, "-n", target.namespace])
+            if state.is_bad
+            else ""
+        )
+    return Explanation(
+        subject.resource.kind,
+        target.namespace,
+        target.name,
+        conditions,
+        [shown],
+        notes=notes,
+        lone=True,
+    )
+
+
+def as_published(subject: Subject) -> Explanation:
     """All that can be said of a target whose workloads are not known."""
+    kind, target, published = subject.resource.kind, subject.target, subject.published()
     conditions = [ExplainedCondition(c.type, c.status, c.reason, c.message) for c in published]
-    notes = ["These are its conditions as published, and were not judged again."]
+    notes = ["These are its conditions as published, and were not judged again.", UNKNOWN_WORKLOADS]
     return Explanation(kind, target.namespace, target.name, conditions, [], notes=notes)
 
 
@@ -156,7 +276,7 @@ def _chosen(policy: Policy) -> dict[str, str]:
     durations = {
         "unavailableAfter": policy.unavailable_after,
         "rolloutDeadline": policy.rollout_deadline,
-        "reconcileDeadline": policy.reconcile_deadline,
+        "reconcileDeadline": policy.reconcile_deadline or math.inf,
     }
     counts = {"maxUnavailable": str(policy.max_unavailable)} if policy.max_unavailable else {}
     return counts | {key: format_duration(s) for key, s in durations.items() if 0 < s < math.inf}
@@ -169,7 +289,7 @@ def _of_query(
     where = "-A" if query.namespace == ALL_NAMESPACES else f"-n {shlex.quote(query.namespace)}"
     kinds = ",".join(rule.kinds_of(query.entry)).lower()
     return ExplainedWorkload(
-        judgement.label,
+        str(judgement.label),
         _verdicts(judgement, query.entry.policy, 0),
         clocks=clocks,
         next_command=f"kubectl get {kinds} {where} --show-labels",
@@ -177,47 +297,43 @@ def _of_query(
 
 
 def _present(
-    link: Link,
-    judgement: Judgement,
-    clocks: list[RunningClock],
-    look: Snapshot,
-    dossier: Dossier,
-    first_pod: str,
+    one: Examined, clocks: list[RunningClock], wall: float, objects: WholeObjects, first_pod: str
 ) -> ExplainedWorkload:
-    pods = look.pods(link.workload, needed=True).pods
-    pods = pods and as_of(pods, look.at.wall)
-    details = link.kind.details(link.memory, judgement, pods, link.policy, look.at.wall)
-    waiting = _worth_showing(pods or (), dossier, look.at.wall, is_whole=details.complete)
+    link, judgement, details, pods = one.link, one.judgement, one.details, one.pods
+    waiting = _worth_showing(pods or (), objects, wall, is_whole=details.complete)
     waiting.sort(key=lambda pod: pod.name != first_pod)
-    command = ["kubectl", *details.next_command, "-n", link.workload.namespace]
+    where = ["-n", link.workload.namespace] if link.workload.namespace else []
+    command = ["kubectl", *details.next_command, *where]
     serving = {pod.revision for pod in pods or () if pod.ready and not pod.gone}
     at_rest = details.complete and not waiting
     return ExplainedWorkload(
-        name=judgement.label,
+        name=str(judgement.label),
         conditions=_verdicts(judgement, link.policy, details.deadline),
         optional=link.optional,
         evidence=details.evidence,
         clocks=clocks,
-        pods=[describe_pod(pod, dossier, look.at.wall) for pod in waiting[:_MOST_PODS]],
+        pods=[describe_pod(pod, objects, wall) for pod in waiting[:_MOST_PODS]],
         more_pods=max(0, len(waiting) - _MOST_PODS),
         notes=[*details.notes],
         policy=_chosen(link.policy),
         next_command=shlex.join(command) if details.next_command else "",
         cause=details.cause,
-        changes=[] if at_rest else changes(dossier.template, dossier.revisions, serving),
+        changes=[] if at_rest else changes(objects.template, objects.revisions, serving),
     )
 
 
 def _worth_showing(
-    pods: Sequence[Pod], dossier: Dossier, wall: float, *, is_whole: bool
+    pods: Sequence[Pod], objects: WholeObjects, wall: float, *, is_whole: bool
 ) -> list[Pod]:
     """The unready pods, then those stuck terminating, then the last one to be evicted."""
 
     def is_stuck(pod: Pod) -> bool:
-        wire = (dossier.pods or {}).get(pod.uid)
+        wire = objects.pods.get(pod.uid)
         due = parse_time(wire.metadata.deletion_timestamp) if wire else None
         return pod.on_dead_node or (due is not None and wall - due > _OVERDUE)
 
     gone = sorted((pod for pod in pods if pod.gone), key=lambda pod: -pod.since)
-    evicted = [pod for pod in gone if pod.faults and not (is_stuck(pod) or is_whole)]
+    evicted = [
+        pod for pod in gone if (pod.faults or pod.endings) and not (is_stuck(pod) or is_whole)
+    ]
     return [*most_telling_first(pods), *filter(is_stuck, gone), *evicted[:1]]

@@ -1,19 +1,21 @@
-"""Decides, look after look, whether a deploy is done, has failed, or must be waited for."""
+"""Decides, look after look, whether one subject's deploy is done, has failed, or is under way."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Literal
+from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from condctl.core.judge.result import Assessment
-from condctl.core.judge.tracker import Tracker
-from condctl.core.kinds.conventions import Health
-from condctl.core.model.conditions import TRUE, Reason
-from condctl.core.model.pods import SHORTEST_PROOF, Pod
-from condctl.core.select.queries import Query
-from condctl.inspect.census import Census, Examined
+from condctl.inspect.manifests import IGNORED
+from condctl.inspect.states import State, state_of
+from condctl.inspect.subjects import UNDECODABLE, Examined, Look, Subject
+from condctl.model.conditions import IS_CURRENT, PROGRESSING, TRUE, Condition, Judgement, Reason
+from condctl.model.pods import CRASH_LOOP, SHORTEST_PROOF, Pod, unready
+from condctl.selection.queries import Query
+from condctl.workloads.builtin import CLAIMS, CRON_JOBS, JOBS
+from condctl.workloads.health import Health, Sign
 
-Outcome = Literal["failed", "waiting", "done"]
 # A fault must be there for this long. Just after a fix, a controller still reports the old one.
 _CONFIRMED_AFTER = 2.0
 # A pod that has crashed must outlive its last run twice over, but need not run longer than this.
@@ -22,15 +24,40 @@ _LONGEST_PROOF = 120.0
 _NO_FAILURE = {"Unschedulable", "SchedulingGated", "SchedulerError"}
 
 
+_CRASHES = {CRASH_LOOP}
+# The kubelet waits no longer than this to start a container again.
+_LONGEST_BACKOFF = 300.0
+
+
+class Outcome(StrEnum):
+    FAILED = "failed"
+    WAITING = "waiting"
+    DONE = "done"
+    # It is not Current, and in a way that is routine for its kind.
+    EXCUSED = "excused"
+    SKIPPED = "skipped"
+
+
 class Progress(Struct, frozen=True):
     label: str
     outcome: Outcome
     text: str
+    # It is on its way up, with nothing wrong. Others may be failing only for want of it.
+    is_starting: bool = False
+
+
+class Limits(Struct, frozen=True):
+    fail_after: float
+    stable_for: float
 
 
 class Gate:
-    def __init__(self, fail_after: float, stable_for: float) -> None:
-        self.fail_after, self.stable_for = fail_after, stable_for
+    """Its times are those that this process has watched, whatever a checkpoint says."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        # In how many seconds it must look again, even if nothing changes.
+        self.again_in = math.inf
         self._now = 0.0
         # Since when each thing has been so, at the last look and at this one.
         self._before: dict[Hashable, float] = {}
@@ -38,124 +65,277 @@ class Gate:
         # Whether each workload had already lost pods when its new template was first seen.
         self._is_repair: dict[str, bool] = {}
 
-    def begin_look(self, now: float) -> None:
-        self._now, self._before, self._since = now, self._since, {}
+        self._others_are_starting = False
+        # Something of its own is failing, and is not timed because of those.
+        self.is_patient = False
+        # The time of day up to which that was so.
+        self._patient_until = -math.inf
 
-    def lasted(self, what: Hashable) -> float:
-        """For how long this has been so at every look."""
-        self._since[what] = self._before.get(what, self._now)
-        return self._now - self._since[what]
+    def begin_look(self, now: float, *, others_are_starting: bool = False) -> None:
+        self._now, self._before, self._since, self.again_in = now, self._since, {}, math.inf
+        self._others_are_starting = others_are_starting
 
-    def of_target(self, label: str, tracker: Tracker, census: Census) -> list[Progress]:
-        assessment, examined = census.examine(tracker)
-        target, degraded = tracker.target, assessment.conditions[2]
+    def has_lasted(self, what: Hashable, seconds: float, *, credit: float = 0.0) -> bool:
+        """Whether this has been so at every look for that long, or has `credit` for as much."""
+        since = self._since[what] = self._before.get(what, self._now)
+        if (left := seconds - max(credit, self._now - since)) > 0:
+            self.again_in = min(self.again_in, left)
+        return left <= 0
+
+    def judge(self, subject: Subject, published: Sequence[Condition]) -> list[Progress]:
+        """`published` are the conditions that it may not be healthier than."""
+        label = subject.name
+        if subject.target.is_ignored:
+            return [Progress(label, Outcome.SKIPPED, IGNORED)]
+        if subject.look is None or subject.target.is_undecodable:
+            return [Progress(label, Outcome.FAILED, UNDECODABLE)]
+        if self.is_patient:
+            self.is_patient, self._patient_until = False, subject.look.at.wall
+        is_being_deleted = subject.is_lone and subject.is_empty and not subject.rule.needs
+        found = [] if is_being_deleted else self._of_look(label, subject, subject.look)
+        # These may be from before the deploy, so they only delay it, and a fix can pass.
+        if trouble := next(filter(_is_unsettled, published), None):
+            text = f"is published as {trouble.type}={trouble.status}: {trouble.message}"
+            return [Progress(label, Outcome.WAITING, text), *found]
+        return found
+
+    def _of_look(self, label: str, subject: Subject, look: Look) -> list[Progress]:
+        conditions = look.result.conditions
+        degraded = conditions[2]
         if degraded.reason in (Reason.INVALID_SPEC, Reason.NO_WORKLOADS, Reason.DELETING):
-            return [Progress(label, "failed", f"{degraded.reason}: {degraded.message}")]
+            return [Progress(label, Outcome.FAILED, f"{degraded.reason}: {degraded.message}")]
         if degraded.reason == Reason.SUSPENDED:
-            return [Progress(label, "done", "is suspended")]
-        found = [self.of_workload(one, census.look.at.wall) for one in examined]
-        found += self._of_the_rest(tracker, assessment)
-        # Without the subresource each status write raises the generation, so it always lags.
-        acted_on = target.acted_on if tracker.has_subresource else None
-        if acted_on is not None and acted_on < target.generation:
+            return [Progress(label, Outcome.DONE, "is suspended")]
+        self._others_are_starting |= (
+            any(map(_is_starting, (*look.workloads, *look.needs.values()))) and not subject.is_lone
+        )
+        found = [self._of_workload(one, look.at.wall) for one in look.workloads]
+        found += self._of_the_rest(subject, look)
+        if not subject.is_lone:
+            found = [replace(one, label=f"{label}: {one.label}") for one in found]
+        if subject.choice.is_unruled or (subject.rule.needs[:1] and subject.is_lone):
+            found += self._of_own(label, subject, look.own, runs_something=bool(found))
+        # Until its operator has acted, all that it shows is of the generation before, if any.
+        has_failed_at_once = (
+            subject.target.generation == 1 and look.own and look.own.details.is_final
+        )
+        if not (subject.is_lone or has_failed_at_once):
+            found = self._of_operator(label, subject, degraded) or found
+        is_done = all(one.outcome is Outcome.DONE for one in found)
+        if is_done and (bad := next((c for c in conditions if c.is_bad), None)):
+            found.append(
+                Progress(label, Outcome.WAITING, f"is still {bad.type}={bad.status}: {bad.message}")
+            )
+        return found or [Progress(label, Outcome.WAITING, "has no workload yet")]
+
+    def _of_own(
+        self, label: str, subject: Subject, own: Examined | None, *, runs_something: bool
+    ) -> list[Progress]:
+        """An object by its own status. One that is asked for by name is never excused."""
+        if (
+            own is None
+            or (sign := own.details.sign) is None
+            or own.judgement.available.holds is None
+        ):
+            return (
+                []
+                if subject.undecodable
+                else [Progress(label, Outcome.WAITING, "has not been read yet")]
+            )
+        kind, is_tentative, cause = (
+            subject.resource.kind,
+            subject.wanted.is_tentative,
+            own.details.cause,
+        )
+        if state_of(own) is State.NOT_JUDGED:
+            return [] if runs_something else [self._of_unjudged(label, subject, own, sign)]
+        if is_tentative and kind == CRON_JOBS.kind:
+            return [
+                Progress(label, Outcome.EXCUSED, f"runs on its schedule{cause and f'; {cause}'}")
+            ]
+        if sign.health is Health.CURRENT:
+            return [Progress(label, Outcome.DONE, "has completed" if sign.is_final else IS_CURRENT)]
+        if sign.health is Health.SUSPENDED or (
+            is_tentative and sign.is_routine and kind != JOBS.kind
+        ):
+            return [Progress(label, Outcome.EXCUSED, f"is not waited for: {cause}")]
+        if sign.health is Health.FAILED:
+            has_failed = sign.is_final or self._has_failed_by_itself((label, "failed"))
+            return [
+                Progress(
+                    label, Outcome.FAILED if has_failed else Outcome.WAITING, f"has failed: {cause}"
+                )
+            ]
+        # A Job's own backoffLimit says how often its pods may crash.
+        is_stuck = any(set(pod.causes) - _NO_FAILURE - _CRASHES for pod in own.details.new_pods)
+        if is_stuck and self.has_lasted((label, "stuck"), self.limits.fail_after):
+            return [Progress(label, Outcome.FAILED, f"has failing pods: {cause}")]
+        is_awaitable = kind in (JOBS.kind, CLAIMS.kind) or not (subject.is_lone or runs_something)
+        return [
+            Progress(
+                label, Outcome.WAITING, f"is not ready: {cause}", is_awaitable and not is_stuck
+            )
+        ]
+
+    def _of_unjudged(self, label: str, subject: Subject, own: Examined, sign: Sign) -> Progress:
+        if subject.wanted.is_tentative:
+            # A controller, if it has one, needs a moment to write a first status.
+            age = subject.look.at.wall - own.details.since if subject.look else 0.0
+            if not self.has_lasted((label, "new"), self.limits.stable_for, credit=age):
+                return Progress(label, Outcome.WAITING, "has no status yet")
+            return Progress(label, Outcome.SKIPPED, sign.why)
+        has_failed = self.has_lasted((label, "empty"), subject.rule.policy.degraded_after)
+        return Progress(
+            label,
+            Outcome.FAILED if has_failed else Outcome.WAITING,
+            f"has no workload yet, and {sign.why}",
+        )
+
+    def _has_failed_by_itself(self, what: Hashable) -> bool:
+        """What fails while something that it may need is starting has not had its chance yet."""
+        self.is_patient |= self._others_are_starting
+        return not self._others_are_starting and self.has_lasted(what, self.limits.fail_after)
+
+    def _of_operator(self, label: str, subject: Subject, degraded: Condition) -> list[Progress]:
+        target = subject.target
+        if subject.is_unobserved:
             gave_up = (degraded.status, degraded.reason) == (TRUE, Reason.SPEC_NOT_OBSERVED)
             text = f"has generation {target.generation}, which its operator has not seen"
-            # Until it has, the workloads are those of the generation before, well or not.
-            return [Progress(label, "failed" if gave_up else "waiting", text)]
-        silent = acted_on is None and not tracker.rule.reads_spec
-        if (
-            silent
-            and self.lasted((target.uid, target.generation * tracker.has_subresource))
-            < self.stable_for
+            return [Progress(label, Outcome.FAILED if gave_up else Outcome.WAITING, text)]
+        says_nothing = subject.acted_on is None
+        spec = ("generation", target.generation if subject.has_subresource else 0)
+        if says_nothing and not (
+            subject.rule.reads_spec or self.has_lasted(spec, self.limits.stable_for)
         ):
             text = "has no observedGeneration, so its operator gets time to act"
-            return [Progress(label, "waiting", text)]
-        return found or [Progress(label, "waiting", "has no workload yet")]
+            return [Progress(label, Outcome.WAITING, text)]
+        return []
 
-    def _of_the_rest(self, tracker: Tracker, assessment: Assessment) -> Iterator[Progress]:
+    def _of_the_rest(self, subject: Subject, look: Look) -> Iterator[Progress]:
         """Entries that find nothing, pools, needs, and the operator's own conditions."""
-        uid = tracker.target.uid
-        for query, judgement in assessment.judgements.items():
-            if not isinstance(query, Query):
-                continue
-            verdicts = (judgement.degraded, judgement.available, judgement.progressing)
-            bad = [
-                v for v in verdicts if v.reason not in (Reason.AS_EXPECTED, Reason.SCALED_TO_ZERO)
-            ]
-            # A pool that is merely short of ready pods is judged by its members.
-            timed = not query.entry.pool or judgement.progressing.reason is not Reason.AS_EXPECTED
-            overdue = (
-                bad
-                and timed
-                and self.lasted((uid, judgement.label)) >= query.entry.policy.degraded_after
-            )
-            outcome: Outcome = (
-                "failed" if overdue or judgement.degraded.holds else "waiting" if bad else "done"
-            )
-            text = (bad or [judgement.available])[0].message.removeprefix(f"{judgement.label} ")
-            yield Progress(judgement.label, outcome, text)
-        for concern in assessment.concerns:
-            verdict = concern.verdict
-            has_failed = verdict.reason in (Reason.DEPENDENCY_FAILED, Reason.UNREADABLE)
-            overdue = has_failed and self.lasted((uid, verdict.message)) >= self.fail_after
-            subject, _, text = verdict.message.partition(" ")
-            yield Progress(subject, "failed" if overdue or concern.is_overdue else "waiting", text)
-        for need in assessment.needs:
-            if need.state == Health.CURRENT:
-                yield Progress("Dependency", "done", f"{need.name} is current")
+        result = look.result
+        for key, judgement in (result.workloads | result.needs).items():
+            if isinstance(key, Query):
+                yield self._of_other(judgement, key.entry.policy.degraded_after)
+            elif (one := look.needs.get(key)) and one is not look.own:
+                yield self._of_need(one)
+        for judgement in result.reported:
+            yield self._of_other(judgement, subject.rule.policy.degraded_after)
 
-    def of_workload(self, one: Examined, wall: float) -> Progress:
-        workload, judgement, details = one.workload, one.judgement, one.details
-        label, uid = judgement.label, workload.uid
-        if workload.unobserved_since is not None:
-            return Progress(label, "waiting", "has a spec that its controller has not seen")
-        serves = judgement.available.holds or judgement.available.reason is Reason.SCALED_TO_ZERO
-        whole = bool(details.complete and serves)
-        if whole and self._is_steady(one, wall):
-            at_zero = judgement.available.reason is Reason.SCALED_TO_ZERO
-            text = "is scaled to zero" if at_zero else "is rolled out and available"
-            return Progress(label, "done", text)
-        failing = any(
-            set(p.causes) - _NO_FAILURE for p in details.new_pods if not (p.ready or p.gone)
+    def _of_need(self, one: Examined) -> Progress:
+        judgement, policy = one.judgement, one.link.policy
+        label, cause = str(judgement.label), one.details.cause
+        if one.details.is_final and one.link.workload.kind == JOBS.kind:
+            return Progress(label, Outcome.FAILED, f"has failed: {cause}")
+        # That it has been unready since long before the deploy must not cut its time short.
+        is_unready = judgement.degraded.reason is Reason.DEPENDENCY_NOT_READY
+        if is_unready and not self.has_lasted((label, "unready"), policy.progress_deadline):
+            return Progress(
+                label, Outcome.WAITING, judgement.available.predicate, _is_starting(one)
+            )
+        return self._of_other(judgement, policy.degraded_after)
+
+    def _of_other(self, judgement: Judgement, degraded_after: float) -> Progress:
+        label, fail_after = str(judgement.label), self.limits.fail_after
+        verdicts = [judgement.degraded, judgement.available, judgement.progressing]
+        if judgement.label.is_operator:
+            # Its own rollout is no part of the target's.
+            verdicts = verdicts[:2]
+        bad = [v for v in verdicts if v.reason not in (Reason.AS_EXPECTED, Reason.SCALED_TO_ZERO)]
+        if not bad:
+            return Progress(label, Outcome.DONE, judgement.available.predicate)
+        # A fault that is already overdue at the first look gets the time for a fix to arrive.
+        is_own = self.has_lasted(label, min(fail_after, degraded_after))
+        is_broken = bad[0].reason in (Reason.DEPENDENCY_FAILED, Reason.UNREADABLE)
+        has_failed = (is_own and judgement.degraded.holds and not judgement.is_recovering) or (
+            is_broken and self.has_lasted((label, bad[0].reason), fail_after)
         )
-        lost = judgement.degraded.reason is Reason.REPLICAS_UNAVAILABLE
-        is_repair = self._is_repair.setdefault(uid, lost and bool(judgement.progressing.holds))
-        # A fault that is over stays Degraded for a while, and a repair starts out Degraded.
-        excused = (whole and not failing) or (lost and is_repair)
-        if (
-            judgement.degraded.holds
-            and not excused
-            and self.lasted((uid, "degraded")) >= _CONFIRMED_AFTER
-        ):
-            return Progress(label, "failed", judgement.degraded.message.removeprefix(f"{label} "))
-        if failing and self.lasted((uid, "failing")) >= self.fail_after:
-            return Progress(label, "failed", f"has failing pods: {details.cause}")
-        if whole and not failing:
-            return Progress(label, "waiting", "is rolled out; waiting for its pods to stay ready")
+        return Progress(label, Outcome.FAILED if has_failed else Outcome.WAITING, bad[0].predicate)
+
+    def _of_workload(self, one: Examined, wall: float) -> Progress:
+        workload, judgement, details = one.link.workload, one.judgement, one.details
+        label, uid = str(judgement.label), workload.uid
+        if workload.unobserved_since is not None:
+            return Progress(label, Outcome.WAITING, "has a spec that its controller has not seen")
+        if details.is_final:
+            return Progress(label, Outcome.FAILED, f"has failed: {details.cause}")
+        if judgement.progressing.reason is Reason.PAUSED:
+            return Progress(label, Outcome.FAILED, judgement.progressing.predicate)
+        is_at_zero = judgement.available.reason is Reason.SCALED_TO_ZERO
+        is_whole = details.complete and bool(judgement.available.holds or is_at_zero)
+        if is_whole and self._is_steady(one, wall):
+            text = "is scaled to zero" if is_at_zero else "is rolled out and available"
+            text = "has completed" if workload.is_finished else text
+            return Progress(label, Outcome.DONE, text)
+        failing = [p for p in unready(details.new_pods) if set(p.causes) - _NO_FAILURE]
+        is_failing = bool(failing)
+        # An app may crash until its database is up, and then sits out the kubelet's backoff.
+        only_crashes = is_failing and all(set(pod.causes) <= _CRASHES for pod in failing)
+        self.is_patient |= only_crashes and self._others_are_starting
+        has_had_no_chance = only_crashes and (
+            self._others_are_starting
+            or (
+                wall < self._patient_until + _LONGEST_BACKOFF
+                and all(p.ended_at < self._patient_until for p in failing)
+            )
+        )
+        has_lost_pods = judgement.degraded.reason is Reason.REPLICAS_UNAVAILABLE
         moving = judgement.progressing
-        text = moving.message.removeprefix(f"{label} ").partition(": ")[0]
+        is_repair = self._is_repair.setdefault(uid, has_lost_pods and bool(moving.holds))
+        # A fault that is over stays Degraded for a while, and a repair starts out Degraded.
+        is_excused = (is_whole and not is_failing) or (
+            has_lost_pods and (is_repair or has_had_no_chance)
+        )
+        is_degraded = judgement.degraded.holds and not is_excused
+        if is_degraded and self.has_lasted((uid, "degraded"), _CONFIRMED_AFTER):
+            causes = details.cause if is_failing else judgement.degraded.causes
+            return Progress(
+                label, Outcome.FAILED, replace(judgement.degraded, causes=causes).predicate
+            )
+        if (
+            is_failing
+            and not has_had_no_chance
+            and self.has_lasted((uid, "failing"), self.limits.fail_after)
+        ):
+            return Progress(label, Outcome.FAILED, f"has failing pods: {details.cause}")
+        if is_whole and not is_failing:
+            text = "is rolled out; waiting for its pods to stay ready"
+            return Progress(label, Outcome.WAITING, text)
+        text = replace(moving, causes="").predicate
         if moving.reason in (Reason.AS_EXPECTED, Reason.SCALING):
-            text = f"waits for pods ({details.evidence.partition(';')[0]})"
-        return Progress(label, "waiting", f"{text}: {details.cause}" if details.cause else text)
+            text = f"waits for pods ({details.counts})"
+        text = f"{text}: {details.cause}" if details.cause else text
+        return Progress(label, Outcome.WAITING, text, _is_starting(one))
 
     def _is_steady(self, one: Examined, wall: float) -> bool:
         """A container with no readiness probe is Ready at each start, however soon it crashes."""
         if not one.details.wanted_pods:
             return True
         if not one.pods:
-            return self.lasted((one.workload.uid, "whole")) >= self.stable_for
+            return self.has_lasted((one.link.workload.uid, "whole"), self.limits.stable_for)
         return sum(self._has_stayed_ready(p, wall) for p in one.pods) >= one.details.wanted_pods
 
     def _has_stayed_ready(self, pod: Pod, wall: float) -> bool:
         if pod.gone or not pod.ready:
             return False
-        since = max(pod.since, pod.ended_at)
+        since, proof = max(pod.since, pod.ended_at), self.limits.stable_for
+        if pod.ended_at:
+            proof = max(proof, SHORTEST_PROOF, min(2 * pod.ran_for, _LONGEST_PROOF))
         # The node's clock may be ahead, so the time that this process has watched counts too.
-        ready_for = max(wall - since, self.lasted((pod.uid, since)))
-        proof = max(self.stable_for, min(2 * pod.ran_for, _LONGEST_PROOF))
-        return ready_for >= max(proof, SHORTEST_PROOF * bool(pod.ended_at))
+        return self.has_lasted((pod.uid, since), proof, credit=wall - since)
 
 
-def outcome_of(progress: Sequence[Progress]) -> Outcome:
-    outcomes = {one.outcome for one in progress}
-    return "failed" if "failed" in outcomes else "done" if outcomes == {"done"} else "waiting"
+def _is_starting(one: Examined) -> bool:
+    """A workload is, until its pods are up or one shows a fault. So is a need that is under way."""
+    if one.link.query.entry.is_tentative and one.details.sign:
+        return False
+    if one.details.sign:
+        return one.details.sign.health is Health.IN_PROGRESS and not one.details.new_pods
+    has_fault = any(pod.causes or pod.has_run for pod in unready(one.pods or ()))
+    return not (
+        one.details.complete or has_fault or one.details.roots or one.judgement.degraded.holds
+    )
+
+
+def _is_unsettled(condition: Condition) -> bool:
+    return condition.is_bad or (condition.type.endswith(PROGRESSING) and condition.status == TRUE)

@@ -1,199 +1,203 @@
-"""Objects that were saved to a file."""
+"""What a file or a Helm release holds, and whether the cluster runs what it says."""
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from condctl.core.config.documents import load_objects
-from condctl.core.config.reader import rule_for
-from condctl.core.config.validation import Place
-from condctl.core.kinds.related import Source
-from condctl.core.kinds.table import KINDS, workload_kind
-from condctl.core.model.errors import InputError
-from condctl.core.model.nesting import dig
-from condctl.core.model.pod_events import WireEvent, decode_event
-from condctl.core.model.pod_wire import WirePod, decode_pod
-from condctl.core.model.pods import pod_record
-from condctl.core.model.resources import EVENTS, KindRef, guess_resource
-from condctl.core.model.selectors import Selector
-from condctl.core.model.targets import Target
-from condctl.core.model.text import parse_time, suggestion
-from condctl.core.model.workloads import Workload
-from condctl.inspect.dossier import Dossier, by_subject
-from condctl.inspect.rule_choice import reader_for
+from condctl.cache.cache import ListedCache
+from condctl.cache.files import FileCache, without_nulls
+from condctl.cache.source import Reader
+from condctl.config.schema import Place
+from condctl.inspect.subjects import Wanted
+from condctl.kube.client import Client
+from condctl.kube.errors import Forbidden
+from condctl.model.meta import ALL_NAMESPACES, PODS, KindRef, Metadata, Wire, dig
+from condctl.model.text import InputError
+from condctl.selection.scopes import Scope, shared_scopes
+from condctl.workloads.builtin import JOBS, built_in_named, has_health
+from condctl.workloads.table import workload_kind
 
-_PAST_TIMES = (
-    "creationTimestamp",
-    "lastTransitionTime",
-    "lastUpdateTime",
-    "startedAt",
-    "finishedAt",
-)
+Json = dict[str, Any]
+NO_HEALTH = "its kind has no health"
+IGNORED = "it has the annotation condctl.io/ignore"
+_HOOK = "helm.sh/hook"
 
 
-class Manifests(Struct):
-    """What a file of manifests holds."""
+class NotJudged(Struct, frozen=True):
+    """This is JSON output, so a field may only be added. A name is empty for a whole kind."""
 
-    workloads: list[Workload] = []
-    # By namespace, and then by controller.
-    pods: dict[str, dict[str, list[WirePod]]] = {}
-    events: list[WireEvent] = []
-    # By the uid of their workload.
-    templates: dict[str, Any] = {}
-    revisions: dict[str, list[dict[str, Any]]] = {}
-    targets: list[tuple[KindRef, Target]] = []
-    # Every object, by its kind's key, for a rule that needs it.
-    documents: dict[str, list[dict[str, Any]]] = {}
-    # The newest timestamp, which is the last moment that the file is known to be true.
-    taken: float = 0.0
+    kind: str
+    namespace: str
+    name: str
+    why: str
 
-    def related(self, source: Source, namespace: str) -> Iterator[Workload]:
-        for document in self.documents.get(source.ref.key, ()):
-            meta = {"namespace": namespace, "uid": f"{source.ref.key}/{id(document)}"}
-            meta |= _without_nulls(document["metadata"])
-            with contextlib.suppress(msgspec.ValidationError):
-                yield source.read(msgspec.json.encode(document | {"metadata": meta}))
 
-    def dossiers(self) -> dict[str, Dossier]:
-        events, found = by_subject(self.events), {}
-        strays = {namespace: _Strays(pods.get("", [])) for namespace, pods in self.pods.items()}
-        for workload in self.workloads:
-            selector, nearby = workload.pod_selector(), self.pods.get(workload.namespace, {})
-            # Two workloads can share a selector, so a pod's controller decides where it has one.
-            unclaimed = strays[workload.namespace].near(selector) if nearby and selector else ()
-            pods = {
-                pod.metadata.uid: pod
-                for pod in [*nearby.get(workload.pod_controller, ()), *unclaimed]
-                if selector and selector.matches(pod.metadata.labels or {})
-            }
-            uid = workload.uid
-            found[uid] = Dossier(
-                pods or None, events, self.templates[uid], self.revisions.get(uid, ())
+class _Container(Wire):
+    name: str = ""
+    image: str = ""
+    command: list[Any] | None = None
+    args: list[Any] | None = None
+
+
+class _PodSpec(Wire):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+
+
+class _TemplateMeta(Wire):
+    annotations: dict[str, Any] = field(default_factory=dict)
+
+
+class Template(Wire):
+    metadata: _TemplateMeta = field(default_factory=_TemplateMeta)
+    spec: _PodSpec = field(default_factory=_PodSpec)
+
+
+class _Spec(Wire):
+    template: Template | None = None
+    job_template: "_Templated | None" = None
+
+
+class _Templated(Wire):
+    spec: _Spec = field(default_factory=_Spec)
+
+    @property
+    def template(self) -> Template | None:
+        return self.spec.job_template.template if self.spec.job_template else self.spec.template
+
+
+class _Live(_Templated, kw_only=True):
+    metadata: Metadata
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+
+_decode_live = msgspec.json.Decoder(_Live).decode
+
+
+class Manifest(Struct):
+    wanted: list[Wanted] = []
+    not_judged: list[NotJudged] = []
+    templates: dict[Wanted, Template] = {}
+
+    def add(self, files: Sequence[tuple[str, bytes]], namespace: str) -> None:
+        for ref, body in FileCache(files, namespace).objects:
+            meta, known = body["metadata"], built_in_named(ref)
+            is_namespaced = known.namespaced if known else True
+            home, name = str(meta.get("namespace") or namespace), str(meta.get("name") or "")
+            if why := _why_not_judged(ref, meta):
+                self.not_judged.append(
+                    NotJudged(ref.name, home if is_namespaced else "", name, why)
+                )
+                continue
+            wanted = Wanted(
+                ref,
+                Scope(home if is_namespaced else ALL_NAMESPACES, name),
+                is_tentative=not workload_kind(ref),
+                may_be_absent=known == JOBS or bool(dig(meta, "annotations", _HOOK)),
             )
+            self.wanted.append(wanted)
+            # Admission can wrap a pod's own commands, and a hook that is there may be an old one.
+            if known and known != PODS and not dig(meta, "annotations", _HOOK):
+                with Place(None, f"{ref.name} {name}").blamed():
+                    self._add_template(wanted, body)
+
+    def _add_template(self, wanted: Wanted, body: Json) -> None:
+        try:
+            template = msgspec.convert(
+                {"spec": without_nulls(body.get("spec") or {})}, _Templated
+            ).template
+        except msgspec.ValidationError as error:
+            raise InputError(str(error)) from None
+        if template:
+            self.templates[wanted] = template
+
+    async def differences(self, client: Client) -> dict[Wanted, str]:
+        """How each live object differs, where it exists and may be read."""
+        found: dict[Wanted, str] = {}
+        async with ListedCache(client) as cache:
+            by_kind: dict[KindRef, list[Wanted]] = defaultdict(list)
+            for wanted in self.templates:
+                by_kind[wanted.kind].append(wanted)
+            sources = {
+                wanted: cache.subscribe(
+                    Reader(await cache.resolve(kind), _decode_live), scope, Manifest
+                ).source
+                for kind, group in by_kind.items()
+                for wanted, scope in zip(
+                    group, shared_scopes([w.scope for w in group]), strict=True
+                )
+            }
+            await cache.settle()
+        for wanted, source in sources.items():
+            if source.problem and not isinstance(source.problem, Forbidden):
+                raise source.problem
+            for live in source.store.by_index(
+                _place_of, (wanted.scope.namespace, wanted.scope.name)
+            ):
+                if not live.metadata.is_ignored and (
+                    text := difference(self.templates[wanted], live.template or Template())
+                ):
+                    found[wanted] = text
         return found
 
 
-class _Strays:
-    """The pods that name no controller, as a hand-written one may, by their labels."""
-
-    def __init__(self, pods: list[WirePod]) -> None:
-        self._all, self._labelled = pods, defaultdict(list)
-        for pod in pods:
-            for label in (pod.metadata.labels or {}).items():
-                self._labelled[label].append(pod)
-
-    def near(self, selector: Selector) -> list[WirePod]:
-        """The fewest that are sure to include all that match."""
-        choices = [
-            [self._labelled[need.key, value] for value in need.values]
-            for need in selector.requirements
-            if need.operator == "in"
-        ]
-        fewest = min([*choices, [self._all]], key=lambda lists: sum(map(len, lists)))
-        return [pod for pods in fewest for pod in pods]
+def _place_of(live: _Live) -> list[tuple[str, str]]:
+    return [(live.metadata.namespace, live.metadata.name)]
 
 
-def read_manifests(files: Sequence[tuple[str, bytes]], namespace: str) -> Manifests:
-    saved = Manifests()
-    seen: dict[str, dict[str, Any]] = {}
-    for source, data in files:
-        for document in load_objects(data, source):
-            place = Place.of_document(document, source, str(document.get("kind", ""))[:60])
-            _refuse_misspelt_workload(place)
-            meta = document.get("metadata")
-            if not isinstance(meta, dict) or not isinstance(document.get("kind"), str):
-                continue
-            group, _, version = str(document.get("apiVersion") or "").rpartition("/")
-            ref = KindRef(document["kind"], group if version else None, version)
-            identity = f"{ref.key}/{meta.get('namespace') or namespace}/{meta.get('name')}"
-            if identity in seen:
-                if seen[identity] != document and _is_read(ref):
-                    raise place.error(f"{meta.get('name')} is given twice, and the two differ")
-                continue
-            seen[identity] = document
-            saved.documents.setdefault(ref.key, []).append(document)
-            try:
-                _add(saved, ref, document, identity, namespace)
-            except (msgspec.ValidationError, InputError) as error:
-                raise place.error(str(error)) from None
-    return saved
+def _why_not_judged(ref: KindRef, meta: Json) -> str:
+    events = str(dig(meta, "annotations", _HOOK) or "")
+    if ref.group is not None and not has_health(ref.group, ref.name):
+        return NO_HEALTH
+    if str(dig(meta, "annotations", "condctl.io/ignore")).lower() == "true":
+        return IGNORED
+    if events and not any(word in events for word in ("install", "upgrade", "rollback")):
+        return "it is a hook that no deploy runs"
+    return "" if meta.get("name") else "it has no name"
 
 
-def _refuse_misspelt_workload(place: Place) -> None:
-    """Passing it over as just another kind would give a wrong answer without a word."""
-    kind = str(place.value.get("kind"))
-    if place.value.get("apiVersion") != "apps/v1" or kind.lower() in (
-        "replicaset",
-        "controllerrevision",
-    ):
-        return
-    if not workload_kind(KindRef(kind)):
-        raise place.error(f"unknown kind in apps/v1; {suggestion(kind, KINDS)}")
-    if not isinstance(place.value.get("metadata"), dict):
-        raise place.error("it has no metadata")
+def difference(wanted: Template, live: Template) -> str:
+    """What admission adds is no difference. Only an image is shown, as the rest may be secret."""
+    running = {c.name: c for c in (*live.spec.init_containers, *live.spec.containers)}
+    for container in (*wanted.spec.init_containers, *wanted.spec.containers):
+        if (found := running.get(container.name)) is None:
+            return f"it has no container {container.name}"
+        if container.image and not is_same_image(container.image, found.image):
+            return (
+                f"container {container.name} has the image {found.image}, and not {container.image}"
+            )
+        for key, words in (("command", "another command"), ("args", "other args")):
+            if [*map(str, getattr(container, key) or ())] != [*map(str, getattr(found, key) or ())]:
+                return f"container {container.name} has {words}"
+    for key, value in wanted.metadata.annotations.items():
+        if str(live.metadata.annotations.get(key)) != str(value):
+            return f"its pod template has another {key}"
+    return ""
 
 
-def _is_read(ref: KindRef) -> bool:
-    custom = ref.group is not None and "." in ref.group and not ref.group.endswith(".k8s.io")
-    return bool(custom or workload_kind(ref) or (ref.name.lower() == "pod" and not ref.group))
+def is_same_image(wanted: str, live: str) -> bool:
+    """A mirror changes what comes before the name, and a policy can pin a tag to its digest."""
+    (path, tag, digest), (live_path, live_tag, live_digest) = _parsed(wanted), _parsed(live)
+    shared = min(len(path), len(live_path))
+    if digest and live_digest:
+        return digest == live_digest
+    is_pinned = bool(live_digest) and not live_tag
+    return (
+        path[-shared:] == live_path[-shared:]
+        and not digest
+        and (is_pinned or (tag or "latest") == (live_tag or "latest"))
+    )
 
 
-def _add(
-    saved: Manifests, ref: KindRef, document: dict[str, Any], identity: str, namespace: str
-) -> None:
-    if not _is_read(ref):
-        _add_evidence(saved, ref, document)
-        return
-    meta: dict[str, Any] = {"uid": identity, **_without_nulls(document["metadata"])}
-    # A hand-written label such as `version: 2` is a number to YAML.
-    if isinstance(meta.get("labels"), dict):
-        meta["labels"] = {key: str(value) for key, value in meta["labels"].items()}
-    kind, rule = workload_kind(ref), rule_for(ref)
-    if kind or not ref.group or rule.reads_spec or "resourceVersion" not in meta:
-        meta.setdefault("namespace", namespace)
-    data = msgspec.json.encode(_without_nulls(document | {"metadata": meta}))
-    if kind:
-        workload = KINDS[kind].read(data)
-        try:
-            workload.pod_selector()
-        except (AttributeError, KeyError, TypeError):
-            raise InputError(
-                "spec.selector: expected matchLabels or matchExpressions, of text"
-            ) from None
-        saved.workloads.append(workload)
-        saved.templates[workload.uid] = dig(document, "spec", "template")
-    elif not ref.group:
-        pod = decode_pod(data)
-        nearby = saved.pods.setdefault(pod.metadata.namespace, {})
-        nearby.setdefault(pod_record(pod).controller, []).append(pod)
-    else:
-        saved.targets.append((ref, reader_for(guess_resource(ref))(data)))
-    saved.taken = max(saved.taken, _newest_time(document))
-
-
-def _add_evidence(saved: Manifests, ref: KindRef, document: dict[str, Any]) -> None:
-    """Events and revisions only add detail, so one that cannot be read is passed over."""
-    if ref.name == EVENTS.kind and not ref.group:
-        with contextlib.suppress(msgspec.ValidationError):
-            saved.events.append(decode_event(msgspec.json.encode(_without_nulls(document))))
-    elif any(kind.revisions and kind.revisions.kind == ref.name for kind in KINDS.values()):
-        owners = dig(document, "metadata", "ownerReferences")
-        for owner in owners if isinstance(owners, list) else ():
-            saved.revisions.setdefault(str(dig(owner, "uid")), []).append(document)
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _newest_time(value: Any) -> float:
-    if isinstance(value, dict):
-        own = [parse_time(value.get(key)) or 0.0 for key in _PAST_TIMES]
-        return max(*own, *map(_newest_time, value.values()))
-    return max(map(_newest_time, value), default=0.0) if isinstance(value, list) else 0.0
+def _parsed(image: str) -> tuple[list[str], str, str]:
+    named, _, digest = image.partition("@")
+    *path, last = named.split("/")
+    name, _, tag = last.partition(":")
+    is_registry = bool(path) and (path[0] == "localhost" or "." in path[0] or ":" in path[0])
+    return [*(part for part in path[is_registry:] if part != "library"), name], tag, digest

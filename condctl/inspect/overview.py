@@ -1,34 +1,38 @@
-"""Every workload judged, as one row for each top owner or Helm release."""
+"""Subjects as rows: one for each top owner or Helm release, and the causes that rows share."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from enum import StrEnum
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from condctl.core.judge.decision import combine_all
-from condctl.core.model.conditions import AVAILABLE, DEGRADED, Condition, Reason
-from condctl.core.model.text import printable
-from condctl.inspect.census import Census, Examined
+from condctl.conditions.aggregate import combine_all
+from condctl.heartbeat.staleness import Heartbeats
 from condctl.inspect.owners import Owners, Top
+from condctl.inspect.states import State, state_of, state_of_verdicts
+from condctl.inspect.subjects import HELM, Examined, Look, Subject
+from condctl.inspect.survey import Survey
+from condctl.model.conditions import MAIN_TYPES, Reason, Verdict
+from condctl.model.faults import Root
+from condctl.model.text import format_time, printable
+from condctl.model.workloads import Workload
+from condctl.workloads.builtin import CONFIG_MAPS, CRON_JOBS, JOBS, SECRETS
+from condctl.workloads.protocol import Details
+from condctl.workloads.related import Related
+from condctl.workloads.table import KINDS, POD_KIND
 
 
-class State(StrEnum):
-    """Worst first."""
+class Member(Struct, frozen=True):
+    """These structs are the JSON of `status`, so a field may only be added."""
 
-    UNAVAILABLE = "Unavailable"
-    DEGRADED = "Degraded"
-    # Its pods show a fault, which has not lasted long enough to be Degraded.
-    FAILING = "Failing"
-    ROLLING_OUT = "RollingOut"
-    PAUSED = "Paused"
-    # It is scaling, or replacing a pod.
-    SCALING = "Scaling"
-    HEALTHY = "Healthy"
-    SCALED_TO_ZERO = "ScaledToZero"
-
-
-_RANK = {state: rank for rank, state in enumerate(State)}
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    cause: str
+    # It is null where no object says.
+    since: str | None
 
 
 class Row(Struct, frozen=True):
@@ -39,52 +43,153 @@ class Row(Struct, frozen=True):
     available: str
     progressing: str
     degraded: str
-    # These three are about its worst workload.
+    # These four are about its worst member.
     reason: str
     message: str
     cause: str
+    since: str | None
     workloads: tuple[str, ...]
+    members: tuple[Member, ...]
+    # The kind and name, as `status` and `explain` take them.
+    reference: str
+    # These three are as in the row of a published condition.
+    prefix: str = ""
+    stale: bool | None = None
+    reporter: str = ""
 
     @property
     def unhealthy(self) -> bool:
-        statuses = {AVAILABLE: self.available, DEGRADED: self.degraded}
-        return any(Condition(name, status, self.reason).is_bad for name, status in statuses.items())
+        """What is not judged is named, and is neither healthy nor anyone's fault."""
+        return bool(self.stale) or (self.state.is_bad and self.state is not State.NOT_JUDGED)
 
 
-def overview(census: Census, owners: Owners) -> list[Row]:
-    groups: dict[Top, list[Examined]] = defaultdict(list)
-    for uid, workload in census.workloads.items():
-        if not workload.deleting:
-            top = owners.top(workload.kind, census.lineages[uid])
-            groups[top] += census.examine(census.look.track_alone(workload))[1]
-    rows = [_row(top, members) for top, members in sorted(groups.items(), key=lambda g: g[0])]
-    return sorted(rows, key=lambda row: _RANK[row.state])
+class RootCause(Struct, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    message: str
+    command: str
+    affected: tuple[Member, ...]
 
 
-def _row(top: Top, members: Sequence[Examined]) -> Row:
-    ranked = sorted(
-        members, key=lambda m: (_RANK[_state(m)], not m.details.cause, m.judgement.label)
+class _Part(Struct, frozen=True):
+    examined: Examined
+    state: State
+    kind: str
+    name: str
+
+    @property
+    def record(self) -> Workload:
+        return self.examined.link.workload
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def verdict(self) -> Verdict:
+        """The one that says the most."""
+        own = self.examined.judgement
+        verdicts = (own.degraded, own.available, own.progressing)
+        return next((v for v in verdicts if v.reason != Reason.AS_EXPECTED), own.available)
+
+    @property
+    def member(self) -> Member:
+        details, cause = self.examined.details, ""
+        if not self.state.is_at_rest:
+            is_told = self.verdict.reason != Reason.AS_EXPECTED
+            cause = details.cause or (self.verdict.predicate if is_told else details.evidence)
+        since = format_time(details.since) if details.since else None
+        return Member(
+            self.kind, self.record.namespace, self.name, self.state, printable(cause), since
+        )
+
+
+# What is said of each kind of root cause, and the arguments of the kubectl command for it.
+_ROOTS = {
+    "Node": ("Node {} is down", "describe node {}"),
+    "Webhook": (
+        "Webhook {} refuses pods",
+        "get validatingwebhookconfigurations,mutatingwebhookconfigurations",
+    ),
+    "ValidatingAdmissionPolicy": (
+        "Policy {} refuses pods",
+        "describe validatingadmissionpolicy {}",
+    ),
+    "Image": ("Image {} cannot be pulled", ""),
+    "ResourceQuota": ("ResourceQuota {} refuses pods", "describe resourcequota {}"),
+    "StorageClass": ("StorageClass {} does not exist", "get storageclasses"),
+    "ServiceAccount": ("ServiceAccount {} does not exist", "get serviceaccounts"),
+    SECRETS.kind: ("Secret {} does not exist", "get secrets"),
+    CONFIG_MAPS.kind: ("ConfigMap {} does not exist", "get configmaps"),
+}
+_CLUSTER_WIDE = ("Node", "Webhook", "ValidatingAdmissionPolicy", "Image", "StorageClass")
+
+
+class Overview:
+    def __init__(self, survey: Survey, owners: Owners, *, is_everything: bool = False) -> None:
+        """Only workloads share their owner's row, unless it `is_everything`."""
+        self._survey, self._owners, self._is_everything = survey, owners, is_everything
+        self._parts: list[_Part] = []
+
+    async def rows(self) -> list[Row]:
+        survey = self._survey
+        lone = [s for s in survey.subjects if s.is_lone and not s.target.is_ignored]
+        parts = [part for subject in lone for part in _parts_of(subject)]
+        grouped = [p for p in parts if self._is_everything or p.kind in KINDS]
+        await self._owners.learn(part.record for part in grouped)
+        groups: dict[Top, list[_Part]] = defaultdict(list)
+        for part in _counting(parts) if self._is_everything else parts:
+            own = Top(part.record.namespace, part.kind, part.name)
+            is_grouped = part.kind != HELM and (self._is_everything or part.kind in KINDS)
+            groups[self._owners.top(part.record) if is_grouped else own].append(part)
+        kinds = Counter(kind for kind, _ in {(top.kind, top.group) for top in groups})
+        rows = [_row(top, groups[top], kinds[top.kind] > 1) for top in sorted(groups)]
+        self._parts = [part for group in groups.values() for part in group]
+        for subject in survey.subjects:
+            if not (subject.is_lone or subject.target.is_ignored) and subject.look:
+                rows.append(row_of_target(subject, subject.look, survey.instances.heartbeats))
+                self._parts += _parts_of(subject)
+        return sorted(rows, key=lambda row: row.state.rank)
+
+    def root_causes(self) -> list[RootCause]:
+        """Those that explain more than one member of the last rows, the widest first."""
+        found: dict[tuple[Root, str], list[_Part]] = defaultdict(list)
+        for part in self._parts:
+            for root in () if part.state.is_at_rest else part.examined.details.roots:
+                found[root, "" if root.kind in _CLUSTER_WIDE else part.record.namespace].append(
+                    part
+                )
+        shared = sorted(
+            (key for key in found if len(found[key]) > 1), key=lambda key: (-len(found[key]), key)
+        )
+        return [_root_cause(*key, found[key]) for key in shared]
+
+
+def row_of_target(subject: Subject, look: Look, heartbeats: Heartbeats) -> Row:
+    target = subject.target
+    top, parts = Top(target.namespace, subject.resource.kind, target.name), _parts_of(subject)
+    if subject.is_lone and parts:
+        return _row(top, parts, False)
+    live = subject.liveness(heartbeats)
+    if subject.choice.is_unruled and parts:
+        return replace(_row(top, parts, False), stale=live.stale, reporter=live.detail)
+    conditions = subject.published() if subject.has_unknown_workloads else look.result.conditions
+    binding = subject.binding_conditions(heartbeats)
+    candidates = [c for c in (conditions, binding) if len(c) >= len(MAIN_TYPES)] or [
+        look.result.conditions
+    ]
+    available, progressing, degraded = min(
+        (c[:3] for c in candidates), key=lambda c: state_of_verdicts(*c).rank
     )
-    worst, state = ranked[0], _state(ranked[0])
-    # A workload that is at zero replicas beside others is no outage.
-    running = [m.judgement for m in ranked if _state(m) is not State.SCALED_TO_ZERO]
-    available, progressing, degraded = combine_all(running or [worst.judgement]).values()
-    own = worst.judgement
+    state = state_of_verdicts(available, progressing, degraded)
     telling = next(
-        (
-            v
-            for v in (own.degraded, own.available, own.progressing)
-            if v.reason != Reason.AS_EXPECTED
-        ),
-        own.available,
+        (c for c in (degraded, available, progressing) if c.reason != Reason.AS_EXPECTED), available
     )
-    cause = printable(worst.details.cause)
-    if state not in (State.HEALTHY, State.SCALED_TO_ZERO):
-        subject = "" if top.kind == worst.workload.kind and len(members) == 1 else f"{own.label}: "
-        counts = telling.message if telling.reason != Reason.AS_EXPECTED else worst.details.evidence
-        cause = subject + (cause or counts.removeprefix(f"{own.label} "))
-        if troubled := sum(_RANK[_state(m)] <= _RANK[State.FAILING] for m in ranked[1:]):
-            cause += f"; and {troubled} more"
+    cause = "" if state.is_at_rest else telling.message
+    if live.stale and not state.is_bad:
+        state, cause = State.UNKNOWN, f"what is published is stale: {live.detail}"
+    members = tuple(part.member for part in sorted(parts, key=_order))
     return Row(
         top.kind,
         top.namespace,
@@ -93,26 +198,153 @@ def _row(top: Top, members: Sequence[Examined]) -> Row:
         available.status,
         progressing.status,
         degraded.status,
-        telling.reason.value,
+        telling.reason,
         telling.message,
         cause,
-        tuple(member.judgement.label for member in ranked),
+        members[0].since if members else None,
+        tuple(f"{m.kind} {m.name}" for m in members),
+        members,
+        f"{top.kind.lower()}/{top.name}",
+        subject.rule.prefix,
+        live.stale,
+        live.detail,
     )
 
 
-def _state(member: Examined) -> State:
-    judgement = member.judgement
-    at_zero = judgement.available.reason is Reason.SCALED_TO_ZERO
-    if not (judgement.available.holds or at_zero):
-        return State.UNAVAILABLE
-    if judgement.degraded.holds:
-        return State.DEGRADED
-    if member.details.cause:
-        return State.FAILING
-    if judgement.progressing.holds:
-        return State.ROLLING_OUT
-    if judgement.progressing.reason in (Reason.PAUSED, Reason.AWAITING_POD_DELETION):
-        return State.PAUSED
-    if at_zero:
-        return State.SCALED_TO_ZERO
-    return State.HEALTHY if member.details.complete else State.SCALING
+def _parts_of(subject: Subject) -> list[_Part]:
+    if (look := subject.look) is None:
+        return []
+    examined = [*look.workloads, *filter(None, [look.own])]
+    verdicts = (*look.result.workloads.values(), *look.result.needs.values())
+    for link, unknown in zip(
+        subject.undecodable.values(),
+        [j for j in verdicts if j.available.holds is None],
+        strict=False,
+    ):
+        examined = [one for one in examined if one.link.workload.uid != link.workload.uid]
+        examined.append(Examined(link, unknown, Details(""), None))
+    parts = [
+        _Part(one, state_of(one), one.link.workload.kind, one.link.workload.name)
+        for one in examined
+    ]
+    if subject.is_lone:
+        return [
+            replace(part, kind=subject.resource.kind, name=subject.target.name) for part in parts
+        ]
+    # An object whose own status says nothing is judged by what it owns.
+    return [part for part in parts if part.state is not State.NOT_JUDGED] or parts
+
+
+def _counting(parts: Sequence[_Part]) -> Iterator[_Part]:
+    """It leaves out what has been replaced, and owners and cluster objects with nothing to add."""
+    last_runs: dict[tuple[str, bool], _Part] = {}
+    for part in sorted(parts, key=lambda part: part.record.created):
+        record, parent = part.record, part.record.parent
+        if part.kind == JOBS.kind and parent and parent.kind == CRON_JOBS.kind:
+            has_ended = part.state in (State.HEALTHY, State.FAILED)
+            last_runs[parent.uid, has_ended] = part
+        elif isinstance(record, Related) and part.kind not in (JOBS.kind, CRON_JOBS.kind, HELM):
+            if part.state in (State.FAILED, State.DEGRADED, State.UNKNOWN, State.IN_PROGRESS):
+                yield part
+        elif not (record.is_finished and parent):
+            yield part
+    yield from last_runs.values()
+
+
+def _order(part: _Part) -> tuple[object, ...]:
+    """Of two that are as bad, one whose pods say why comes before an owner that sums them up."""
+    details = part.examined.details
+    is_summary = details.sign is not None and part.kind != JOBS.kind
+    return part.state.rank, is_summary, not details.cause, part.label
+
+
+def _as_a_pool(parts: Sequence[_Part]) -> list[_Part]:
+    """One pod that is down beside others of the same owner is no outage."""
+    if not any(p.kind == POD_KIND and p.examined.judgement.available.holds for p in parts):
+        return list(parts)
+    pooled = []
+    for part in parts:
+        one = part.examined
+        if part.kind == POD_KIND and part.record.parent and part.state is State.UNAVAILABLE:
+            served = replace(one.judgement.available, holds=True, reason=Reason.AS_EXPECTED)
+            one = replace(one, judgement=replace(one.judgement, available=served))
+            part = replace(part, examined=one, state=state_of(one))
+        pooled.append(part)
+    return pooled
+
+
+def _row(top: Top, parts: Sequence[_Part], has_namesake: bool) -> Row:
+    ranked = sorted(_as_a_pool(parts), key=_order)
+    worst, members = ranked[0], tuple(part.member for part in ranked)
+    workloads = [part for part in ranked if not part.record.read_as]
+    # A workload that is at zero replicas beside others is no outage.
+    running = [
+        part
+        for part in workloads
+        if part.examined.judgement.available.reason is not Reason.SCALED_TO_ZERO
+    ]
+    verdicts = combine_all(
+        [replace(p.examined.judgement, optional=False) for p in running or workloads[:1]]
+    )
+    available, progressing, degraded = (verdict.status for verdict in verdicts.values())
+    reason, message = worst.verdict.reason.value, worst.verdict.message
+    if worst.record.read_as:
+        own = worst.state.statuses
+        available, progressing = (available, progressing) if workloads else own[:2]
+        degraded, reason, message = own[2], worst.state.value, members[0].cause
+    # A release or an owner that has failed mostly has because of a member, which says why.
+    telling = min(
+        (p for p in ranked if p.state.rank <= State.FAILING.rank),
+        key=lambda p: _order(p)[1:2],
+        default=worst,
+    )
+    cause = telling.member.cause
+    if cause and (top.kind, top.name) != (telling.kind, telling.name):
+        cause = f"{telling.label}: {cause}"
+    if telling is not worst and (top.kind, top.name) == (worst.kind, worst.name):
+        cause, ranked = (
+            f"{members[0].cause}; {cause}",
+            [worst, *(p for p in ranked[1:] if p is not telling)],
+        )
+    if troubled := sum(part.state.rank <= State.FAILING.rank for part in ranked[1:]):
+        cause += f"; and {troubled} more"
+    kind = f"{top.kind}.{top.group}" if has_namesake and top.group else top.kind
+    return Row(
+        top.kind,
+        top.namespace,
+        top.name,
+        worst.state,
+        available,
+        progressing,
+        degraded,
+        reason,
+        message,
+        printable(cause),
+        members[0].since,
+        tuple(part.label for part in workloads),
+        members,
+        f"{kind.lower()}/{top.name}",
+    )
+
+
+def _root_cause(root: Root, namespace: str, parts: Sequence[_Part]) -> RootCause:
+    message, arguments = (
+        text.format(word)
+        for text, word in zip(_ROOTS[root.kind], (root.name, shlex.quote(root.name)), strict=True)
+    )
+    command = f"kubectl {arguments}" + (f" -n {namespace}" if namespace else "")
+    if not arguments:
+        # Only the runtime's own words say why, and `explain` shows them.
+        first = parts[0]
+        command = (
+            f"kubectl condctl explain {first.kind.lower()}/{first.name} -n {first.record.namespace}"
+        )
+    where = f" in {namespace}" if namespace else ""
+    return RootCause(
+        root.kind,
+        namespace,
+        root.name,
+        printable(message + where),
+        printable(command),
+        tuple(p.member for p in parts),
+    )

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from condctl.core.judge.result import Need
-from condctl.core.model.conditions import PROGRESSING, TRUE, Condition
+from condctl.inspect.states import State
+from condctl.model.conditions import PROGRESSING, TRUE, Condition
 
 
 class _Output(Struct, rename="camel"):
@@ -60,6 +60,12 @@ class FailingPod(_Output):
     containers: list[FailingContainer] = []
 
 
+class Need(_Output):
+    name: str
+    state: str
+    why: str = ""
+
+
 class Happening(_Output):
     time: str
     subject: str
@@ -110,11 +116,16 @@ class Explanation(_Output):
     # The workloads that it owns, and that no entry finds.
     uncovered: list[str] = []
     versions: dict[str, str] = {}
-    # Its rule had to be assumed, and what condctl has published by the real one is unhealthy.
+    # A live instance, or one whose rule is not known, has published a bad condition.
     published_unhealthy: bool = False
+    # The word of `status all`, and the one thing to know.
+    state: State = State.HEALTHY
+    cause: str = ""
+    # It is a workload or another object by itself, and its one entry in `workloads` is itself.
+    lone: bool = False
 
     @property
     def unhealthy(self) -> bool:
-        return bool(self.stale or self.published_unhealthy) or any(
+        return bool(self.stale or self.published_unhealthy or self.state.is_bad) or any(
             c.is_bad for c in self.conditions
         )

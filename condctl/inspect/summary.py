@@ -4,20 +4,22 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from condctl.core.model.conditions import (
-    AT_EASE,
+from condctl.heartbeat.staleness import Heartbeats, Liveness, liveness
+from condctl.inspect.subjects import UNDECODABLE
+from condctl.model.conditions import (
     AVAILABLE,
     DEGRADED,
     FALSE,
     MAIN_TYPES,
     ROLLOUT_REASONS,
+    SUSPENDED_REASONS,
     TRUE,
+    UNKNOWN,
     Condition,
     Reason,
 )
-from condctl.core.model.resources import Resource
-from condctl.core.model.targets import Target
-from condctl.core.publish.liveness import Liveness, Roll, liveness
+from condctl.model.meta import Resource
+from condctl.model.targets import Target
 
 NONE = "<none>"
 
@@ -54,7 +56,7 @@ class Summary(Struct, frozen=True):
     def urgency(self) -> tuple[object, ...]:
         """Sorts worst first."""
         well = (
-            self.available != FALSE or self.reason in AT_EASE,
+            self.available != FALSE or self.reason in SUSPENDED_REASONS,
             self.degraded != TRUE,
             not self.stale,
             self.available == TRUE,
@@ -63,8 +65,12 @@ class Summary(Struct, frozen=True):
         return (*well, self.reason == Reason.AS_EXPECTED, self.kind, self.namespace, self.name)
 
 
-def summarise(resource: Resource, target: Target, roll: Roll) -> list[Summary]:
+def summarise(resource: Resource, target: Target, heartbeats: Heartbeats) -> list[Summary]:
     published = target.published()
+    if target.is_undecodable:
+        published = {
+            t: Condition(t, UNKNOWN, Reason.UNREADABLE, f"It {UNDECODABLE}") for t in MAIN_TYPES
+        }
     # A lone type such as BackupAvailable is the operator's own, not a prefix.
     prefixes = [
         prefix
@@ -72,7 +78,9 @@ def summarise(resource: Resource, target: Target, roll: Roll) -> list[Summary]:
         if sum(prefix + name in published for name in MAIN_TYPES) >= (2 if prefix else 1)
     ]
     return [
-        _summary(resource.kind, target, prefix, published, liveness(roll, resource, target, prefix))
+        _summary(
+            resource.kind, target, prefix, published, liveness(heartbeats, resource, target, prefix)
+        )
         for prefix in prefixes or [""]
     ]
 
@@ -89,7 +97,7 @@ def _summary(
         telling = degraded
     elif available.status != FALSE and (
         progressing.status == TRUE
-        or progressing.reason in (*ROLLOUT_REASONS, *AT_EASE, Reason.SCALING)
+        or progressing.reason in (*ROLLOUT_REASONS, *SUSPENDED_REASONS, Reason.SCALING)
     ):
         telling = progressing
     else:

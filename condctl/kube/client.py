@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
+import io
 import math
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import aiohttp
 import msgspec
 
 from condctl.kube.errors import ApiError, Overloaded, Unreachable, UnreadableReply, error_for
+from condctl.kube.flowcontrol import Brake, TokenBucket
 from condctl.kube.kubeconfig import Access
-from condctl.kube.pacing import Brake, TokenBucket
-from condctl.telemetry.logs import log
+from condctl.model.meta import at_any_depth
+from condctl.telemetry.logs import is_debugging, log
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -81,6 +84,14 @@ async def raise_for_status(reply: aiohttp.ClientResponse) -> None:
             raise error_for(reply.status, await reply.read(), reply.headers.get("Retry-After", ""))
 
 
+async def _body_of(reply: aiohttp.ClientResponse) -> bytes:
+    """`read` would hold all the chunks of a large list, and then as much again to join them."""
+    body = io.BytesIO()
+    async for chunk in reply.content.iter_any():
+        body.write(chunk)
+    return body.getvalue()
+
+
 class Client:
     def __init__(
         self,
@@ -134,7 +145,7 @@ class Client:
                     transport.requests, method, path, query, headers, body, timeout
                 )
                 async with await sending as reply:
-                    return await reply.read()
+                    return await _body_of(reply)
             except transport.errors as error:
                 if isinstance(error, TimeoutError) and pool is transport.pool:
                     self.drop_connections()
@@ -177,7 +188,7 @@ class Client:
     def server_time(self) -> float:
         """The time of day by the server's last reply, so that no two other clocks need agree."""
         try:
-            stated = parsedate_to_datetime(self._date).timestamp()
+            stated = _seconds_of(self._date)
         except ValueError:
             return time.time()
         return stated + time.monotonic() - self._dated_at
@@ -200,10 +211,9 @@ class Client:
         reply = await call_api(api_client, method, path, query, headers, body, timeout)
         self._on_response(str(reply.status), method)
         self._date, self._dated_at = reply.headers.get("Date", ""), time.monotonic()
-        seconds = round(self._dated_at - started, 4)
-        log.debug(
-            "request", method=method, url=reply.url.path_qs, code=reply.status, seconds=seconds
-        )
+        if is_debugging():
+            url, seconds = reply.url.path_qs, round(self._dated_at - started, 4)
+            log.debug("request", method=method, url=url, code=reply.status, seconds=seconds)
         try:
             await raise_for_status(reply)
         except Overloaded as error:
@@ -215,6 +225,11 @@ class Client:
         self._on_response("<error>", method)
         address = self.access.address
         return Unreachable(f"cannot reach the API server at {address}: {cause_of(error)}")
+
+
+@lru_cache(maxsize=1)  # A command asks for the time several times for each object.
+def _seconds_of(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp()
 
 
 def cause_of(error: Exception) -> str:
@@ -245,13 +260,20 @@ async def _again_after_401(send: Callable[[], Awaitable[T]]) -> T:
 
 
 def decode_reply(data: bytes | msgspec.Raw, expected: Any) -> Any:
-    with readable_reply():
-        return msgspec.json.decode(data, type=expected)
-
-
-@contextlib.contextmanager
-def readable_reply() -> Iterator[None]:
+    """It leaves nothing out, as what it gives may be changed and written back."""
     try:
-        yield
+        return msgspec.json.decode(data, type=expected)
     except (ValueError, RecursionError) as error:
-        raise UnreadableReply(f"the API server's reply cannot be read: {error}") from None
+        raise _unreadable(error) from None
+
+
+def read_reply(read: Callable[[bytes | msgspec.Raw], T], data: bytes | msgspec.Raw) -> T:
+    """It does without the parts that are nested too deeply."""
+    try:
+        return at_any_depth(read, data)
+    except (ValueError, RecursionError) as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> UnreadableReply:
+    return UnreadableReply(f"the API server's reply cannot be read: {error}")

@@ -1,18 +1,17 @@
-"""What the cluster says of a kind. Any authenticated user may ask; no right to CRDs is needed."""
+"""What the cluster says of a kind, and of the client's rights. Any authenticated user may ask."""
 
 import asyncio
-from typing import Any
+import contextlib
 
-from msgspec import Raw, Struct
-
-from condctl.core.kinds.related import Source
-from condctl.core.model.errors import InputError
-from condctl.core.model.metadata import Wire
-from condctl.core.model.nesting import shallow
-from condctl.core.model.resources import KindRef, Resource
-from condctl.core.publish.shape import Shape, read_shape
 from condctl.kube.client import Client, decode_reply
-from condctl.kube.errors import ApiError, NotFound, UnreadableReply
+from condctl.kube.errors import ApiError, Forbidden, NotFound
+from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, Wire
+from condctl.model.text import InputError
+from condctl.selection.rbac import Right
+from condctl.workloads.builtin import built_in_named
+from condctl.workloads.related import RelatedKind
+
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 class _Version(Wire):
@@ -40,16 +39,10 @@ class _Resources(Wire):
     resources: list[_Listed]
 
 
-class _Components(Struct):
-    schemas: dict[str, Raw]
-
-
-class _OpenApi(Struct):
-    components: _Components
-
-
-class _Kinds(Struct, rename={"kinds": "x-kubernetes-group-version-kind"}):
-    kinds: list[dict[str, str]] | None = None
+class Ambiguous(InputError):
+    def __init__(self, ref: KindRef, choices: list[Resource]) -> None:
+        super().__init__(f"{ref} is ambiguous; name one of {', '.join(map(str, choices))}")
+        self.choices = choices
 
 
 async def resolve(client: Client, ref: KindRef) -> Resource:
@@ -68,7 +61,7 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
             raise answer
     found = [resource for resource in found if resource.group == ref.group] or found
     if len(found) > 1:
-        raise InputError(f"{ref} is ambiguous; name one of {', '.join(map(str, found))}")
+        raise Ambiguous(ref, found)
     if found:
         return found[0]
     for answer in answers:
@@ -83,8 +76,28 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
     )
 
 
-async def resolve_source(client: Client, source: Source) -> Resource:
-    return source.known_resource or source.narrowed(await resolve(client, source.ref))
+async def resolve_any(client: Client, ref: KindRef, namespace: str, name: str) -> Resource:
+    """Any kind, as kubectl takes it. Of several with one name, the one with the object."""
+    try:
+        return built_in_named(ref) or await resolve(client, ref)
+    except NotFound:
+        # The core group is not among those that the server lists.
+        if ref.group is None and (core := await _search(client, _Group("", [_Version("v1")]), ref)):
+            return core
+        raise
+    except Ambiguous as error:
+        having = []
+        for resource in error.choices if name and namespace != ALL_NAMESPACES else ():
+            with contextlib.suppress(NotFound, Forbidden):
+                await client.request("GET", resource.path(namespace, name), accept=_METADATA)
+                having.append(resource)
+        if len(having) != 1:
+            raise
+        return having[0]
+
+
+async def resolve_related(client: Client, kind: RelatedKind) -> Resource:
+    return kind.known_resource or kind.narrowed(await resolve(client, kind.ref))
 
 
 async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | None:
@@ -107,16 +120,20 @@ async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | Non
     return None
 
 
-async def learn_shape(client: Client, resource: Resource) -> Shape:
-    reply = await client.request("GET", f"/openapi/v3/apis/{resource.api_version}")
-    wanted = {"group": resource.group, "version": resource.version, "kind": resource.kind}
-    # A group's document can run to megabytes, so only the one schema is parsed.
-    try:
-        document = decode_reply(reply, _OpenApi)
-    except UnreadableReply:
-        # Another CRD of the group may be nested too deeply to read.
-        document = decode_reply(shallow(reply), _OpenApi)
-    for schema in document.components.schemas.values():
-        if wanted in (decode_reply(schema, _Kinds).kinds or ()):
-            return read_shape(decode_reply(schema, dict[str, Any]), subresource=resource.has_status)
-    raise NotFound(f"the cluster publishes no schema for {resource} yet", 404)
+async def is_allowed(client: Client, right: Right, verb: str, name: str) -> bool:
+    """A review is a question: the server stores nothing, and any user may ask."""
+    resource, _, subresource = right.resource.partition("/")
+    attributes = {
+        "namespace": right.namespace.strip("*"),
+        "verb": verb,
+        "group": right.group,
+        "resource": resource,
+        "subresource": subresource,
+        "name": name,
+    }
+    reply = await client.request(
+        "POST",
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        body={"spec": {"resourceAttributes": attributes}},
+    )
+    return bool(decode_reply(reply, dict).get("status", {}).get("allowed"))

@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from condctl.core.model.errors import CondctlError
-from condctl.core.model.text import printable, shorten
+from condctl.model.text import CondctlError, printable, shorten
 
 # A server that asks for longer is asked again by then: a status must not go stale on its word.
 _LONGEST_RETRY_AFTER = 60.0

@@ -4,17 +4,17 @@ import asyncio
 import time
 from typing import Any
 
-from condctl.core.model.ownership import MANAGER
-from condctl.core.model.resources import EVENTS, Resource
-from condctl.core.model.targets import Target
-from condctl.core.model.text import format_time, shorten
-from condctl.core.select.rights import CLUSTER_EVENTS_NAMESPACE
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError
-from condctl.kube.pacing import TokenBucket
-from condctl.telemetry.health import Pulse
+from condctl.kube.flowcontrol import TokenBucket
+from condctl.model.managed_fields import MANAGER
+from condctl.model.meta import EVENTS, Resource
+from condctl.model.targets import Target
+from condctl.model.text import format_time, shorten
+from condctl.selection.rbac import CLUSTER_EVENTS_NAMESPACE
 from condctl.telemetry.logs import log
 from condctl.telemetry.metrics import Metrics
+from condctl.telemetry.supervisor import Pulse
 
 BURST, PER_SECOND = 100, 1.0
 

@@ -9,11 +9,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from condctl.core.config.documents import load_documents
-from condctl.core.config.validation import Place
-from condctl.core.model.errors import InputError
-from condctl.core.model.names import check_namespace
-from condctl.core.model.text import quoted, suggestion
+from condctl.config.documents import load_documents
+from condctl.config.schema import Place
+from condctl.model.meta import check_namespace
+from condctl.model.text import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient

@@ -6,11 +6,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, field
 
-from condctl.core.model.metadata import Wire
-from condctl.core.model.nesting import at_any_depth
-from condctl.core.model.resources import Resource
-from condctl.core.select.scopes import Scope
-from condctl.kube.client import JSON, Client, Lane, readable_reply
+from condctl.kube.client import JSON, Client, Lane, read_reply
+from condctl.model.meta import Resource, Wire
+from condctl.selection.scopes import Scope
 
 T = TypeVar("T")
 # A page is held whole while it is decoded: 100 Deployments come to nearly 1 MiB.
@@ -29,7 +27,23 @@ class Page(Wire):
     items: list[Raw] | None
 
 
+class Identity(Wire):
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Wire):
+    metadata: Identity
+
+
 _decode_page = msgspec.json.Decoder(Page).decode
+_decode_identified = msgspec.json.Decoder(_Identified).decode
+
+
+def read_identity(data: bytes | Raw) -> Identity:
+    return read_reply(_decode_identified, data).metadata
 
 
 def accepted(resource: Resource, *, watch: bool = False) -> str:
@@ -45,11 +59,17 @@ def scope_query(scope: Scope) -> dict[str, str]:
 
 
 async def pages(
-    client: Client, resource: Resource, scope: Scope, lane: Lane = Lane.LIMITED
+    client: Client,
+    resource: Resource,
+    scope: Scope,
+    lane: Lane = Lane.LIMITED,
+    size: int = PAGE_SIZE,
+    timeout: float = LIST_TIMEOUT,
 ) -> AsyncIterator[Page]:
-    query = scope_query(scope) | {"limit": str(PAGE_SIZE)}
+    """A list with no resourceVersion is a consistent read."""
+    query = scope_query(scope) | {"limit": str(size)}
     while True:
-        page = await _page(client, resource, scope, query, lane)
+        page = await _page(client, resource, scope, query, lane, timeout)
         yield page
         if not page.metadata.next_page:
             return
@@ -77,29 +97,26 @@ async def list_all(
     read: Callable[[bytes | Raw], T],
 ) -> list[T]:
     """For a command that looks once: it spends memory to make few requests."""
-    query, found = scope_query(scope) | {"limit": str(_LARGE_PAGE)}, list[T]()
-    while True:
-        reply = await client.request(
-            "GET",
-            resource.path(scope.namespace),
-            query=query,
-            accept=accepted(resource),
-            timeout=120,
-        )
-        with readable_reply():
-            page = at_any_depth(_decode_page, reply)
-            found += [at_any_depth(read, item) for item in page.items or ()]
-        if not page.metadata.next_page:
-            return found
-        query["continue"] = page.metadata.next_page
+    found = list[T]()
+    async for page in large_pages(client, resource, scope):
+        found += [read_reply(read, item) for item in page.items or ()]
+    return found
+
+
+def large_pages(client: Client, resource: Resource, scope: Scope) -> AsyncIterator[Page]:
+    return pages(client, resource, scope, size=_LARGE_PAGE, timeout=4 * LIST_TIMEOUT)
 
 
 async def _page(
-    client: Client, resource: Resource, scope: Scope, query: dict[str, str], lane: Lane
+    client: Client,
+    resource: Resource,
+    scope: Scope,
+    query: dict[str, str],
+    lane: Lane,
+    timeout: float = LIST_TIMEOUT,
 ) -> Page:
     path = resource.path(scope.namespace)
     reply = await client.request(
-        "GET", path, query=query, accept=accepted(resource), timeout=LIST_TIMEOUT, lane=lane
+        "GET", path, query=query, accept=accepted(resource), timeout=timeout, lane=lane
     )
-    with readable_reply():
-        return at_any_depth(_decode_page, reply)
+    return read_reply(_decode_page, reply)

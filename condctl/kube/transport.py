@@ -1,4 +1,4 @@
-"""kubernetes_asyncio's ApiClient, set up to log in and connect as kubectl does.
+"""kubernetes_asyncio's ApiClient, set up to log in, find a proxy and connect as kubectl does.
 
 Importing that library takes 0.4 s and 40 MiB, so this module is loaded only with a first client.
 """
@@ -7,16 +7,78 @@ import asyncio
 import copy
 import os
 import ssl
+from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 from kubernetes_asyncio.client import ApiClient, Configuration
+from yarl import URL
 
 from condctl.kube.credentials import Credentials
 from condctl.kube.errors import error_for
 from condctl.kube.kubeconfig import Access
-from condctl.kube.proxies import SOCKS, proxy_url
+from condctl.model.text import InputError
 from condctl.version import __version__
+
+SOCKS = ("socks5", "socks5h")
+
+
+def proxy_url(configured: str | None, server: str, environ: Mapping[str, str]) -> URL | None:
+    """The proxy that a kubeconfig names, or else the one that the variables give its server."""
+    if not (text := configured or proxy_for(server, environ)):
+        return None
+    try:
+        url = URL(text)
+        if url.scheme in ("http", "https", *SOCKS) and url.host:
+            return url
+    except ValueError:
+        pass
+    raise InputError("only an http://, https:// or socks5:// proxy can be used")
+
+
+def proxy_for(server: str, environ: Mapping[str, str]) -> str | None:
+    def variable(name: str) -> str:
+        return environ.get(name.upper()) or environ.get(name.lower()) or ""
+
+    url = urlsplit(server)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    proxy, address = variable(f"{url.scheme}_proxy"), _address(host)
+    if not proxy or host == "localhost" or (address and address.is_loopback):
+        return None
+    exceptions = (entry.strip().lower() for entry in variable("no_proxy").split(","))
+    if any(_excepts(entry, host, port) for entry in exceptions if entry):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(text.strip("[]"))
+    except ValueError:
+        return None
+
+
+def _excepts(entry: str, host: str, port: int) -> bool:
+    address = _address(host)
+    if entry == "*":
+        return True
+    if "/" in entry:
+        try:
+            return address is not None and address in ip_network(entry, strict=False)
+        except ValueError:
+            return False
+    if _address(entry) is None and ":" in entry:
+        entry, _, only_port = entry.rpartition(":")
+        if only_port != str(port):
+            return False
+    if address is not None:
+        return address == _address(entry)
+    # "example.com" also covers its subdomains. ".example.com" covers only those.
+    entry = entry.removeprefix("*")
+    return host.endswith(entry) if entry.startswith(".") else f".{host}".endswith(f".{entry}")
+
 
 # The requests and watches of a session that has been replaced are over within this time.
 _GRACE = 120.0
@@ -44,8 +106,11 @@ class Transport:
         configuration.tls_server_name = self._server_name
         configuration.api_key, configuration.api_key_prefix = {"BearerToken": ""}, {}
         configuration.refresh_api_key_hook = self._log_in
-        self.requests, self.watches = ApiClient(configuration), ApiClient(configuration)
-        self.requests.user_agent = self.watches.user_agent = f"condctl/{__version__}"
+        self.requests = ApiClient(configuration)
+        self.requests.user_agent = f"condctl/{__version__}"
+        # A new one would load all the system's certificates again, for an unused session.
+        self.watches = copy.copy(self.requests)
+        self.watches.rest_client = copy.copy(self.requests.rest_client)
 
         # These are the errors with which a connection fails.
         self.errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
@@ -103,7 +168,8 @@ class Transport:
             await retired.close()
             del self._retired[retired]
 
-        self._retired[retired] = asyncio.create_task(close_when_idle())
+        if retired not in self._retired:
+            self._retired[retired] = asyncio.create_task(close_when_idle())
 
     async def _open_in_time(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

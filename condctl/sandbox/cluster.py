@@ -11,17 +11,18 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from condctl.sandbox.api import Api, Refused
-from condctl.sandbox.kubelet import Kubelet
-from condctl.sandbox.nodes import Heartbeats
-from condctl.sandbox.processes import end, reserve_ports, spawn
-from condctl.sandbox.programs import SandboxError, control_plane_folder
+from condctl.sandbox.kubelet import Heartbeats, Kubelet
+from condctl.sandbox.processes import SandboxError, control_plane_folder, end, reserve_ports, spawn
 
-_CONTROLLERS = "deployment,replicaset,statefulset,daemonset,garbagecollector,resourcequota"
+_CONTROLLERS = (
+    "deployment,replicaset,statefulset,daemonset,job,garbagecollector,resourcequota,"
+    "clusterrole-aggregation"
+)
 # Seconds without a heartbeat before a node counts as dead. Kubernetes allows 50.
 _NODE_GRACE = 20
 _START_TIMEOUT = 120.0
@@ -37,11 +38,17 @@ class Cluster:
     admission_off = "ServiceAccount,TaintNodesByCondition"
 
     def __init__(
-        self, *, controllers: bool = True, nodes: bool = False, apiserver_flags: Sequence[str] = ()
+        self,
+        *,
+        controllers: bool = True,
+        nodes: bool = False,
+        apiserver_flags: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         """`nodes` adds the controller that notices dead nodes, and heartbeats for live ones."""
         self.programs, self._nodes = control_plane_folder(), nodes
         self._controllers, self._extra_flags = controllers, apiserver_flags
+        self._environment = environment or {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._token = secrets.token_hex(16)
         self._cleanup = contextlib.ExitStack()
@@ -160,7 +167,7 @@ class Cluster:
     def _spawn(self, name: str, *flags: str) -> None:
         with _uninterrupted():
             self._running[name] = spawn(
-                [self.programs / name, *flags], self.folder / f"{name}.log", {}
+                [self.programs / name, *flags], self.folder / f"{name}.log", self._environment
             )
             self._cleanup.callback(end, self._running[name])
 

@@ -1,4 +1,4 @@
-"""Stands in for the kubelet, by setting the status of pods that never run.
+"""Stands in for the kubelets: their heartbeats, and the status of pods that never run.
 
 What a pod does comes from its `sandbox.condctl.io/behaviour` annotation, else from its image's tag,
 else from the same annotation on its namespace when the pod was created:
@@ -21,15 +21,138 @@ import heapq
 import http.client
 import math
 import queue
+import re
 import threading
 import time
 import zlib
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from condctl.sandbox.api import Api, Follower, Refused
-from condctl.sandbox.nodes import OFF, timestamp
-from condctl.sandbox.pod_status import BEHAVIOURS, PodLife
+
+# Stands in for the kubelets' heartbeats, so that the real controller decides which node is dead. A
+# node is alive unless it has the annotation `sandbox.condctl.io/off`.
+
+
+OFF = "sandbox.condctl.io/off"
+_EVERY = 2.0
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Heartbeats:
+    def __init__(self, api: Api) -> None:
+        self._api, self._stopped = api, threading.Event()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(_EVERY):
+            with contextlib.suppress(OSError, http.client.HTTPException, Refused):
+                for node in self._api.get("/api/v1/nodes")["items"]:
+                    if OFF not in (node["metadata"].get("annotations") or {}):
+                        with contextlib.suppress(Refused):
+                            self._beat(node["metadata"])
+
+    def _beat(self, meta: dict[str, Any]) -> None:
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}
+        self._api.merge(f"/api/v1/nodes/{meta['name']}/status", {"status": {"conditions": [ready]}})
+
+
+# The status that a real kubelet reports for each thing that a pod can do. `make test-nodes` holds
+# these to what a real one reports.
+
+
+BEHAVIOURS = re.compile(
+    r"ready|(slow|exits)-[0-9]+(\.[0-9]+)?|pending|unready|crash|oom|unstartable|unpullable"
+)
+_NOT_STARTED = {"pending": "ContainerCreating", "unpullable": "ImagePullBackOff"}
+_CRASHES = {"crash": (1, "Error"), "oom": (137, "OOMKilled"), "unstartable": (128, "StartError")}
+# A pod that is never restarted, as a Job's, ends at once. One that is `unready` runs on.
+_JOB_ENDINGS = _CRASHES | {"ready": (0, "Completed")}
+# A real pod takes about this long from its start time to being ready.
+_START_UP = 2.0
+
+
+@dataclass
+class PodLife:
+    """Times are seconds since the epoch."""
+
+    behaviour: str = ""
+    since: float = 0.0
+    taken_on: float | None = None
+    ready: bool = False
+    ready_changed: float = 0.0
+    restarts: int = 0
+    # When the running container started, and how the one before it ended.
+    started: float | None = None
+    ended: dict[str, Any] | None = None
+    _ended_at: float = 0.0
+    _before: dict[str, Any] | None = None
+
+    def report(self, behaviour: str, now: float) -> tuple[dict[str, Any], float]:
+        """The status of the pod's one container, and in how many seconds it changes."""
+        if behaviour != self.behaviour:
+            self.behaviour, self.since = behaviour, now
+        if self.taken_on is None:
+            self.taken_on = self.ready_changed = now - _START_UP * (behaviour == "ready")
+        name, _, number = behaviour.partition("-")
+        wait = math.inf
+        if name == "slow":
+            left = self.since + float(number) - now
+            name, wait = ("pending", left) if left > 0 else ("ready", wait)
+        if name == "exits":
+            state, wait = self._cycle(float(number), now)
+        elif name in _CRASHES:
+            if self.started is not None or self.ended is None:
+                # It is shown some way into its loop.
+                self._end(*_CRASHES[name], now, now)
+                self.restarts += 2
+            state = {"waiting": {"reason": "CrashLoopBackOff"}}
+        elif name in _NOT_STARTED:
+            state = {"waiting": {"reason": _NOT_STARTED[name]}}
+        else:
+            state = self._run(now)
+        ready = "running" in state and name != "unready"
+        if ready != self.ready:
+            self.ready, self.ready_changed = ready, now
+        last = self._before if "terminated" in state else self.ended
+        return {
+            "ready": ready,
+            "restartCount": self.restarts,
+            "state": state,
+            "lastState": {"terminated": last} if last else {},
+        }, wait
+
+    def _run(self, now: float) -> dict[str, Any]:
+        if self.started is None:
+            self.started, self.restarts = now, self.restarts + (self.ended is not None)
+        return {"running": {"startedAt": timestamp(self.started)}}
+
+    def _end(self, code: int, reason: str, started: float, now: float) -> None:
+        # A container that could not be started is given the start time 1970.
+        began = timestamp(0 if reason == "StartError" else started)
+        ended = {"exitCode": code, "reason": reason, "startedAt": began}
+        self._before, self.ended = self.ended, ended | {"finishedAt": timestamp(now)}
+        self.started, self._ended_at = None, now
+
+    def _cycle(self, seconds: float, now: float) -> tuple[dict[str, Any], float]:
+        if self.started is not None and now >= max(self.started, self.since) + seconds:
+            self._end(0, "Completed", max(self.started, self.since), now)
+        if self.started is None and self.ended:
+            # The first restart comes at once. Then the waits double from 10 s to 5 minutes.
+            back_off = min(300, 10 * 2 ** (self.restarts - 1)) if self.restarts else 1
+            if now < self._ended_at + back_off:
+                return {"terminated": self.ended}, self._ended_at + back_off - now
+        state = self._run(now)
+        return state, max(self.started or now, self.since) + seconds - now
+
 
 BEHAVIOUR = "sandbox.condctl.io/behaviour"
 LINGER = "sandbox.condctl.io/linger"
@@ -133,8 +256,18 @@ class _Worker:
             pod.shown, pod.life.ready = None, False
         container, wait = pod.life.report(behaviour, time.time())
         self._again(uid, wait)
+        phase = None
+        is_last_run = spec["restartPolicy"] == "Never" or (spec["restartPolicy"], behaviour) == (
+            "OnFailure",
+            "ready",
+        )
+        if (ending := _JOB_ENDINGS.get(behaviour)) and is_last_run:
+            phase, pod.life.ready = "Failed" if ending[0] else "Succeeded", False
+            ended = {"terminated": {"exitCode": ending[0], "reason": ending[1]}}
+            container = {"ready": False, "restartCount": 0, "state": ended}
         if container != pod.shown:
             status = _status(spec["containers"][0], container, pod.life)
+            status["phase"] = phase or status["phase"]
             self._api.merge(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
             pod.shown = container
 

@@ -1,6 +1,10 @@
-"""Child processes that do not outlive their parent, and their ports."""
+"""The control plane's programs: installed on first use, and run so as not to outlive us."""
 
 import contextlib
+import fcntl
+import importlib.util
+import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -47,3 +51,66 @@ def spawn(
 def end(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()
+
+
+FOLDER_VARIABLE = "CONDCTL_SANDBOX_BIN"
+VERSION_VARIABLE = "CONDCTL_SANDBOX_KUBERNETES"
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager")
+_PINNED = {"1.34": "1.34.3", "1.29": "1.29.4"}
+_ETCD = "3.4.16"
+_OWN_BUILD = (
+    f"put {', '.join(CONTROL_PLANE)} and kubectl in one folder and set {FOLDER_VARIABLE} to it"
+)
+
+
+class SandboxError(Exception):
+    """The sandbox cannot run, and the message says why."""
+
+
+def control_plane_folder() -> Path:
+    if given := os.environ.get(FOLDER_VARIABLE):
+        missing = [name for name in CONTROL_PLANE if not shutil.which(name, path=given)]
+        if missing:
+            raise SandboxError(f"{FOLDER_VARIABLE}={given} lacks {', '.join(missing)}")
+        return Path(given).absolute()
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SandboxError(
+            f"conda-forge has no Kubernetes control plane for {platform.system()} on "
+            f"{platform.machine()}. For the demo, name a cluster of yours, as in condctl demo "
+            f"--context kind-kind. Or use an x86-64 Linux container or VM, or {_OWN_BUILD}."
+        )
+    version = os.environ.get(VERSION_VARIABLE) or "1.34"
+    version = _PINNED.get(version, version)
+    return install(f"kubernetes-server={version}", f"kubernetes-client={version}", f"etcd={_ETCD}")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condctl"
+
+
+def install(*specs: str) -> Path:
+    """The folder that holds the programs of these packages."""
+    cache = cache_folder()
+    prefix = cache / "_".join(specs).replace("=", "-").replace("/", "-")
+    finished = prefix / ".installed"
+    if finished.exists():
+        return prefix / "bin"
+    if importlib.util.find_spec("rattler") is None:
+        raise SandboxError(
+            f"the sandbox needs py-rattler: pip install '.[sandbox]' in a clone, or {_OWN_BUILD}"
+        )
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not finished.exists():
+                shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted run left.
+                print(f"Installing {', '.join(specs)} into {cache}", file=sys.stderr)
+                module = [sys.executable, "-m", "condctl.sandbox.download"]
+                subprocess.run([*module, prefix, cache, *specs], check=True)
+                finished.touch()
+    except OSError as error:
+        raise SandboxError(f"cannot write to {cache}: {error.strerror}") from None
+    except subprocess.CalledProcessError:
+        raise SandboxError(f"the download failed; try again, or {_OWN_BUILD}") from None
+    return prefix / "bin"

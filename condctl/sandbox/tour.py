@@ -8,11 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from condctl.core.model.errors import CondctlError
-from condctl.core.model.resources import Resource
-from condctl.core.model.text import format_time
 from condctl.kube.client import Client, decode_reply
 from condctl.kube.errors import ApiError, Forbidden, NotFound
+from condctl.model.meta import Resource
+from condctl.model.text import CondctlError, format_time
 from condctl.sandbox import manifests
 from condctl.sandbox.api import MERGE
 

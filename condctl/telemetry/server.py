@@ -9,7 +9,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 from prometheus_client.registry import Collector
 
-from condctl.core.model.errors import CondctlError
+from condctl.model.text import CondctlError
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _LAST_REPLIES = 0.2

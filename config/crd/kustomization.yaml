@@ -1,2 +1,3 @@
 resources:
   - operatorstatuses.yaml
+  - aggregated-roles.yaml

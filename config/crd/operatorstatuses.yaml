@@ -70,7 +70,7 @@ spec:
                       kind:
                         description: Unset means Deployment, or with helmRelease every kind.
                         type: string
-                        enum: [Deployment, StatefulSet, DaemonSet, "*"]
+                        enum: [Deployment, StatefulSet, DaemonSet, Pod, "*"]
                       helmRelease:
                         description: The workloads that this Helm release made.
                         type: string
@@ -126,9 +126,10 @@ spec:
                             maxLength: 64
                             pattern: *duration
                           minAvailable:
-                            description: How many pods a workload needs to be Available.
-                            type: integer
+                            description: How many pods a workload needs to be Available. A count, or such as 51%.
+                            x-kubernetes-int-or-string: true
                             minimum: 1
+                            pattern: ^(100|[1-9]?[0-9])%$
                           scaledToZero:
                             description: What zero replicas means.
                             type: string

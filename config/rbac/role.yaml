@@ -15,7 +15,7 @@ rules:
     resources: [deployments, statefulsets, daemonsets]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]

@@ -1,10 +1,11 @@
-# Adds condctl to the operator's Deployment, and grants that Deployment's service account the rights.
+# Adds condctl to the operator's Deployment, grants its service account the rights, and adds a standby.
 # This folder refers to nothing outside it, so it can be copied into any tree.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - role.yaml
   - lease-name.yaml
+  - standby.yaml
 configurations:
   - name-reference.yaml
 patches:
@@ -34,3 +35,19 @@ replacements:
           name: condctl
         fieldPaths:
           - subjects.0.name
+  - source: *chosen
+    targets:
+      - select:
+          kind: ConfigMap
+          name: condctl-lease
+        fieldPaths:
+          - data.CONDCTL_OPERATOR
+  - source:
+      <<: *chosen
+      fieldPath: spec.selector
+    targets:
+      - select:
+          kind: Deployment
+          name: condctl-standby
+        fieldPaths:
+          - spec.template.spec.affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution.0.podAffinityTerm.labelSelector

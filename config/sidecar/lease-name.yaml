@@ -6,3 +6,5 @@ metadata:
   name: condctl-lease
 data:
   CONDCTL_LEADER_ELECT_RESOURCE_NAME: condctl
+  # This becomes the name of the operator's Deployment.
+  CONDCTL_OPERATOR: operator

@@ -29,9 +29,9 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 112Mi
+              memory: 128Mi
             limits:
-              memory: 320Mi
+              memory: 416Mi
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

@@ -5,3 +5,7 @@ type: application
 version: 0.2.0
 appVersion: 0.2.0
 kubeVersion: ">=1.29.0-0"
+dependencies:
+  - name: crds
+    version: 0.2.0
+    condition: crds.enabled

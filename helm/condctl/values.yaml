@@ -5,6 +5,8 @@
 #   subresource: false       for a kind with no status subresource
 # An entry in `needs` or `through` may have the first two.
 targets: []
+# Each kind's own rule, as in the config file.
+health: []
 
 # The kinds of workload that a rule covers if it names none, and that OperatorStatus objects may have.
 workloadKinds: [Deployment, StatefulSet, DaemonSet]
@@ -15,16 +17,35 @@ needKinds: []
 standalone: true
 # With standalone: false, the labels of the pods that hold the sidecar. They get a Service.
 podSelector: {}
+# With standalone: false, one more replica outside the operator's pod, under an account of its own.
+# It takes over when that pod is gone. The keys from podAnnotations to affinity are for its pod.
+standby:
+  enabled: true
+# The operator's own workload, as in the config file. A sidecar finds it, unless this is false.
+#   operator: {name: widget-operator}
+
+# false leaves out the OperatorStatus CRD, and the ClusterRoles that add it and the heartbeat to
+# view and edit. They take a cluster right to install.
+crds:
+  enabled: true
+# After helm uninstall, a Job removes the conditions and the Leases. It needs rbac.create.
+uninstall:
+  enabled: true
+  # Helm waits no longer than this for it.
+  timeoutSeconds: 60
 
 image:
   # No image is published: build the Dockerfile and push it to your registry.
   repository: condctl
   # Default: the chart's appVersion.
   tag: ""
+  # Such as sha256:0123…, which then decides what is pulled.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 replicaCount: 1
+# With a standby there is always an election.
 leaderElection:
   enabled: true
 # What condctl knows, kept in Leases of its own so that a restart changes nothing.
@@ -41,13 +62,13 @@ extraArgs: []
 extraEnv: []
 
 # The request covers 10,000 targets with 30,000 failing pods (docs/performance.md), so that a node
-# under pressure evicts other pods first. Up to 1,000 targets, 112Mi is enough.
+# under pressure evicts other pods first. Up to 1,000 targets, 128Mi is enough.
 resources:
   requests:
     cpu: 10m
-    memory: 256Mi
+    memory: 336Mi
   limits:
-    memory: 320Mi
+    memory: 416Mi
 
 securityContext:
   runAsNonRoot: true
@@ -61,6 +82,7 @@ securityContext:
 serviceAccount:
   create: true
   # Default: the release's name. For a sidecar, the operator's account, with create: false.
+  # It may be a template, such as "{{ .Release.Name }}-operator".
   name: ""
 rbac:
   create: true
@@ -69,9 +91,12 @@ rbac:
   readPods: true
   # Without it, Degraded does not name a failing liveness probe, or a volume's missing source.
   readEvents: true
-  # Tells a workload that `helm upgrade` removed from one that was lost, when nothing else changed.
-  # condctl fetches only metadata, but Kubernetes grants that only with the right to list Secrets.
+  # Tells a workload that `helm upgrade` removed from one that was lost, by Helm's own record.
+  # true is for Secrets, and needs allowSecrets. With HELM_DRIVER=configmap, set it to configmap.
   readHelmReleases: false
+  # condctl fetches only a Secret's metadata, but Kubernetes grants that only with its data. So a
+  # right to Secrets that is not limited by name is refused unless this is true.
+  allowSecrets: false
 
 fullnameOverride: ""
 podAnnotations: {}
@@ -104,8 +129,10 @@ prometheusRule:
   rules: {}
   # For how long a target's alerts go by its last series while no replica reports on it.
   handoverGrace: 5m
-  unavailableFor: 10m
+  # A first install, a rollout, a wake from zero and a drain do not count, within their deadline.
+  unavailableFor: 90s
   degradedFor: 30m
+  operatorUnavailableFor: 5m
   unknownFor: 10m
   progressingFor: 1h
   flappingWindow: 30m

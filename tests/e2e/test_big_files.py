@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
-from condctl.core.config import yaml_values
-from condctl.core.config.documents import load_documents
-from condctl.core.model.errors import InputError
+from condctl.config import documents
+from condctl.config.documents import load_documents
+from condctl.model.text import InputError
 from condctl.sandbox import manifests
 from tests.support.process import BIN, environment, run_command
 
@@ -43,7 +43,7 @@ def test_it_is_refused_with_its_cause(tmp_path, name, command):
 
 
 def test_the_number_of_collections_is_limited(monkeypatch):
-    monkeypatch.setattr(yaml_values, "MAX_COLLECTIONS", 3)
+    monkeypatch.setattr(documents, "MAX_COLLECTIONS", 3)
     assert load_documents(b"[[], {}]", "f") == [[[], {}]]
     with pytest.raises(InputError, match="f:1: more than the limit"):
         load_documents(b"[[], {}, []]", "f")

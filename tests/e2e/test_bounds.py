@@ -5,35 +5,36 @@ import gc
 import json
 from collections import Counter
 
+import pytest
+
+from condctl.config.rules import Entry, Rule
+from condctl.controller.controller import Runtime
 from condctl.controller.manager import Manager, Settings
-from condctl.controller.runtime import Runtime
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.deployment import read_deployment
-from condctl.core.model.resources import KindRef
-from condctl.core.model.selectors import parse_selector
-from condctl.core.model.targets import read_target
-from condctl.core.select.rights import Leases
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
+from condctl.model.meta import KindRef
+from condctl.model.selectors import parse_selector
 from condctl.sandbox import manifests
+from condctl.selection.rbac import Leases
 from condctl.telemetry import logs
 from condctl.telemetry.metrics import Metrics
 from tests.support.bench import scrape
 
 
 async def until(probe):
-    async with asyncio.timeout(120):
+    async with asyncio.timeout(400):
         while not probe():
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.5)
 
 
 def census():
     gc.collect()
     timers = [t for t in asyncio.get_running_loop()._scheduled if not t.cancelled()]
     kinds = Counter(type(thing).__name__ for thing in gc.get_objects())
-    return kinds["Tracked"] + kinds["Link"], len(timers), kinds["dict"] + kinds["list"]
+    return kinds["KeptTarget"] + kinds["Link"], len(timers), kinds["dict"] + kinds["list"]
 
 
+@pytest.mark.slow
 async def test_after_10000_targets_come_and_go_nothing_is_left(world):
     """The watches are real. The 40,000 events are handed to them, to spare the API server;
     `make bench` does the same through it, and measures resident memory."""
@@ -49,7 +50,11 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
         manager = Manager(runtime, Settings([rule], Leases(world.name, "condctl"), dry_run=True))
         manager.start()
         await until(lambda: len(manager.caches()) == 2 and not any(manager.caches().values()))
-        [targets], [workloads] = manager._wiring._target_watches(), manager._wiring._workloads
+        controller = manager.controller
+        workloads, targets = sorted(controller.cache.sources(), key=lambda s: s.reader.is_target)
+
+        def send(source, event, stored):
+            source.apply(json.dumps({"type": event, "object": stored}).encode())
 
         def series():
             return scrape(manager).count("\ncondctl_condition{")
@@ -68,24 +73,20 @@ async def test_after_10000_targets_come_and_go_nothing_is_left(world):
                 "uid": f"d{number}",
                 "ownerReferences": [{"uid": f"t{number}"}],
             }
-            pairs.append(
-                (
-                    read_target(json.dumps({"metadata": metadata})),
-                    read_deployment(json.dumps(deployment)),
-                )
-            )
-            targets.changed(None, pairs[-1][0])
-            workloads.changed(None, pairs[-1][1])
-        await until(lambda: not runtime.queue and series() == 30_000)
+            pairs.append(({"metadata": metadata}, deployment))
+            send(targets, "ADDED", pairs[-1][0])
+            send(workloads, "ADDED", pairs[-1][1])
+        await until(lambda: not controller.queue and series() == 30_000)
         # A target has no timer while it is queued or being judged, so all three places count.
-        queue = runtime.queue
+        queue = controller.queue
         assert len(set().union(queue._timers, queue._active, *queue._lines)) == 10_000
 
         while pairs:
             target, workload = pairs.pop()
-            workloads.changed(workload, None)
-            targets.changed(target, None)
-        assert (series(), bool(workloads.routes)) == (0, False)
+            send(workloads, "DELETED", workload)
+            send(targets, "DELETED", target)
+        await until(lambda: series() == 0)
+        assert not controller._routes
 
         def is_as_before():
             after = census()

@@ -7,8 +7,8 @@ import urllib.parse
 import pytest
 import yaml
 
-from condctl.core.model.errors import InputError
-from condctl.core.model.selectors import parse_selector
+from condctl.model.selectors import parse_selector
+from condctl.model.text import InputError
 from tests.support import schemas
 from tests.support.plane import attempt, eventually
 from tests.support.process import BIN, Running
@@ -64,7 +64,7 @@ def test_status_has_kubectls_habits(world):
     assert "serves no sprockets" in world.cli("status", "sprockets", code=1).stderr
     assert "did you mean 'sandbox'?" in world.cli("status", "--context=sandbx", code=2).stderr
     assert world.kubectl("__complete", "condctl", "ex").stdout.split()[0] == "explain"
-    assert "kubectl condctl status" in world.cli("status", "--help").stdout
+    assert "kubectl condctl status" in world.kubectl("condctl", "status", "--help").stdout
 
 
 def test_status_watch_prints_a_row_for_each_transition(world):

@@ -32,7 +32,7 @@ def test_the_chart_lints_and_refuses_wrong_values(world):
         "needs leaderElection.enabled"
         in helm(world, "template", CHART, values=unsafe, code=1).stderr
     )
-    kinds = {document["kind"] for document in render(world)}
+    kinds = {document["kind"] for document in render(world, {"uninstall": {"enabled": False}})}
     assert kinds == {"ServiceAccount", "ConfigMap", "Role", "RoleBinding", "Service", "Deployment"}
 
 
@@ -107,8 +107,13 @@ def test_the_component_pins_a_lease_name_of_each_operators_own(world):
     (world.folder / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
     documents = list(yaml.safe_load_all(world.kubectl("kustomize", world.folder).stdout))
     pinned = one(documents, "ConfigMap", "condctl-lease")
-    assert pinned["data"] == {"CONDCTL_LEADER_ELECT_RESOURCE_NAME": "shop-condctl"}
-    [sidecar] = one(documents, "Deployment")["spec"]["template"]["spec"]["initContainers"]
+    assert pinned["data"] == {
+        "CONDCTL_LEADER_ELECT_RESOURCE_NAME": "shop-condctl",
+        "CONDCTL_OPERATOR": "shop-widget-operator",
+    }
+    [sidecar] = one(documents, "Deployment", "operator")["spec"]["template"]["spec"][
+        "initContainers"
+    ]
     # It comes first, so that the user's own ConfigMap can still set the name.
     assert sidecar["envFrom"][0]["configMapRef"]["name"] == pinned["metadata"]["name"]
 

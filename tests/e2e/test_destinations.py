@@ -77,8 +77,8 @@ def test_a_fight_backs_off_whichever_field_it_is_over(world, write, damage):
 def test_a_crd_that_drops_versions_costs_one_warning_and_no_loop(world):
     world.use_own_kind(schemas.status() | {"x-kubernetes-preserve-unknown-fields": None})
     history = world.healthy(rule={"write": {"versions": True}})
-    world.condctl.logged("the server drops versions")
-    written = world.condctl.written
+    world.condctl.logged("cannot write versions")
+    written = eventually(lambda: world.condctl.written)
     history.stays(2)
     assert world.condctl.written == written
 

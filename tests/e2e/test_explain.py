@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from condctl.core.select.scopes import MOST_NAMESPACES
+from condctl.selection.scopes import MOST_NAMESPACES
 from tests.support.plane import eventually
 from tests.support.proxy import Proxy
 
@@ -48,10 +48,10 @@ def test_a_pod_leads_to_its_workload_and_to_what_changed(world, kind):
     assert command == f"kubectl logs {pod['name']} -c app -n {world.name} --context sandbox"
 
 
-def test_a_pod_of_no_workload_is_a_clear_error(world):
-    spec = {"containers": [{"name": "app", "image": "app:v1"}]}
+def test_a_pod_of_no_workload_is_judged_by_itself(world):
+    spec = {"containers": [{"name": "app", "image": "app:crash"}]}
     world.api.create(f"{world.path}/pods", {"metadata": {"name": "bare"}, "spec": spec})
-    assert "it has no owner" in world.cli("explain", "pod/bare", code=1).stderr
+    eventually(lambda: "CrashLoopBackOff" in world.cli("explain", "pod/bare", code=1).stdout)
     assert "Pod absent not found" in world.cli("explain", "pod/absent", code=1).stderr
 
 
@@ -200,4 +200,5 @@ def test_many_namespaces_share_one_list_of_pods_where_that_is_allowed(world, all
         return tree.stdout.count("── Pod") == len(others)
 
     eventually(names_each_pod)
-    assert len(proxy.seen("GET", "/pods?")) == (1 if allowed else 1 + len(others))
+    # One more list is for the pods that the target itself owns.
+    assert len(proxy.seen("GET", "/pods?")) == (2 if allowed else 2 + len(others))

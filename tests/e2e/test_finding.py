@@ -67,6 +67,8 @@ def test_a_workload_that_leaves_a_release_is_missing_unless_helm_removed_it(worl
     history.stays(3)
     assert history.states == ["TFF"]
 
+    # What vanishes within 15 s of an upgrade is taken to be part of it.
+    history.stays(14)
     world.api.delete(world.workload_path("db", STS))
     history.until("FFT", "WorkloadMissing", "StatefulSet db is missing").begin()
     condctl.restart().has_judged()

@@ -136,7 +136,7 @@ def test_a_blind_instances_targets_are_stale(world):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(*PINNED, "--no-heartbeat"), ()], ids=["elected", "not elected"])
-def test_a_blind_writer_gives_way_to_one_that_can_read(world, flags):
+def test_a_writer_that_is_not_synced_gives_way_to_one_that_can_read(world, flags):
     proxy = Proxy(world)
     history = world.healthy(*flags, env=proxy.env)
     other = world.run(*flags).ready()
@@ -145,7 +145,10 @@ def test_a_blind_writer_gives_way_to_one_that_can_read(world, flags):
     world.change(replicas=0)
     history.until("FFF", "ScaledToZero")
     if flags:
-        assert world.condctl.logged("handing the Lease")["because"] == "it can read more"
+        assert (
+            world.condctl.logged("handing the Lease")["because"]
+            == "it can read, serve or write more"
+        )
     proxy.intercept = None
     world.condctl.ready()
     history.stays(5)

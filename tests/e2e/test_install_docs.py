@@ -90,17 +90,28 @@ def write_kubebuilder_tree(project, namespace, other):
 
 
 def test_a_sidecar_in_a_kubebuilder_tree_with_a_second_deployment(world, project):
-    [script], [label] = (blocks("install", "With kustomize", kind) for kind in ("sh", "yaml"))
+    def play(script):
+        plural = apps.crd["metadata"]["name"]
+        script = script.replace("widgets.example.com", plural).replace("-n apps", f"-n {apps.name}")
+        return shell(world, script.replace("shop-system", world.name), project)
+
+    [install, look], [label] = (
+        blocks("install", "With kustomize", kind) for kind in ("sh", "yaml")
+    )
+    apps = world.neighbour()
+    apps.use_own_kind(schemas.status())
+    apps.deploy(owner=apps.target)
     other = manifests.workload("webhook")
     other["metadata"]["labels"] |= yaml.safe_load(label)["metadata"]["labels"]
     write_kubebuilder_tree(project, world.name, other)
-    shell(world, script, project)
+    play(install)
     assert_harmless_sidecar(world, "shop-controller-manager")
     assert pod_spec(world, "shop-controller-manager")["initContainers"][0]["image"] == IMAGE
     assert "initContainers" not in pod_spec(world, "shop-webhook")
-    world.use_operator_status()
-    world.deploy(labels={"app.kubernetes.io/instance": "main"})
-    does_its_whole_job(world, run_as_deployed(world, "shop-controller-manager"))
+    condctl = run_as_deployed(world, "shop-condctl-standby")
+    assert_shows("main True False False AsExpected", play(look))
+    eventually(world.checkpoints)
+    assert condctl.metric("rest_client_requests_total", code="403") == 0
 
     (project / "config/manager/other.yaml").write_text(
         yaml.safe_dump(manifests.workload("webhook"))
@@ -157,8 +168,9 @@ def test_the_walk_through(world, project):
         return shell(world, blocks("walkthrough", heading, "sh")[part], project)
 
     step("1. Start with an operator")
-    step("2. Say what a Shop runs")
-    assert "cannot be written" in step("3. Make room for conditions")
+    output = step(heading := "2. Ask what a Shop runs")
+    assert_shows(blocks("walkthrough", heading, "")[0], output)
+    step("3. Make room for conditions")
     step(heading := "4. Install condctl")
     condctl = run_as_deployed(world, "condctl")
     assert_shows(blocks("walkthrough", heading, "")[0], step(heading, 1))

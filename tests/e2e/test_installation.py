@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from condctl.sandbox.programs import FOLDER_VARIABLE, control_plane_folder
+from condctl.sandbox.processes import FOLDER_VARIABLE, control_plane_folder
 from tests.support.package import declared_dependencies
 from tests.support.plane import ROOT, eventually
 from tests.support.process import BIN, Running, environment, fetch, run_command
@@ -44,9 +44,9 @@ def test_installed_elsewhere_it_runs_the_main_job(world, source):
         for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "source", "--no-gpg-sign"]):
             call(*git, *words)
         package = f"git+file://{copy}"
-    call(sys.executable, "-m", "venv", "venv")
+    call(sys.executable, "-m", "venv", "--without-pip", "venv")
     call(
-        world.folder / "venv/bin/pip",
+        *(sys.executable, "-m", "pip", "--python", "venv/bin/python"),
         "install",
         "-q",
         "--no-compile",

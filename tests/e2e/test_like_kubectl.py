@@ -10,7 +10,7 @@ import sys
 import pytest
 from aiohttp import web
 
-from condctl.sandbox.programs import control_plane_folder
+from condctl.sandbox.processes import control_plane_folder
 from tests.support.plane import eventually
 from tests.support.process import BIN
 from tests.support.proxy import Proxy
@@ -68,11 +68,11 @@ class Pair:
     def run(self, kubeconfig, resource="widgets.example.com"):
         """For each program: its result, the identities that it sent, and its plugin's calls."""
         calls, found = self.world.folder / "calls", []
-        for words in (["get", resource], ["condctl", "status", resource]):
+        for program, verb in ((self.world.kubectl, "get"), (self.world.cli, "status")):
             calls.write_text("")
             self.claims.clear()
-            done = self.world.kubectl(
-                *words, env={"KUBECONFIG": str(kubeconfig)}, code=None, stdin="\n"
+            done = program(
+                verb, resource, env={"KUBECONFIG": str(kubeconfig)}, code=None, stdin="\n"
             )
             asked = [json.loads(line) for line in calls.read_text().splitlines()]
             distinct = [c for i, c in enumerate(self.claims) if c not in self.claims[:i]]

@@ -25,7 +25,8 @@ def shows(history, kind, status, reason, message=""):
 
 def create_job(world):
     pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}
-    body = {"metadata": {"name": "main-migrate"}, "spec": {"template": {"spec": pod}}}
+    spec = {"template": {"spec": pod}, "managedBy": "example.com/test"}
+    body = {"metadata": {"name": "main-migrate"}, "spec": spec}
     world.api.create(world.collection("batch/v1", "jobs"), body)
 
 

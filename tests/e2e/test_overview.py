@@ -50,7 +50,7 @@ def test_one_row_for_each_top_owner_or_release_worst_first(world):
     eventually(lambda: rows(world, "all") == expected, lambda: rows(world, "all"))
 
     header, *lines, count = world.cli("status", "all", code=1).stdout.splitlines()
-    assert header.split() == ["NAME", "STATE", "CAUSE"]
+    assert header.split() == ["NAME", "STATE", "SINCE", "CAUSE"]
     assert lines[0].endswith(
         "StatefulSet db: CrashLoopBackOff in pod db-0 (container app exited with code 1)"
     )
@@ -62,7 +62,7 @@ def test_one_row_for_each_top_owner_or_release_worst_first(world):
         ("Helm/shop", "Healthy"),
         expected[-1],
     ]
-    assert world.cli("status", "deploy/idle").stdout.splitlines()[1].split() == [
+    assert world.cli("status", "deploy/idle").stdout.splitlines()[1].split()[:2] == [
         "deployment/idle",
         "ScaledToZero",
     ]
@@ -74,12 +74,19 @@ def test_one_row_for_each_top_owner_or_release_worst_first(world):
     assert max(map(len, fitted)) <= 50 and "app:unpullable" in "".join(
         line.strip() for line in fitted
     )
-    published = world.cli("status", "widgets", env=narrow).stdout.splitlines()
+    published = world.cli("status", "widgets", env=narrow, code=1).stdout.splitlines()
     assert max(map(len, published)) <= 50
 
 
 def test_the_number_of_lists_is_fixed(world):
+    def is_rolled_out(deployment):
+        conditions = deployment["status"].get("conditions", ())
+        return any(one["reason"] == "NewReplicaSetAvailable" for one in conditions)
+
     def requests():
+        # A workload that is still on its way adds one list, of the heartbeats.
+        own = f"/apis/apps/v1/deployments?labelSelector=test%3D{world.name}"
+        eventually(lambda: all(map(is_rolled_out, world.api.get(own)["items"])))
         proxy.requests.clear()
         found = rows(world, "all", "-A", "-l", f"test={world.name}", env=proxy.env)
         return len(found), sorted(proxy.requests)
@@ -91,7 +98,7 @@ def test_the_number_of_lists_is_fixed(world):
         owner = other.create_target(f"w{number}")
         other.deploy(f"w{number}", replicas=0, owner=owner, labels={"test": world.name})
     assert (few, *requests()) == (1, 111, before)
-    assert len(before) == 7 and all(request.startswith("GET") for request in before)
+    assert len(before) == 9 and all(request.startswith("GET") for request in before)
     other.api.delete(other.targets)
 
 

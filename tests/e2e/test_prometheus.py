@@ -12,11 +12,15 @@ from tests.support.plane import ROOT, eventually
 from tests.support.prometheus import Prometheus
 from tests.support.proxy import Proxy
 
+# A first install is routine until these have passed.
+SOON = {"progressDeadline": "1s", "rolloutDeadline": "1s"}
+
 
 @pytest.mark.slow
-def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world):
+@pytest.mark.parametrize("honours", [True, False], ids=["honorLabels", "as on OpenShift"])
+def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world, honours):
     history = world.healthy()
-    prometheus = Prometheus(world, world.condctl.address)
+    prometheus = Prometheus(world, world.condctl.address, honours=honours)
     for replicas, reason in ((0, "ScaledToZero"), (1, "AsExpected")):
         world.change(replicas=replicas)
         world.counts(availableReplicas=replicas)
@@ -46,7 +50,8 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world):
         alert["annotations"]["description"].split(". Run: "),
     )
     assert (labels["kind"], labels["namespace"], labels["name"]) == ("Widget", world.name, "main")
-    assert reason == "Reason: ProgressDeadlineExceeded"
+    assert (labels["target_namespace"], labels["cause"]) == (world.name, "ImagePull")
+    assert reason == "Reason: ProgressDeadlineExceeded" and command.endswith(f"-n {world.name}")
     assert "ImagePullBackOff" in world.kubectl(*shlex.split(command)[1:], code=1).stdout
     panels = prometheus.panels()
     assert len(panels) > 10
@@ -55,16 +60,46 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world):
         return [title for title, query in panels.items() if not prometheus.query(query)]
 
     eventually(lambda: not empty(), empty)
+    for variable in ("job", "kind", "namespace", "name"):
+        others = prometheus.panels(**{variable: "other"}).values()
+        assert [
+            query for query in others if any(value for _, value in prometheus.values(query))
+        ] == []
+
+
+@pytest.mark.slow
+def test_routine_does_not_page_within_its_deadline_and_an_outage_does(world):
+    def is_quiet_until_its_pods_start():
+        eventually(lambda: history.now["Available"]["reason"] == "NoPodsAvailable")
+        history.stays(12)
+        world.let_pods_start()
+        history.settled()
+        world.new_pods("pending")
+        assert not prometheus.query('count_over_time(ALERTS{alertname=~".*Unavailable"}[5m])')
+
+    history, condctl = world.watch(), world.run(policy={"degradedAfter": "1m"})
+    prometheus = Prometheus(world, condctl.address, unavailableFor="8s")
+    world.new_pods("pending")
+    world.deploy(strategy={"type": "Recreate"})
+    is_quiet_until_its_pods_start()
+    world.change(image="app:v2")
+    is_quiet_until_its_pods_start()
+    world.change(replicas=0)
+    history.until("FFF", "ScaledToZero")
+    world.change(replicas=1)
+    is_quiet_until_its_pods_start()
+    world.evict(*world.pods())
+    is_quiet_until_its_pods_start()
+    world.set_pods("oom", *world.pods())
+    assert prometheus.fires("CondctlTargetUnavailable")["labels"]["cause"] == "OutOfMemory"
 
 
 @pytest.mark.slow
 def test_each_other_alert_fires_on_its_fault(world):
     proxy = Proxy(world)
     lease = ("--leader-elect-lease-duration=7s", "--leader-elect-renew-deadline=5s")
-    history, condctl = (
-        world.watch(checked=False),
-        world.run("--leader-elect", *lease, env=proxy.env),
-    )
+    history = world.watch(checked=False)
+    condctl = world.run("--leader-elect", *lease, env=proxy.env, policy=SOON)
     prometheus = Prometheus(world, condctl.address, staleAfterSeconds=5)
     prometheus.fires("CondctlTargetUnavailable")
     world.deploy()
@@ -123,7 +158,7 @@ def test_an_outage_beside_zero_replicas_pages_with_its_labels_unless_it_is_muted
     world.deploy("idle", replicas=0)
     world.deploy(image="app:unpullable")
     set_metadata(labels={"example.com/team": "shop"})
-    rule = {"workloads": [{"name": "idle"}, {"name": "web"}]}
+    rule = {"workloads": [{"name": "idle"}, {"name": "web"}], "policy": SOON}
     condctl = world.run("--metric-labels=example.com/team,tier", **rule)
     own = {"severity": "page", "labels": {"hours": "all"}}
     prometheus = Prometheus(
@@ -158,11 +193,11 @@ def test_no_handover_resets_an_alert_or_unmutes_a_target(world):
     world.kubectl("annotate", "widget/quiet", "condctl.io/mute=true")
     world.kubectl("label", "widget/main", "team=shop")
     world.deploy(image="app:unpullable")
-    rule = {"workloads": [{"name": "web"}, {"name": "absent"}]}
+    rule = {"workloads": [{"name": "web"}, {"name": "absent"}], "policy": SOON}
     replicas = [world.run(*flags, **rule).ready() for _ in range(4)]
     addresses = [replica.address for replica in replicas]
     prometheus = Prometheus(world, *addresses, chart={"metricLabels": ["team"]})
-    eventually(lambda: len(alerts()) == 3)
+    eventually(lambda: len(alerts()) == 2 and str(alerts()).count("ImagePull") == 2)
     before = alerts()
     for end in ("kill", "stop", "kill"):
         leader = eventually(lambda: [r for r in replicas if r.metric("condctl_targets_complete")])[
@@ -220,8 +255,17 @@ def test_the_dashboard_puts_the_worst_first_and_has_no_data_without_condctl(worl
     assert list(counts.values()) == [1, 0, 0, 1, 3], counts
     eventually(lambda: len(prometheus.query(panels["Timeline of the 30 worst"])) == 3)
 
+    def column(letter):
+        return {
+            row["name"]: (row, value)
+            for row, value in prometheus.values(panels[f"Targets, worst first {letter}"])
+        }
+
+    assert {name: row["cause"] for name, (row, _) in column("B").items()} == {"down": "Missing"}
+    eventually(lambda: 3 <= column("D")["down"][1] <= column("C")["down"][1] + 2)
+    assert (column("D")["main"][1], column("E")["main"][0]["version"]) == (0, "v1")
     condctl.kill()
-    eventually(lambda: not any(prometheus.query(query) for query in list(panels.values())[:7]))
+    eventually(lambda: not any(prometheus.query(query) for query in list(panels.values())[:11]))
 
 
 def test_values_shape_the_rules(world):
@@ -238,8 +282,9 @@ def test_values_shape_the_rules(world):
     assert linked["runbook_url"] == "https://example.com/r#condctlabsent"
     off = {"CondctlAbsent": {"enabled": False}}
     assert default.keys() - rules(rules=off).keys() == off.keys()
+    assert "[180s:3s]) >= 30" in default["CondctlTargetUnavailable"]["expr"]
     assert (
-        "[10800s:180s]) > 30" in rules(unavailableFor="1h30m")["CondctlTargetUnavailable"]["expr"]
+        "[10800s:180s]) >= 30" in rules(unavailableFor="1h30m")["CondctlTargetUnavailable"]["expr"]
     )
     typo = {"prometheusRule": {"enabled": True, "rules": {"Absent": {"enabled": False}}}}
     assert "there is no alert Absent" in helm(world, "template", CHART, values=typo, code=1).stderr
@@ -247,9 +292,19 @@ def test_values_shape_the_rules(world):
 
 @pytest.mark.slow
 def test_a_suspension_ends_every_alert(world):
-    condctl = world.run(suspendWhen="has(spec.suspend)")
+    condctl = world.run(suspendWhen="has(spec.suspend)", policy=SOON)
     prometheus = Prometheus(world, condctl.address)
     for name in ("CondctlTargetUnavailable", "CondctlTargetDegraded"):
         prometheus.fires(name)
     world.api.merge(f"{world.targets}/main", {"spec": {"suspend": True}})
     eventually(lambda: not prometheus.firing())
+
+
+@pytest.mark.slow
+def test_a_dead_operator_is_one_alert_for_all_of_its_targets(world):
+    world.create_target("other")
+    world.deploy()
+    world.deploy("op", image="app:crash")
+    prometheus = Prometheus(world, world.run("--operator=op").address)
+    assert float(prometheus.fires("CondctlOperatorUnavailable")["value"]) == 2
+    assert not prometheus.query('count_over_time(ALERTS{alertname=~"CondctlTarget.*"}[5m])')

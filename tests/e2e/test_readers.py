@@ -2,7 +2,7 @@
 
 import pytest
 
-from condctl.sandbox.programs import control_plane_folder
+from condctl.sandbox.processes import control_plane_folder
 from tests.support import helm
 from tests.support.plane import eventually
 

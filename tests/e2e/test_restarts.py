@@ -7,9 +7,8 @@ import time
 
 import pytest
 
-from condctl.core.judge.record import decode_record
-from condctl.core.kinds.replicated import saved
-from condctl.core.publish.ledger import DATA_KEY, FORMAT_KEY, unpack
+from condctl.checkpoint.format import DATA_KEY, FORMAT_KEY, decode_record, unpack
+from condctl.workloads import restore
 from tests.support.history import MAIN
 from tests.support.plane import ROOT, attempt, eventually
 from tests.support.proxy import Proxy
@@ -267,7 +266,7 @@ def loss_clock(world):
     for lease in world.checkpoints():
         annotations = lease["metadata"]["annotations"]
         [(_, record)] = unpack(annotations).records.values()
-        losses = [saved.decode(raw).loss for raw in decode_record(record).workloads.values()]
+        losses = [restore.decode(raw).loss for raw in decode_record(record).workloads.values()]
         return annotations[FORMAT_KEY], max(loss.clock.watched if loss else 0 for loss in losses)
     return "", 0
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from condctl.core.select.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE
 from condctl.sandbox import manifests
+from condctl.selection.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE
 from tests.support import schemas
 from tests.support.history import conditions_of
 from tests.support.plane import eventually

@@ -57,7 +57,11 @@ def test_the_charts_workload_kinds_set_the_flag_and_the_rights(world):
     documents = render(world, {"targets": [target], "workloadKinds": ["StatefulSet"]})
     [container] = one(documents, "Deployment")["spec"]["template"]["spec"]["containers"]
     assert "--workload-kinds=StatefulSet" in container["args"]
-    rules = [rule for rule in one(documents, "Role")["rules"] if rule["apiGroups"] == ["apps"]]
+    rules = [
+        rule
+        for rule in one(documents, "Role", f"condctl:{world.name}")["rules"]
+        if rule["apiGroups"] == ["apps"]
+    ]
     assert [rule["resources"] for rule in rules] == [["statefulsets"]]
 
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from condctl.core.model.targets import COMPANION_LABEL
+from condctl.model.targets import COMPANION_LABEL
 from condctl.sandbox import manifests
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane, schemas
@@ -90,10 +90,10 @@ def test_the_timeout_says_what_is_left(world):
     world.deploy(image="app:pending")
     world.deploy("fine")
     world.counts("fine", availableReplicas=1)
-    error = world.cli("wait", "deploy", "--timeout=3s", code=1).stderr
+    error = world.cli("wait", "deploy", "--timeout=3s", "--stable-for=0s", code=1).stderr
     assert error.startswith("error: timed out after 3s: Deployment web is rolling out")
     assert "fine" not in error
-    world.cli("wait", "deploy/fine", "--timeout=0s")
+    world.cli("wait", "deploy/fine", "--timeout=0s", "--stable-for=0s")
 
 
 @pytest.mark.slow
@@ -126,13 +126,15 @@ def test_it_never_passes_on_the_generation_before(world):
     world.change(image="app:pending")
     world.set_status({"observedGeneration": 2})
     says(waiting, "is rolling out")
+    proxy.intercept = None
+    proxy.cut(down=False)
     world.let_pods_start()
     assert waiting.process.wait(60) == 0
 
 
 def test_a_targets_workloads_of_any_kind_are_waited_for_as_they_appear(world):
     waiting = start(world, "widget/main")
-    says(waiting, "Owned Deployment is missing")
+    says(waiting, "has no workload yet")
     world.deploy("db", kind="StatefulSet", owner=world.target, image="app:unpullable")
     assert waiting.process.wait(60) == 1
     assert "error: Widget main: StatefulSet db has failing pods" in waiting.text()
@@ -211,14 +213,14 @@ def test_a_companion_with_no_owner_fails_it(world):
 def test_manifests_name_what_to_wait_for(world):
     def file(*objects):
         return yaml.safe_dump_all(
-            [*objects, {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}}]
+            [*objects, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}]
         )
 
     widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "main"}}
     text = file(manifests.workload("web", image="app:slow-2"), widget)
     assert "Deployment web not found" in world.cli("wait", "-f", "-", stdin=text, code=1).stderr
     world.deploy(image="app:slow-2")
-    assert "Widget" not in world.cli("wait", "-f", "-", *QUICK, stdin=text).stdout
+    assert "Not judged: Widget main" in world.cli("wait", "-f", "-", *QUICK, stdin=text).stdout
     alone = world.cli("wait", "-f", world.file(file(widget)), *QUICK, code=1)
     assert "no workload to wait for" in alone.stderr
     world.deploy("owned", owner=world.target, image="app:crash")

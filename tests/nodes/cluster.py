@@ -8,8 +8,7 @@ import subprocess
 from pathlib import Path
 
 from condctl.sandbox.cluster import Cluster
-from condctl.sandbox.processes import spawn
-from condctl.sandbox.programs import control_plane_folder
+from condctl.sandbox.processes import control_plane_folder, spawn
 from tests.nodes import supplies
 from tests.support.plane import attempt, eventually
 

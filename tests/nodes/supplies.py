@@ -9,16 +9,17 @@ import subprocess
 import sys
 import tempfile
 
-from condctl.sandbox.programs import cache_folder, control_plane_folder, install
+from condctl.sandbox.processes import cache_folder, control_plane_folder, install
 from condctl.version import __version__
 from tests.support import helm, images
+from tests.support.operators import folder_of, python_with
 from tests.support.plane import ROOT
 
 DEBIAN = cache_folder() / "node-programs"
 IMAGES = ROOT / "build/images"
 APP, CONDCTL = "localhost/app", "localhost/condctl"
-_DASK_VERSION = "2026.3.0"
-DASK = cache_folder() / f"dask-kubernetes-{_DASK_VERSION}"
+_DASK = "dask-kubernetes==2026.3.0"
+DASK = folder_of(_DASK)
 _TOOLS = {"buildah": "buildah", "debootstrap": "debootstrap", "ip": "iproute2"}
 _UNPACKED = ("containerd", "containernetworking-plugins", "busybox-static")
 
@@ -45,19 +46,11 @@ def _install_from_debian():
         unpacked.touch()
 
 
-def _install_dask_operator():
-    if not (DASK / ".installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", DASK], check=True)
-        package = f"dask-kubernetes=={_DASK_VERSION}"
-        subprocess.run([DASK / "bin/pip", "install", "--quiet", package], check=True)
-        (DASK / ".installed").touch()
-
-
 def main():
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         sys.exit("make test-nodes needs root, on Debian or a system like it")
     _install_from_debian()
-    _install_dask_operator()
+    python_with(_DASK)
     control_plane_folder(), crun(), helm.program()
     shutil.rmtree(IMAGES, ignore_errors=True)
     IMAGES.mkdir(parents=True)

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.nodes.supplies import APP
+from tests.support import objects
 from tests.support.history import conditions_of
 from tests.support.plane import eventually
 
@@ -90,13 +91,40 @@ FAULTS = {
     "no-node": (
         {"resources": {"requests": {"cpu": "500"}}},
         {},
-        "Unschedulable (no node fits: Insufficient cpu)",
+        "Unschedulable (no node fits: Insufficient cpu",
         ["nodes are available"],
     ),
     "claim": (
         {},
         volume(persistentVolumeClaim={"claimName": "data"}),
-        "Unschedulable (claim data is unbound)",
+        "StorageClass absent does not exist, claim data is unbound",
+        [],
+    ),
+    "sidecar": (
+        {},
+        {
+            "initContainers": [
+                {
+                    "name": "proxy",
+                    "image": f"{APP}:v1",
+                    "restartPolicy": "Always",
+                    "livenessProbe": FAILS,
+                }
+            ]
+        },
+        "container proxy exited with code 143 because its liveness probe failed",
+        [],
+    ),
+    "scheduling-gate": (
+        {},
+        {"schedulingGates": [{"name": "example.com/queue"}]},
+        "scheduling gate example.com/queue holds it",
+        [],
+    ),
+    "readiness-gate": (
+        {},
+        {"readinessGates": [{"conditionType": "example.com/balanced"}]},
+        "readiness gate example.com/balanced is not met",
         [],
     ),
 }
@@ -115,10 +143,7 @@ def degraded(world, name):
 @pytest.mark.slow
 def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
     world.start_nodes("a")
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    world.api.create(
-        f"{world.path}/persistentvolumeclaims", {"metadata": {"name": "data"}, "spec": claim}
-    )
+    world.api.create(f"{world.path}/persistentvolumeclaims", objects.claim("data", "absent"))
     for name, (container, pod, _, _) in FAULTS.items():
         world.create_target(name, {"faulty": "yes"})
         deploy(world, name, container, pod)
@@ -158,7 +183,7 @@ def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
     overviews = []
 
     def left_out():
-        overviews.append(world.cli("status", "all", code=1).stdout)
+        overviews.append(world.cli("status", "all", "-owide", code=1).stdout)
         return [name for name, fault in FAULTS.items() if fault[2] not in overviews[-1]]
 
     eventually(lambda: not left_out(), left_out)
@@ -166,7 +191,9 @@ def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
     assert "missing Secret tls" in error
 
     for name, history in histories.items():
-        assert len({text.partition("): ")[2] for text in history.messages("Degraded")}) == 1, name
+        # Other tests cordon their nodes, which the scheduler counts too.
+        texts = (text.replace(", a node is cordoned", "") for text in history.messages("Degraded"))
+        assert len({text.partition("): ")[2] for text in texts}) == 1, name
     events = json.dumps(world.events())
     assert "missing Secret tls" in events and "exited with code 3" in events
     published = json.dumps(world.api.get(world.targets)) + events + "".join(overviews)
@@ -212,6 +239,8 @@ def test_a_dead_node_is_named_and_a_pod_stuck_on_it_is_no_scaling(world):
 
     eventually(lambda: "Unschedulable" in degraded(world, "web") and not world.pods("db"), **SLOWLY)
     assert down in degraded(world, "web")
+    [root] = json.loads(world.cli("status", "all", "-ojson", code=1).stdout)["rootCauses"]
+    assert (root["name"], len(root["affected"])) == (a.name, 3)
     for subject in ("deploy/web", "sts/db", "sts/shrinking"):
         tree = world.cli("explain", subject, code=1).stdout
         assert f"stuck terminating on node {a.name}" in tree and "Scaling:" not in tree, tree
@@ -219,13 +248,37 @@ def test_a_dead_node_is_named_and_a_pod_stuck_on_it_is_no_scaling(world):
 
 
 @pytest.mark.slow
-def test_an_eviction_is_named_with_its_reason(world):
-    [a] = world.start_nodes("a", settings={"localStorageCapacityIsolation": True})
+def test_a_loop_of_pods_that_the_kubelet_evicts_or_rejects_is_a_fault(world):
+    world.start_nodes("a", settings={"localStorageCapacityIsolation": True})
     script = "busybox dd if=/dev/zero of=/v/file bs=1M count=5; sleep 3600"
-    deploy(world, "web", MOUNT | {"script": script}, volume(emptyDir={"sizeLimit": "1Mi"}))
-    history = world.watch()
-    world.run()
-    history.until("TFF", "AsExpected", **SLOWLY)
-    world.kubectl("cordon", a.name)
-    history.until("FFT", message="a pod was evicted for exceeding its storage limit", **SLOWLY)
-    assert 'EmptyDir volume "v"' in world.cli("explain", "widget/main", code=1).stdout
+    filling = (MOUNT | {"script": script}, volume(emptyDir={"sizeLimit": "1Mi"}))
+    forbidden = ({}, {"securityContext": {"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}})
+    cases = {
+        "web": ("Deployment", filling, "a pod was evicted for exceeding its storage limit"),
+        "db": ("StatefulSet", filling, "a pod was evicted for exceeding its storage limit"),
+        "agent": ("DaemonSet", forbidden, "the kubelet rejected a pod: SysctlForbidden"),
+    }
+    for name, (kind, template, _) in cases.items():
+        world.create_target(name, {"kept": "yes"})
+        deploy(world, name, *template, kind=kind)
+    policy = {"degradedAfter": "10s", "progressDeadline": "60s"}
+    world.run(selector="kept", workloads=[{"kind": "*", "name": "{name}"}], policy=policy)
+    assert "SysctlForbidden" in world.cli("wait", "ds/agent", "--fail-after=3s", code=1).stderr
+    for name, (_, _, named) in cases.items():
+        world.watch(name)
+
+        def is_named(name=name, named=named):
+            found = conditions_of(world.read(name)).get("Degraded", {})
+            return found.get("status") == "True" and named in found["message"]
+
+        eventually(is_named, lambda name=name: degraded(world, name), patience=300)
+    assert 'EmptyDir volume "v"' in world.cli("explain", "widget/web", code=1).stdout
+
+
+def test_a_failed_jobs_log_is_shown(world):
+    world.start_nodes("a")
+    job = objects.job("migrate")
+    job["spec"]["template"]["spec"] |= world.template(script=CRASH)["spec"]
+    path = objects.apply(world, job)
+    for words in (("wait", "-f", path), ("explain", "job/migrate")):
+        assert f"log-{PRINTED}" in world.cli(*words, code=1).stdout

@@ -1,6 +1,7 @@
 """The unmodified dask-kubernetes operator, with its stock CRDs and the config that ships for it."""
 
 import pytest
+import yaml
 
 from condctl.sandbox.processes import end, spawn
 from tests.nodes.supplies import APP, DASK
@@ -60,7 +61,7 @@ def test_a_dask_cluster_from_creation_to_deletion(world):
     world.callback(end, spawn([*operator, f"--namespace={world.name}"], log, world.environment()))
     # Only the waiting time differs from the example.
     quick = EXAMPLE.read_text() + "    policy: {degradedAfter: 30s}\n"
-    world.start("--config", world.file(quick)).ready()
+    condctl = world.start("--config", config := world.file(quick)).ready()
     statuses = world.collection("condctl.io/v1alpha1", "operatorstatuses")
     history = History(world.api, statuses, "daskcluster-main")
     world.callback(history.stop)
@@ -72,6 +73,12 @@ def test_a_dask_cluster_from_creation_to_deletion(world):
     history.until("TFF", "AsExpected", **SLOWLY)
     assert {state[1:] for state in history.states[:-1]} == {"TF"}
 
+    # The scale-up is judged by what init prints.
+    printed = world.cli("init", "daskclusters").stdout
+    [ours], [shipped] = (yaml.safe_load(text)["targets"] for text in (printed, quick))
+    assert ours["workloads"][1] == shipped["workloads"][1] | {"kind": "Deployment"}
+    config.write_text(printed)
+    condctl.logged("config reloaded")
     history.begin()
     world.api.merge(f"{clusters}/main", {"spec": {"worker": {"replicas": 4}}})
     eventually(
@@ -80,6 +87,7 @@ def test_a_dask_cluster_from_creation_to_deletion(world):
     world.cli("wait", "daskcluster/main", "--stable-for=2s")
     assert history.settled().states == ["TFF"]
 
+    config.write_text(printed + "  policy: {degradedAfter: 30s}\n")
     first, *others = workers()
     (gate / first).touch()
     history.until("TFT", "ReplicasUnavailable", f"Deployment {first} has lost pods", **SLOWLY)

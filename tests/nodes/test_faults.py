@@ -114,6 +114,23 @@ def test_a_drain_is_quiet_even_with_min_ready_seconds(world):
     assert history.reasons("Degraded") == history.reasons("Progressing") == ["AsExpected"]
 
 
+def test_a_drain_that_anti_affinity_prolongs_is_quiet_and_names_the_cordon(world):
+    a, _ = world.start_nodes("ab")
+    template = world.template()
+    apart = {
+        "labelSelector": {"matchLabels": {"app": "web"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    template["spec"]["affinity"] = {
+        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
+    }
+    history = start(world, policy={"degradedAfter": "8s"}, template=template, replicas=2)
+    world.kubectl("drain", a.name)
+    history.until("TFF", message="a node is cordoned")
+    world.kubectl("uncordon", a.name)
+    assert history.until("TFF", message="is healthy").states == ["TFF"]
+
+
 @pytest.mark.slow
 def test_a_node_joins_slowly_while_an_old_one_shuts_down_and_is_removed(world):
     a, b = world.start_nodes("ab")

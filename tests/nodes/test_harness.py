@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 from condctl.sandbox.api import Follower
-from condctl.sandbox.pod_status import PodLife
+from condctl.sandbox.kubelet import PodLife
 from tests.support.history import distinct
 from tests.support.plane import eventually
 
@@ -13,7 +13,7 @@ from tests.support.plane import eventually
 def outline(status):
     """A container's status, without its times and ids."""
 
-    def shape(state):
+    def crd_schema(state):
         return [
             (name, run.get("reason"), run.get("exitCode"), run.get("startedAt", "")[:4] == "1970")
             for name, run in state.items()
@@ -22,8 +22,8 @@ def outline(status):
     return (
         status["ready"],
         status["restartCount"],
-        shape(status["state"]),
-        shape(status["lastState"]),
+        crd_schema(status["state"]),
+        crd_schema(status["lastState"]),
     )
 
 

@@ -115,7 +115,7 @@ def test_a_stuck_new_pod_beside_the_old_one_settles_on_its_config(world, elected
     history.until("FTF", "BelowMinimumAvailable", **SLOWLY).stays(10)
     assert history.states == ["TFF", "TTF", "FTF"]
     assert len(pod_of(world, "app%3Dwidget-operator")) == 2
-    assert ("has a newer config" if elected else "its config is newer") in log_of(world, old)
+    assert "its config is newer" in log_of(world, old)
 
     world.kubectl("rollout", "undo", "deployment/widget-operator")
     history.until("TFF", "AsExpected", **SLOWLY)

@@ -2,12 +2,12 @@
 
 from prometheus_client import generate_latest
 
+from condctl.config.rules import Entry, Rule
+from condctl.controller.controller import Runtime
 from condctl.controller.manager import Manager, Settings
-from condctl.controller.runtime import Runtime
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.policy import Policy
-from condctl.core.model.resources import KindRef
-from condctl.core.select.rights import Leases
+from condctl.model.meta import KindRef
+from condctl.model.workloads import Policy
+from condctl.selection.rbac import Leases
 from condctl.telemetry.metrics import Metrics
 from tests.support.fake_api import FakeApi, until
 from tests.support.history import conditions_of
@@ -61,10 +61,10 @@ class Bench:
         return scrape(self.manager)
 
     def tracked(self):
-        return [tracked for _, tracked in self.manager._registry]
+        return list(self.manager.controller.targets.values())
 
     def loss_clocks(self):
-        links = [link for tracked in self.tracked() for link in tracked.links.values()]
+        links = [link for tracked in self.tracked() for link in tracked.state.workloads.values()]
         return [link.memory.loss.clock for link in links if link.memory and link.memory.loss]
 
 

@@ -25,7 +25,8 @@ def run_as_deployed(world, deployment):
     assert command == "run"
     env = world.pod_environment(world.token(pod["serviceAccountName"]))
     for source in container.get("envFrom", ()):
-        env |= data_of(source["configMapRef"])
+        given = data_of(source["configMapRef"]).items()
+        env |= {key: value.replace("/etc/condctl", str(world.folder)) for key, value in given}
     return world.start(*flags, env=env)
 
 

@@ -4,17 +4,21 @@ import asyncio
 import contextlib
 import itertools
 import json
+import re
 import time
 from collections import defaultdict
 from types import SimpleNamespace
 
 import jsonpatch
 
-from condctl.kube.errors import Conflict, NotFound
+from condctl.kube.errors import Conflict, Forbidden, NotFound
+from condctl.model.pod_events import SELECTOR
 from tests.support.history import conditions_of
 
 WIDGETS = {"name": "widgets", "kind": "Widget", "namespaced": True}
 SHARDS = {"name": "shards", "kind": "Shard", "namespaced": True}
+DATABASES = {"name": "databases", "kind": "Database", "namespaced": True}
+STATUSES = {"name": "operatorstatuses", "kind": "OperatorStatus", "namespaced": True}
 SCHEMA = {
     "x-kubernetes-group-version-kind": [
         {"group": "example.com", "version": "v1", "kind": "Widget"}
@@ -22,8 +26,13 @@ SCHEMA = {
     "x-kubernetes-preserve-unknown-fields": True,
 }
 DISCOVERY = {
-    "/apis/example.com/v1": {"resources": [WIDGETS, WIDGETS | {"name": "widgets/status"}, SHARDS]},
+    "/apis/example.com/v1": {
+        "resources": [WIDGETS, WIDGETS | {"name": "widgets/status"}, SHARDS, DATABASES]
+    },
     "/openapi/v3/apis/example.com/v1": {"components": {"schemas": {"Widget": SCHEMA}}},
+    "/apis/condctl.io/v1alpha1": {
+        "resources": [STATUSES, STATUSES | {"name": "operatorstatuses/status"}]
+    },
 }
 
 
@@ -35,18 +44,26 @@ async def until(probe):
 
 
 class _Stream:
-    def __init__(self, query):
-        self.query, self.lines = query, asyncio.Queue()
-        self.readany = self.lines.get
+    def __init__(self, query, delay):
+        self.query, self.lines, self._delay = query, asyncio.Queue(), delay
+
+    async def readany(self):
+        delay, self._delay = self._delay, 0
+        await asyncio.sleep(delay)
+        return await self.lines.get()
 
     def send(self, event, thing):
         if _selected(thing, self.query):
-            line = json.dumps({"type": event, "object": thing}, separators=(",", ":"))
-            self.lines.put_nowait(line.encode() + b"\n")
+            self.lines.put_nowait(_as_json({"type": event, "object": thing}) + b"\n")
+
+
+def _as_json(value):
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _selected(thing, query):
-    return query.get("fieldSelector") in (None, f"metadata.name={thing['metadata']['name']}")
+    fields = query.get("fieldSelector", "")
+    return fields in ("", SELECTOR, f"metadata.name={thing['metadata']['name']}")
 
 
 class FakeApi:
@@ -57,6 +74,9 @@ class FakeApi:
         self.requests = []
         # A function of the method, the plural and the query. It may raise, or await for ever.
         self.intercept = None
+        # A new watch says nothing for this many seconds.
+        self.replay_delay = 0
+        self.access = SimpleNamespace(namespace="ns")
         self._versions, self._events = itertools.count(1), defaultdict(list)
 
     def put(self, plural, thing):
@@ -76,6 +96,16 @@ class FakeApi:
         for stream in self.streams[plural]:
             stream.lines.put_nowait(b'{"type":"ERROR","object":{"code":410}}\n')
 
+    def cut(self, plural):
+        """End each watch before what it has not yet delivered."""
+        for stream in self.streams[plural]:
+            while not stream.lines.empty():
+                stream.lines.get_nowait()
+            stream.lines.put_nowait(b"")
+
+    def drop_connections(self):
+        pass
+
     def state(self, name="main", prefix=""):
         found = conditions_of(self.objects["widgets"][name])
         kinds = [prefix + kind for kind in ("Available", "Progressing", "Degraded")]
@@ -90,6 +120,8 @@ class FakeApi:
     async def request(self, method, path, *, query=None, body=None, **_):
         if path in DISCOVERY:
             return json.dumps(DISCOVERY[path]).encode()
+        if path.endswith("/selfsubjectaccessreviews"):
+            return json.dumps({"status": {"allowed": await self._may(body)}}).encode()
         plural, name = await self._admit(method, path, query or {})
         stored = self.objects[plural].get(name)
         if method == "GET" and not name:
@@ -106,28 +138,42 @@ class FakeApi:
                 raise Conflict("test failed", 422) from None
         else:
             reply = stored
-        return json.dumps(reply).encode()
+        return _as_json(reply)
 
     @contextlib.asynccontextmanager
     async def stream(self, path, query, accept):
         plural, _ = await self._admit("WATCH", path, query)
-        stream = _Stream(query)
+        stream = _Stream(query, self.replay_delay)
         for version, event, thing in self._events[plural]:
             if version > int(query["resourceVersion"]):
                 stream.send(event, thing)
         self.streams[plural].append(stream)
+        loop = asyncio.get_running_loop()
+        end = loop.call_later(int(query["timeoutSeconds"]), stream.lines.put_nowait, b"")
         try:
             yield SimpleNamespace(content=stream)
         finally:
+            end.cancel()
             self.streams[plural].remove(stream)
 
     async def _admit(self, method, path, query):
         await asyncio.sleep(0)
-        plural, name, *_ = [*path.partition("/namespaces/ns/")[2].split("/"), ""]
-        self.requests.append((method, plural))
+        plural, name, *_ = [*re.sub(r".*?/v1\w*/(namespaces/ns/)?", "", path).split("/"), ""]
+        # Each sort of list has a page size of its own.
+        sorts = {"1": "PROBE", "500": "VERIFY"}
+        sort = sorts.get(query["limit"], "LIST") if "limit" in query else method
+        self.requests.append((sort, plural))
         if self.intercept:
             await self.intercept(method, plural, query)
         return plural, name
+
+    async def _may(self, review):
+        asked = review["spec"]["resourceAttributes"]
+        try:
+            await self._admit(asked["verb"].upper(), f"/v1/{asked['resource']}", {})
+        except Forbidden:
+            return False
+        return True
 
     def _replace(self, plural, stored, thing):
         if (

@@ -3,7 +3,7 @@ import subprocess
 
 import yaml
 
-from condctl.sandbox.programs import install
+from condctl.sandbox.processes import install
 from tests.support.plane import ROOT
 
 CHART = ROOT / "helm/condctl"

@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from condctl.sandbox.programs import cache_folder
+from condctl.sandbox.processes import cache_folder
 from tests.support.plane import ROOT
 
 

@@ -4,17 +4,16 @@ import json
 
 from msgspec.structs import replace
 
-from condctl.core.judge import recall
-from condctl.core.judge.assessment import assess
-from condctl.core.judge.evidence import UNREAD, PodList
-from condctl.core.judge.history import History
-from condctl.core.judge.record import encode_record, record_name
-from condctl.core.judge.tracker import Tracker
-from condctl.core.model.clocks import Moment
-from condctl.core.model.targets import Target
-from condctl.core.publish import publication
-from condctl.core.publish.ledger import Ledger, pack, unpack
-from condctl.core.publish.shape import Shape
+from condctl.checkpoint import restore
+from condctl.checkpoint.format import Checkpoint, encode_record, pack, record_name, unpack
+from condctl.conditions.evaluate import evaluate
+from condctl.conditions.history import History
+from condctl.conditions.state import UNREAD, PodList
+from condctl.conditions.tracker import Tracker
+from condctl.model.clocks import Moment
+from condctl.model.targets import Target
+from condctl.status.crd_schema import CrdSchema
+from condctl.status.plan import Written, plan_write
 
 EPOCH = 1_700_000_000.0
 TARGET = Target("ns", "main", "uid", "1", 1, {})
@@ -26,22 +25,23 @@ class Judge:
     `cluster` has `now`, `workloads()` and `pods_of(workload)`. Its time 0 is `EPOCH`.
     """
 
-    def __init__(self, rule, cluster, *, checkpoint=True, shape=None, target=TARGET):
+    def __init__(self, rule, cluster, *, checkpoint=True, crd_schema=None, target=TARGET):
         self.rule, self.cluster, self.target = rule, cluster, target
-        self.checkpoint, self.shape = checkpoint, shape or Shape()
+        self.checkpoint, self.crd_schema = checkpoint, crd_schema or CrdSchema()
         self.stored, self.flaws, self.writes, self._origin = None, [], 0, 0.0
         self.start()
 
     def start(self):
         # Each process has a monotonic clock of its own.
-        self._origin += 12345
-        self.tracker, self._ledger = Tracker(self.rule, self.target), Ledger()
+        self._origin, self._planned_for = self._origin + 12345, None
+        self.tracker, self._checkpoint = Tracker(self.rule, self.target), Checkpoint()
+        self.tracker.requery()
         if self.stored:
-            self._ledger.take_in(unpack(self.stored), 0)
+            self._checkpoint.take_in(unpack(self.stored), 0)
         for workload in self.cluster.workloads():
             self.tracker.see(workload, self.moment(), self.history)
-        saved = self._ledger.claim(record_name(self.tracker))
-        self.flaws += filter(None, [recall.begin(self.tracker, self.history(), self, saved)])
+        saved = self._checkpoint.claim(record_name(self.tracker))
+        self.flaws += filter(None, [restore.begin(self.tracker, self.history(), self, saved)])
         self.look()
 
     def history(self):
@@ -53,6 +53,9 @@ class Judge:
     def is_unreadable(self, query):
         return query.kind in self.cluster.forbidden
 
+    def is_synced(self, query):
+        return not self.is_unreadable(query)
+
     def pods(self, workload, *, needed):
         return PodList(self.cluster.pods_of(workload)) if needed else UNREAD
 
@@ -61,7 +64,11 @@ class Judge:
         self.look()
 
     def assess(self):
-        return assess(self.tracker, self)
+        before = self.tracker.state.copy()
+        result = evaluate(self.tracker, self)
+        assert self.tracker.state == before
+        self.tracker.commit(result.state)
+        return result
 
     def look(self):
         while (assessment := self.assess()).wait == 0:
@@ -69,18 +76,22 @@ class Judge:
         self.assessment = assessment
         assert assessment.overdue == []
         self.wait, wall = assessment.wait, self.moment().wall
-        plan = publication.plan(
-            assessment.conditions, self.rule, self.target, self.shape, None, wall
-        )
-        self.conditions = {condition.type: condition for condition in plan.conditions}
-        rendered = json.dumps([self.shape.render(c) for c in plan.conditions]).encode()
-        self.writes += rendered != self.target.conditions_json
-        self.target = replace(self.target, conditions_json=rendered)
+        if (assessment.conditions, self.target) != self._planned_for:
+            self._publish(assessment.conditions, wall)
         if self.checkpoint:
             record = encode_record(self.tracker, self.moment)
-            self._ledger.put(record_name(self.tracker), record, wall, plan_time(plan))
-            if self._ledger.dirty:
-                self.stored = pack(self._ledger.part(self._ledger.next_dirty(), 0))
+            self._checkpoint.put(record_name(self.tracker), record, wall, self._transition)
+            if self._checkpoint.dirty:
+                self.stored = pack(self._checkpoint.part(self._checkpoint.next_dirty(), 0))
+
+    def _publish(self, decided, wall):
+        plan = plan_write(decided, self.rule, self.target, self.crd_schema, None, wall)
+        self.conditions = {condition.type: condition for condition in plan.conditions}
+        rendered = json.dumps([self.crd_schema.render(c) for c in plan.conditions]).encode()
+        self.writes += rendered != self.target.conditions_json
+        self.target = replace(self.target, conditions_json=rendered)
+        self._planned_for = decided, self.target
+        self._transition = Written(plan.conditions, CrdSchema()).latest_transition
 
     @property
     def state(self):
@@ -89,7 +100,3 @@ class Judge:
     @property
     def reasons(self):
         return [condition.reason for condition in self.conditions.values()]
-
-
-def plan_time(plan):
-    return publication.Written(plan.conditions, Shape()).latest_transition

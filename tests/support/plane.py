@@ -20,12 +20,13 @@ def shared_api():
 
 def eventually(probe, what="", patience=PATIENCE):
     """Wait until the probe gives something true, and return that."""
-    deadline = time.monotonic() + patience
+    deadline, pause = time.monotonic() + patience, 0.03
     while not (value := probe()):
         assert time.monotonic() < deadline, (
             f"gave up waiting for {what() if callable(what) else what or probe}"
         )
-        time.sleep(0.05)
+        # A probe that runs a command must not take the machine from what it waits for.
+        time.sleep(pause := min(pause * 1.3, 0.4))
     return value
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from condctl.sandbox.processes import end, spawn
+from tests.support.forked import Forked
 from tests.support.plane import eventually
 
 BIN = Path(sys.executable).parent
@@ -47,13 +48,16 @@ def fetch(url):
 class Running:
     """A `condctl run` in the background."""
 
-    def __init__(self, words, log, env):
-        self._words, self._env, self.log = words, env, log
+    def __init__(self, words, log, env, *, forks=False):
+        self._words, self._env, self.log, self._forks = words, env, log, forks
         self.start()
 
     def start(self):
         self._skip = len(self.log.read_text()) if self.log.exists() else 0
-        self.process = spawn(self._words, self.log, self._env)
+        if self._forks:
+            self.process = Forked(self._words[1:], self._env, self.log, self.log)
+        else:
+            self.process = spawn(self._words, self.log, self._env)
 
     def kill(self):
         end(self.process)

@@ -4,8 +4,7 @@ import json
 import re
 import urllib.parse
 
-from condctl.sandbox.processes import end, reserve_ports, spawn
-from condctl.sandbox.programs import install
+from condctl.sandbox.processes import end, install, reserve_ports, spawn
 from tests.support.helm import one, render
 from tests.support.plane import eventually
 from tests.support.process import fetch
@@ -15,11 +14,12 @@ QUICK = {f"{name}For": "1s" for name in _AT_ONCE.split()} | {
     "enabled": True,
     "flappingTransitions": 3,
     "repairs": 2,
+    "operatorUnavailableFor": "2s",
 }
 
 
 class Prometheus:
-    def __init__(self, world, *addresses, chart=None, documents=None, **values):
+    def __init__(self, world, *addresses, chart=None, documents=None, honours=True, **values):
         enabled = {"enabled": True}
         self.documents = documents or render(
             world,
@@ -29,7 +29,7 @@ class Prometheus:
         [endpoint] = one(self.documents, "ServiceMonitor")["spec"]["endpoints"]
         job = {
             "job_name": endpoint["relabelings"][0]["replacement"],
-            "honor_labels": endpoint["honorLabels"],
+            "honor_labels": honours and endpoint["honorLabels"],
             "static_configs": [
                 {"targets": [address], "labels": {"namespace": "condctls-own", "pod": address}}
                 for address in addresses
@@ -95,7 +95,17 @@ class Prometheus:
         text = one(self.documents, "ConfigMap", "dashboard")["data"]["condctl.json"]
         filled = dict.fromkeys(("job", "kind", "namespace", "name"), ".*") | variables
         for name, value in (
-            filled | {"__rate_interval": "1m", "__range": "5m", "__interval": "1s"}
+            filled
+            | {
+                "__rate_interval": "1m",
+                "__range": "5m",
+                "__interval": "1s",
+                "__interval_ms": "1000",
+            }
         ).items():
             text = re.sub(rf"\${name}\b", value, text)
-        return {p["title"]: t["expr"] for p in json.loads(text)["panels"] for t in p["targets"]}
+        return {
+            p["title"] + (f" {t['refId']}" if index else ""): t["expr"]
+            for p in json.loads(text)["panels"]
+            for index, t in enumerate(p["targets"])
+        }

@@ -1,8 +1,8 @@
 """Settled workloads in the simulated cluster, under one judge."""
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.policy import Policy
-from condctl.core.model.resources import KindRef
+from condctl.config.rules import Entry, Rule
+from condctl.model.meta import KindRef
+from condctl.model.workloads import Policy
 from tests.support.judging import Judge
 from tests.support.simulation import SimCluster
 

@@ -3,17 +3,21 @@
 It prints JSON as the API would, so the real readers are part of whatever is tested with it.
 """
 
+import functools
 import itertools
 import json
 import random
 from dataclasses import dataclass
 
-from condctl.core.kinds.table import KINDS
-from condctl.core.model.pods import read_pod
-from condctl.core.model.text import format_time
+import msgspec
+
+from condctl.model.pods import read_pod
+from condctl.model.text import format_time
+from condctl.workloads.table import KINDS
 from tests.support.judging import EPOCH
 
 
+@functools.lru_cache(maxsize=4096)
 def stamp(now):
     return format_time(EPOCH + now)
 
@@ -32,6 +36,8 @@ class SimPod:
     # When its container last started, and when the one before that started and ended.
     started: float | None = None
     last_run: tuple[float, float] | None = None
+    # The scheduler's words, while it has no node.
+    unscheduled: str = ""
 
     def become(self, state, now):
         if (state == "ready") != self.ready:
@@ -66,6 +72,12 @@ class SimPod:
             "status": str(self.ready),
             "lastTransitionTime": stamp(self.since),
         }
+        status = {"conditions": [ready], "containerStatuses": [container]}
+        if self.state == "evicted":
+            status |= {"phase": "Failed", "reason": "Evicted", "message": "Usage of EmptyDir"}
+        if self.unscheduled:
+            waits = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            status = {"conditions": [waits | {"message": self.unscheduled}]}
         return {
             "metadata": {
                 "name": self.name,
@@ -74,14 +86,15 @@ class SimPod:
                 "labels": {"controller-revision-hash": f"hash-{self.template}"},
             },
             "spec": {"nodeName": f"node-{self.slot}"},
-            "status": {"conditions": [ready], "containerStatuses": [container]},
+            "status": status,
         }
 
 
 class SimWorkload:
     """A negative template cannot be pulled.
 
-    `strategy` is RollingUpdate (one pod down), Surge (one pod more), Recreate or OnDelete.
+    `strategy` is RollingUpdate (one pod down), Surge (one pod more), Recreate, OnDelete, or
+    Ordered (a StatefulSet that removes no pod while one that it wants is unready).
     """
 
     def __init__(self, cluster, kind, name, desired=2, strategy="RollingUpdate"):
@@ -95,7 +108,9 @@ class SimWorkload:
         # A DaemonSet's nodes are those below `desired`, less the ones that have left. A tainted
         # node keeps its pod, but is not counted.
         self.left, self.tainted = set(), set()
-        self.min_ready, self.shown = 0, []
+        self.min_ready, self.shown, self._pod_states, self.emitted = 0, [], [], None
+        # The pods that the kubelet has evicted, and the scheduler's words on each new one.
+        self.failed, self.unschedulable = [], ""
 
     @property
     def slots(self):
@@ -128,6 +143,11 @@ class SimWorkload:
         self.pods.remove(pod)
         self.sync()
 
+    def fail(self, pod):
+        pod.become("evicted", self.cluster.now)
+        self.failed.append(pod)
+        self.evict(pod)
+
     def kill_node(self, pod):
         self.set_pod(pod, "unready")
         self.change(tainted=self.tainted | {pod.slot})
@@ -143,6 +163,11 @@ class SimWorkload:
         new = [pod for pod in counted if pod.template == self.running]
         all_ready = all(pod.ready for pod in new)
         surge = self.strategy == "Surge" and bool(old)
+        if surge and self.kind == "DaemonSet":
+            return self._surge_on_each_node(old, new)
+        if self.strategy == "Ordered" and not all(p.ready for p in counted if p.slot in slots):
+            self.sync()
+            return False
         if self.kind == "Deployment":
             # Scaling in a rollout shrinks the larger ReplicaSet, whether or not its pods work.
             larger = (
@@ -164,10 +189,22 @@ class SimWorkload:
         self.sync()
         return before != self.pods
 
+    def _surge_on_each_node(self, old, new):
+        pod, before = old[0], list(self.pods)
+        successor = next((other for other in new if other.slot == pod.slot), None)
+        if pod.slot not in self.slots or (successor and successor.ready):
+            self.pods.remove(pod)
+        elif not successor:
+            self._create(pod.slot)
+        self.sync()
+        return before != self.pods
+
     def start_pods(self, after=0):
         now = self.cluster.now
         waiting = [p for p in self.pods if p.state == "starting" and now >= p.created + after]
+        waiting = [pod for pod in waiting if not (pod.unscheduled and self.unschedulable)]
         for pod in waiting:
+            pod.unscheduled = ""
             self.set_pod(pod, "ready" if pod.template > 0 else "unpullable")
         return bool(waiting)
 
@@ -180,6 +217,8 @@ class SimWorkload:
         self._observe_template()
         self.observed, wanted = self.generation, len(self.slots)
         counted = [pod for pod in self.pods if pod.slot not in self.tainted]
+        if self.kind == "DaemonSet" and self.strategy == "Surge":
+            counted = list({pod.slot: pod for pod in reversed(counted)}.values())
         total, ready = len(counted), sum(pod.ready for pod in counted)
         available = sum(p.ready and p.since + self.min_ready <= self.cluster.now for p in counted)
         updated = sum(pod.template == self.template for pod in counted)
@@ -193,7 +232,7 @@ class SimWorkload:
                 "desiredNumberScheduled": wanted,
                 "currentNumberScheduled": total,
                 "updatedNumberScheduled": updated,
-                "numberMisscheduled": len(self.pods) - total,
+                "numberMisscheduled": sum(pod.slot in self.tainted for pod in self.pods),
                 "numberReady": ready,
                 "numberAvailable": available,
             }
@@ -214,7 +253,10 @@ class SimWorkload:
             deliver()
 
     def _show_pods(self):
-        before, self.shown = self.shown, [read_pod(json.dumps(pod.json())) for pod in self.pods]
+        if (state := [tuple(vars(pod).values()) for pod in self.pods]) == self._pod_states:
+            return
+        before, self._pod_states = self.shown, state
+        self.shown = [read_pod(msgspec.json.encode(pod.json())) for pod in self.pods]
         for judge in self.cluster.judges if self.shown != before else ():
             judge.look()
 
@@ -235,14 +277,16 @@ class SimWorkload:
         if report != self.report:
             self.report, self.reported_at = report, self.cluster.now
 
-    def _create(self):
+    def _create(self, slot=None):
         now = self.cluster.now
         if self.refusal:
             self.refused_at = now if self.refused_at is None else self.refused_at
             return
-        slot = min(self.slots - {pod.slot for pod in self.pods}, default=-1)
+        if slot is None:
+            slot = min(self.slots - {pod.slot for pod in self.pods}, default=-1)
         suffix = slot if self.kind == "StatefulSet" else next(self.cluster.serial)
         self.pods.append(SimPod(f"{self.name}-{suffix}", self.running, now, slot, since=now))
+        self.pods[-1].unscheduled = self.unschedulable
 
     def json(self):
         conditions = [
@@ -257,9 +301,11 @@ class SimWorkload:
             conditions.append({"reason": "FailedCreate", "message": self.refusal, **since})
         revision, surge = str(self.revision or ""), int(self.strategy == "Surge")
         strategy = {
-            "type": "RollingUpdate" if surge else self.strategy,
+            "type": self.strategy if self.strategy in ("Recreate", "OnDelete") else "RollingUpdate",
             "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
         }
+        if self.kind == "StatefulSet":
+            del strategy["rollingUpdate"]
         return {
             "metadata": {
                 "name": self.name,
@@ -276,6 +322,7 @@ class SimWorkload:
                 "replicas": self.desired,
                 "minReadySeconds": self.min_ready,
                 "paused": self.paused,
+                "podManagementPolicy": "OrderedReady" if self.strategy == "Ordered" else "Parallel",
                 "template": {"v": self.template},
                 "strategy": strategy,
                 "updateStrategy": strategy,
@@ -307,8 +354,10 @@ class SimCluster:
             judge.look()
 
     def emit(self, workload):
-        record = workload.read()
-        for judge in self.judges:
+        # A server sends no event for a write that changes nothing.
+        before, record = workload.emitted, workload.read()
+        workload.emitted = record
+        for judge in self.judges if record != before else ():
             judge.see(record)
 
     def wait(self, seconds):

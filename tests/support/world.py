@@ -3,18 +3,19 @@
 import contextlib
 import copy
 import json
+import os
 import uuid
 
 import yaml
 
-from condctl.core.publish.heartbeat import read_beats
-from condctl.core.select.rights import HEARTBEAT_LEASE
+from condctl.heartbeat.format import read_beats
 from condctl.sandbox import manifests
 from condctl.sandbox.api import Api
 from condctl.sandbox.cluster import kubeconfig_for
-from condctl.sandbox.kubelet import BEHAVIOUR, LINGER
-from condctl.sandbox.nodes import OFF
-from condctl.sandbox.programs import control_plane_folder
+from condctl.sandbox.kubelet import BEHAVIOUR, LINGER, OFF
+from condctl.sandbox.processes import control_plane_folder
+from condctl.selection.rbac import HEARTBEAT_LEASE
+from tests.support import forked
 from tests.support.history import History
 from tests.support.plane import CRDS, attempt, eventually, install_crd
 from tests.support.process import BIN, Running, environment, run_command
@@ -25,9 +26,11 @@ PAST_DEGRADED_AFTER = DEGRADED_AFTER + 2
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, api, folder, show_logs=True):
+    def __init__(self, api, folder, show_logs=True, forks=True):
+        """A benchmark turns `forks` off, since a start is part of what it measures."""
         super().__init__()
         self.api, self.folder, self._show_logs = api, folder, show_logs
+        self.forks = forks
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = f"/api/v1/namespaces/{self.name}"
         self.api_version, self.kind, self.targets = (
@@ -286,12 +289,17 @@ class World(contextlib.ExitStack):
 
     def environment(self, **extra):
         env = environment(self.folder, KUBECONFIG=str(self.kubeconfig))
+        if self.forks:
+            # No test trusts the system's certificates, and loading them is much of a start.
+            env["SSL_CERT_FILE"] = os.devnull
         return env | {"PATH": f"{control_plane_folder()}:{env['PATH']}"} | self.variables | extra
 
     def start(self, *flags, env=None, program=BIN / "condctl"):
         words = [program, "run", *map(str, flags), "--metrics-bind-address=127.0.0.1:0"]
         log = self.folder / f"{self.name}-{len(self.running)}.log"
-        self.running.append(Running(words, log, self.environment(**env or {})))
+        env = self.environment(**env or {})
+        forks = self.forks and program == BIN / "condctl" and forked.can_fork(env)
+        self.running.append(Running(words, log, env, forks=forks))
         return self.running[-1]
 
     def run(self, *flags, env=None, **rule):
@@ -305,7 +313,12 @@ class World(contextlib.ExitStack):
         return history.settled().begin()
 
     def command(self, *words, stdin=None, code=0, env=None):
-        done = run_command(words, self.environment(**env or {}), stdin and stdin.encode())
+        env, stdin = self.environment(**env or {}), stdin and stdin.encode()
+        if words[0] == "condctl" and self.forks and forked.can_fork(env):
+            done = forked.run(words[1:], env, stdin)
+            assert "Traceback" not in done.stderr, done.stderr
+        else:
+            done = run_command(words, env, stdin)
         assert code in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         )
@@ -315,5 +328,4 @@ class World(contextlib.ExitStack):
         return self.command(control_plane_folder() / "kubectl", *words, **options)
 
     def cli(self, *words, **options):
-        """A condctl command, through the real kubectl."""
-        return self.kubectl("condctl", *words, **options)
+        return self.command("condctl", *words, **options)

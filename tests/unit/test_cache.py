@@ -1,12 +1,12 @@
-"""What each line of a watch does to the cache."""
+"""What each line of a watch does to a source."""
 
 import json
 
 import pytest
 
-from condctl.core.kinds.table import KINDS
-from condctl.kube.cache import Cache
+from condctl.cache.source import Changed, EventQueue, Source, workload_reader
 from condctl.kube.errors import ApiError
+from condctl.selection.scopes import Scope
 
 
 def event(kind, version, replicas=1):
@@ -15,34 +15,35 @@ def event(kind, version, replicas=1):
     return json.dumps({"type": kind, "object": thing}).encode()
 
 
-def new_cache():
-    told = []
-    cache = Cache(
-        KINDS["Deployment"].read,
-        lambda old, new: told.append((old and old.desired, new and new.desired)),
-        lambda path, what: told.append(path),
-    )
-    return cache, told
+def new_source():
+    events = EventQueue()
+    return Source(workload_reader("Deployment"), Scope("ns"), events), events
 
 
-def test_each_change_is_told_once_and_a_bad_object_is_named():
-    cache, told = new_cache()
+def told(events):
+    def size(record):
+        return record and ("unknown" if record.is_undecodable else record.desired)
+
+    return [
+        (size(e.old), size(e.new)) if isinstance(e, Changed) else e.path for e in events.pending
+    ]
+
+
+def test_each_change_is_told_once_and_a_bad_object_is_named_and_unknown():
+    source, events = new_source()
     steps = [("ADDED", 1), ("MODIFIED", 1), ("MODIFIED", 2), ("MODIFIED", "many"), ("DELETED", 2)]
     for version, (kind, replicas) in enumerate(steps):
-        cache.apply(event(kind, version, replicas))
-    assert (told, cache.version, cache.store.items) == (
-        [(None, 1), (1, 2), "web", (2, None)],
-        "4",
-        {},
-    )
+        source.apply(event(kind, version, replicas))
+    assert told(events) == [(None, 1), (1, 2), "web", (2, "unknown"), ("unknown", None)]
+    assert (source.version, source.store.items) == ("4", {})
 
 
 @pytest.mark.parametrize(
     "bad", [b'{"type":"ERROR","object":{"code":500}}', b'{"type":"MODIFIED","object":{"a":{}}']
 )
 def test_after_a_bad_line_the_watch_resumes_from_the_line_before(bad):
-    cache, told = new_cache()
-    cache.apply(event("MODIFIED", 7))
+    source, events = new_source()
+    source.apply(event("MODIFIED", 7))
     with pytest.raises(ApiError):
-        cache.apply(bad)
-    assert (told, cache.version) == ([(None, 1)], "7")
+        source.apply(bad)
+    assert (told(events), source.version) == ([(None, 1)], "7")

@@ -5,13 +5,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.kinds.stateful_set import read_stateful_set
-from condctl.core.model import causes
-from condctl.core.model.pod_events import read_pod_event, with_events
-from condctl.core.model.pods import as_of, read_pod
-from condctl.core.model.text import format_time
-from condctl.inspect.template_changes import changes
+from condctl.inspect.details import changes
+from condctl.model import causes
+from condctl.model.pod_events import explained, read_pod_event
+from condctl.model.pods import as_of, read_pod
+from condctl.model.text import format_time
 from condctl.sandbox import manifests
+from condctl.workloads.statefulset import read_stateful_set
 
 PRINTED = 'hunter2 exec: "hunter2" secret "hunter2" not found'
 CLAIM = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
@@ -47,14 +47,19 @@ def unscheduled(message, spec=None):
     )
 
 
-def event(reason, message, at=1000):
-    thing = {"metadata": {"name": "e"}, "reason": reason, "message": message}
+def event(reason, message="", at=1000, kind="Pod"):
+    thing = {"metadata": {"name": "e"}, "type": "Warning", "reason": reason, "message": message}
+    thing["involvedObject"] = {"kind": kind, "name": "data", "fieldPath": "spec.containers{app}"}
     return read_pod_event(json.dumps(thing | {"lastTimestamp": format_time(at)}).encode())
 
 
-def said(*pods):
+def described(*pods):
     pods = as_of(pods, 1001)
-    return causes.with_particulars(causes.commonest_words(pods), causes.particulars(pods))
+    return causes.describe(causes.commonest_words(pods), pods)
+
+
+def said(*pods):
+    return described(*pods).text
 
 
 KILLED = event("Killing", "Container app failed liveness probe, will be restarted")
@@ -72,12 +77,12 @@ CONFIG = "CreateContainerConfigError"
         (pod(RUNNING | {"started": True}), "container app fails its readiness probe"),
         (pod(RUNNING | {"started": False}), "container app fails its startup probe"),
         (
-            with_events(pod(ended(143), PROBED), [KILLED]),
+            explained(pod(ended(143), PROBED), [KILLED]),
             "CrashLoopBackOff "
             "(container app exited with code 143 because its liveness probe failed)",
         ),
         (
-            with_events(
+            explained(
                 pod(ended(1), PROBED),
                 [event("Killing", "Container app failed liveness probe", -9000)],
             ),
@@ -92,11 +97,11 @@ CONFIG = "CreateContainerConfigError"
             f"{CONFIG} (container app needs missing key URL of ConfigMap c)",
         ),
         (
-            with_events(pod(waiting("ContainerCreating"), CLAIM), [NO_MAP]),
+            explained(pod(waiting("ContainerCreating"), CLAIM), [NO_MAP]),
             "FailedMount (volume v needs missing ConfigMap c)",
         ),
         (pod(waiting("ContainerCreating"), CLAIM), ""),
-        (with_events(pod(RUNNING | {"ready": True}, CLAIM, conditions=[]), [NO_MAP]), ""),
+        (explained(pod(RUNNING | {"ready": True}, CLAIM, conditions=[]), [NO_MAP]), ""),
         (
             pod(ended(128, "StartError", "executable file `db -phunter2` not found in $PATH")),
             "CrashLoopBackOff, RunContainerError (container app cannot run db)",
@@ -114,7 +119,7 @@ CONFIG = "CreateContainerConfigError"
         ),
         (
             unscheduled("9 node(s) were unschedulable."),
-            "Unschedulable (no node fits: nodes were unschedulable)",
+            "Unschedulable (a node is cordoned)",
         ),
         (
             unscheduled("pod has unbound immediate PersistentVolumeClaims. not found", CLAIM),
@@ -125,10 +130,118 @@ CONFIG = "CreateContainerConfigError"
             "Unschedulable (claim data is missing)",
         ),
         (pod(RUNNING | {"ready": True}), "node n1 is down"),
+        (
+            unscheduled(
+                "1 node(s) were unschedulable, 2 node(s) didn't match pod anti-affinity rules."
+            ),
+            "Unschedulable (no node fits: nodes didn't match pod anti-affinity rules, "
+            "a node is cordoned)",
+        ),
+        (
+            explained(
+                unscheduled("pod has unbound immediate PersistentVolumeClaims.", CLAIM),
+                [
+                    event(
+                        "ProvisioningFailed",
+                        'storageclass.storage.k8s.io "ssd" not found',
+                        kind="PersistentVolumeClaim",
+                    )
+                ],
+            ),
+            "Unschedulable (StorageClass ssd does not exist, claim data is unbound)",
+        ),
+        (
+            pod(
+                waiting("ImagePullBackOff", 'Back-off pulling image "model:2"'),
+                {"volumes": [{"name": "m", "image": {"reference": "model:2"}}]},
+            ),
+            "ImagePullBackOff (volume m cannot pull image model:2)",
+        ),
+        (
+            explained(
+                pod(ended(137), {"containers": [{"name": "app", "lifecycle": {"postStart": {}}}]}),
+                [event("FailedPostStartHook", PRINTED)],
+            ),
+            "CrashLoopBackOff "
+            "(container app exited with code 137 because its postStart hook failed)",
+        ),
+        (
+            explained(pod(RUNNING | {"started": True}), [event("NetworkNotReady")]),
+            "container app fails its readiness probe",
+        ),
     ],
 )
 def test_each_fault_is_named_and_nothing_that_was_printed(broken, text):
     assert said(broken) == text
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "text"),
+    [
+        (
+            "FailedAttachVolume",
+            'Multi-Attach error for volume "pvc-1" Volume is already used by pod(s) x',
+            "volume pvc-1 is held by another node",
+        ),
+        (
+            "FailedAttachVolume",
+            'AttachVolume.Attach failed for volume "pvc-1" : timed out',
+            "volume pvc-1 does not attach",
+        ),
+        (
+            "FailedMount",
+            "Unable to attach or mount volumes: unmounted volumes=[v]",
+            "a volume does not mount",
+        ),
+        (
+            "FailedMapVolume",
+            'MapVolume.SetUpDevice failed for volume "raw" : no',
+            "volume raw does not mount",
+        ),
+        ("FailedCreatePodSandBox", PRINTED, "its sandbox cannot be made"),
+        ("NetworkNotReady", "", "its node's network is not ready"),
+        ("FailedPrepareDynamicResources", "", "its devices cannot be prepared"),
+        (
+            "SysctlForbidden",
+            PRINTED,
+            "SysctlForbidden (the kubelet rejected a pod: SysctlForbidden)",
+        ),
+        ("NeverHeardOf", PRINTED, "it has the warning NeverHeardOf"),
+        ("\x1b[31m", "", ""),
+        ("DNSConfigForming", "", ""),
+    ],
+)
+def test_a_warning_counts_by_its_reason(reason, message, text):
+    assert (
+        said(explained(pod(waiting("ContainerCreating"), CLAIM), [event(reason, message)])) == text
+    )
+
+
+@pytest.mark.parametrize(
+    ("generation", "state", "is_looping"), [(3, RUNNING, False), (1, RUNNING, True), (3, {}, True)]
+)
+def test_a_restart_for_a_resize_is_no_crash(generation, state, is_looping):
+    resizable = {"name": "app", "resizePolicy": [{"restartPolicy": "RestartContainer"}]}
+    status = {"containerStatuses": [{"name": "app"} | ended(143) | {"restartCount": 2} | state]}
+    body = {
+        "metadata": {"name": "p", "generation": generation},
+        "spec": {"containers": [resizable]},
+    }
+    [seen] = as_of([read_pod(json.dumps(body | {"status": status}).encode())], 1001)
+    assert seen.is_looping == is_looping
+
+
+@pytest.mark.parametrize(
+    ("strategy", "allowed"),
+    [
+        ({"type": "Recreate"}, 5),
+        ({"rollingUpdate": {"maxUnavailable": "50%"}}, 2),
+        ({"rollingUpdate": {"maxUnavailable": "10%"}}, 1),
+    ],
+)
+def test_how_many_pods_a_stateful_sets_rollout_may_take(strategy, allowed):
+    body = manifests.workload("db", kind="StatefulSet", replicas=5, updateStrategy=strategy)
+    assert read_stateful_set(json.dumps(body).encode()).allowance == allowed
 
 
 def test_an_eviction_is_named_only_while_its_replacement_is_unready():
@@ -139,11 +252,13 @@ def test_an_eviction_is_named_only_while_its_replacement_is_unready():
 
 
 def test_a_lasting_fault_keeps_its_text():
-    first, killed = said(pod(ended(1))), said(with_events(pod(ended(143), PROBED), [KILLED]))
-    assert said(pod(ended(1)), pod(ended(2), name="q")) == first
-    assert causes.steady(first, said(pod(ended(2)))) == causes.steady(first, "") == first
+    first = described(pod(ended(1)))
+    killed = described(explained(pod(ended(143), PROBED), [KILLED]))
+    assert described(pod(ended(1)), pod(ended(2), name="q")) == first
+    assert causes.steady(first, described(pod(ended(2)))) == first
+    assert causes.steady(first, described()) == first
     assert causes.steady(first, killed) == causes.steady(killed, first) == killed
-    one, other = (said(pod(waiting(CONFIG, f'secret "{name}" not found'))) for name in "ab")
+    one, other = (described(pod(waiting(CONFIG, f'secret "{name}" not found'))) for name in "ab")
     assert causes.steady(one, other) == other
 
 

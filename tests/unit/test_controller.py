@@ -6,15 +6,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from condctl.controller import reload
+from condctl.checkpoint import format as checkpoint_format
+from condctl.config.load import read_config
+from condctl.config.rules import Entry, placed
+from condctl.controller import checkpointer, reload
+from condctl.controller.controller import Runtime
 from condctl.controller.manager import Manager, Settings
-from condctl.controller.runtime import Runtime
-from condctl.controller.sinks import checkpoint
-from condctl.core.config.reader import read_config
-from condctl.core.config.rules import Entry, placed
-from condctl.core.publish import ledger
-from condctl.core.select.rights import Leases, lease_name
 from condctl.kube.errors import ApiError, Forbidden
+from condctl.selection.rbac import Leases, lease_name
 from condctl.telemetry.metrics import Metrics
 from tests.support.bench import LEASES, problems, rule, streams
 from tests.support.fake_api import until
@@ -56,7 +55,10 @@ async def test_a_conflict_is_decided_again_from_what_is_there(bench):
 async def test_a_deleted_target_leaves_the_checkpoint(bench):
     def records():
         leases = bench.api.objects["leases"].values()
-        return [len(ledger.unpack(lease["metadata"]["annotations"]).records) for lease in leases]
+        return [
+            len(checkpoint_format.unpack(lease["metadata"]["annotations"]).records)
+            for lease in leases
+        ]
 
     bench.start()
     await until(lambda: records() == [1])
@@ -79,7 +81,7 @@ async def test_a_transition_that_changes_no_memory_still_renews_an_old_record(be
     bench.start()
     await until(lambda: bench.api.objects["leases"])
     # With no tolerance left, any record counts as dating from long before the next transition.
-    monkeypatch.setattr(ledger, "_TOLERANCE", -3600)
+    monkeypatch.setattr(checkpoint_format, "_TOLERANCE", -3600)
     bench.api.requests.clear()
     bench.api.put("widgets", {"metadata": {"name": "main"}, "status": {"conditions": []}})
     await until(lambda: bench.api.count("PUT", "leases"))
@@ -91,7 +93,7 @@ async def test_a_checkpoint_that_never_answers_holds_up_no_condition(bench, logs
         if plural == "leases":
             await asyncio.Future()
 
-    monkeypatch.setattr(checkpoint, "_LOAD_TIMEOUT", 0.05)
+    monkeypatch.setattr(checkpointer, "_LOAD_TIMEOUT", 0.05)
     bench.api.intercept = hang
     bench.start()
     await bench.shows("TFF")
@@ -105,7 +107,7 @@ async def test_a_failed_checkpoint_write_is_repeated(bench, logs, monkeypatch):
         if method == "PUT" and bench.api.count("PUT", "leases") <= 2:
             raise ApiError("later", 503)
 
-    monkeypatch.setattr(checkpoint, "backoff", lambda *_, **__: 0)
+    monkeypatch.setattr(checkpointer, "backoff", lambda *_, **__: 0)
     bench.api.intercept = fail_twice
     bench.start()
     await until(lambda: bench.api.objects["leases"])
@@ -124,16 +126,16 @@ async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs
             pauses.append(seconds)
             await sleep(0.01)
 
-    monkeypatch.setattr(checkpoint, "asyncio", Impatient())
-    monkeypatch.setattr(checkpoint, "LARGEST_PART", 2000)
-    monkeypatch.setattr(checkpoint, "BYTES_PER_SECOND", 100)
+    monkeypatch.setattr(checkpointer, "asyncio", Impatient())
+    monkeypatch.setattr(checkpointer, "LARGEST_PART", 2000)
+    monkeypatch.setattr(checkpointer, "BYTES_PER_SECOND", 100)
     names, templates = ["main", *map(str, range(199))], rng.sample(range(10**9), 200)
     for name, template in zip(names, templates, strict=True):
         bench.api.put("widgets", {"metadata": {"name": name}})
         bench.deploy(name, template=template)
     bench.start(rule("{name}"))
     await bench.judged(200)
-    await until(lambda: not bench.manager._checkpoint._ledger.dirty)
+    await until(lambda: not bench.manager._checkpointer._checkpoint.dirty)
     await until(lambda: len(pauses) >= 4 and len(bench.api.objects["leases"]) == 4)
     sent = bench.runtime.metrics.checkpoint_bytes._value.get()
     assert 0 < sent <= sum(pauses) * 100 + 1e-6
@@ -141,7 +143,7 @@ async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs
     assert problems(logs) == ["missing"]
 
     # Records of rollouts are larger, and only the reading is tested from here on.
-    monkeypatch.setattr(checkpoint, "LARGEST_PART", ledger.LARGEST_PART)
+    monkeypatch.setattr(checkpointer, "LARGEST_PART", checkpoint_format.LARGEST_PART)
     for name, template in zip(names, templates, strict=True):
         bench.deploy(name, template=template + 1, available=2)
     bench.start(rule("{name}"))
@@ -150,15 +152,18 @@ async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs
 
 
 async def test_a_checkpoint_that_does_not_fit_keeps_what_does(bench, logs, monkeypatch):
-    monkeypatch.setattr(checkpoint, "LARGEST_PART", 200)
-    monkeypatch.setattr(checkpoint, "_SHORTEST_PAUSE", 0)
+    monkeypatch.setattr(checkpointer, "LARGEST_PART", 200)
+    monkeypatch.setattr(checkpointer, "_SHORTEST_PAUSE", 0)
     for name in map(str, range(100)):
         bench.api.put("widgets", {"metadata": {"name": name}})
     bench.start()
     await until(lambda: "full" in problems(logs) and len(bench.api.objects["leases"]) == 4)
     for lease in bench.api.objects["leases"].values():
         annotations = lease["metadata"]["annotations"]
-        assert len(annotations[ledger.DATA_KEY]) <= 200 and ledger.unpack(annotations).records
+        assert (
+            len(annotations[checkpoint_format.DATA_KEY]) <= 200
+            and checkpoint_format.unpack(annotations).records
+        )
     assert problems(logs) == ["missing", "full"]
 
 
@@ -240,7 +245,7 @@ async def test_each_version_of_the_file_is_tried_once(bench, logs, tmp_path, mon
         path.write_text(f"apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets: [{target}]")
 
     def read():
-        return placed(read_config(path.read_bytes(), "f"), "ns")
+        return placed(read_config(path.read_bytes(), "f"), "ns", "ns")
 
     monkeypatch.setattr(reload, "LOOK_EVERY", 0.02)
     path = tmp_path / "config.yaml"
@@ -261,8 +266,8 @@ async def test_an_echo_that_an_old_schema_has_pruned_is_not_taken_for_an_erasure
     bench.start()
     await bench.judged()
     [tracked] = bench.tracked()
-    [served] = bench.manager._registry.rules.values()
-    stored, cached = bench.api.objects["widgets"]["main"], served.target_watch.informer.items
+    [served] = bench.manager.served
+    stored, cached = bench.api.objects["widgets"]["main"], served.source.store.items
     await until(lambda: cached["main"].published())
     for stream in bench.api.streams["widgets"]:
         stream.send("MODIFIED", stored | {"status": {}})

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
-from condctl.core.kinds.related import Source
-from condctl.core.model.resources import KindRef
+from condctl.model.meta import KindRef
+from condctl.workloads.related import RelatedKind
 
 
 def conditions(*entries):
@@ -29,6 +29,8 @@ def states(*things):
 
 
 JOB, CRON, POD = "batch/v1 Job", "batch/v1 CronJob", "v1 Pod"
+INGRESS, HPA = "networking.k8s.io/v1 Ingress", "autoscaling/v2 HorizontalPodAutoscaler"
+ROUTE = "gateway.networking.k8s.io/v1 HTTPRoute"
 EARLY, LATE = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
 UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]}
 
@@ -65,7 +67,69 @@ UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePu
         (thing({"phase": "Ready", "health": "red"}), "Failed"),
         (thing({"appState": {"state": "FAILED"}}), "Failed"),
         (thing({"phase": "Running", "replicas": 3, "readyReplicas": 2}), "InProgress"),
+        (thing(conditions("Ready True", "LastOperation False ApplyFailure")), "Failed"),
+        (
+            thing(conditions("Ready True", "Active False Idle", "Fallback False NoFallbackFound")),
+            "Current",
+        ),
+        (thing(conditions("Ready True", "Fallback True")), "Failed"),
+        (thing(conditions("Available False ScaledToZero")), "Current"),
+        (thing(conditions("Synced True") | {"atProvider": {}}), "InProgress"),
+        (thing({"phase": "Running"}, "example.com/v1 AnalysisRun"), "InProgress"),
+        (thing({"phase": "Initialized"}), "Current"),
+        (thing({"phase": "Finalising"}), "InProgress"),
+        (thing({"state": "UpgradeAvailable"}), "InProgress"),
+        (thing({"state": "AtLatestKnown"}), "Current"),
+        (thing({"phase": "Cluster in healthy state"}), "Current"),
+        (thing({"phase": "Ready", "ceph": {"health": "HEALTH_ERR"}}), "Failed"),
+        (thing({"phase": "Ready", "history": [{"phase": "Failed"}]}), "Current"),
+        (thing({"phase": "Ready", "tasks": [{"state": "FAILED"}]}), "Failed"),
+        (thing({"phase": "Provisioned", "controlPlaneReady": False}), "InProgress"),
+        (thing({"phase": "Running", "failureReason": "CreateError"}), "Failed"),
+        (thing({"readyToUse": True}), "Current"),
+        (thing({"readyToUse": False, "error": {"message": "no"}}), "Failed"),
+        (thing({"replicas": 3, "readyReplicas": 3, "updatedReplicas": 1}), "InProgress"),
+        (thing({"replicas": 3, "readyReplicas": 3}, spec={"replicas": 5}), "InProgress"),
+        (thing({"desiredNumberScheduled": 2, "numberReady": 2}), "Current"),
         (thing(kind="v1 Secret"), "Current"),
+        (thing(kind="v1 ServiceAccount"), "Current"),
+        (thing(kind="storage.k8s.io/v1 StorageClass"), "Current"),
+        (thing(kind="networking.k8s.io/v1 NetworkPolicy"), "Current"),
+        (thing({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}, INGRESS), "Current"),
+        (thing({}, INGRESS), "InProgress"),
+        (
+            thing(
+                conditions("DisruptionAllowed False InsufficientPods"),
+                "policy/v1 PodDisruptionBudget",
+            ),
+            "Current",
+        ),
+        (
+            thing(conditions("AbleToScale True", "ScalingLimited True TooFewReplicas"), HPA),
+            "Current",
+        ),
+        (
+            thing(conditions("AbleToScale False FailedGetScale", "ScalingActive True"), HPA),
+            "Failed",
+        ),
+        (thing({"parents": [conditions("Accepted True", "ResolvedRefs True")]}, ROUTE), "Current"),
+        (
+            thing(
+                {"parents": [conditions("Accepted True", "ResolvedRefs False BackendNotFound")]},
+                ROUTE,
+            ),
+            "Failed",
+        ),
+        (
+            thing(
+                {
+                    "unavailableReplicas": 1,
+                    **conditions("Progressing False ProgressDeadlineExceeded"),
+                },
+                "apps/v1 Deployment",
+            ),
+            "Failed",
+        ),
         (thing({"active": 1}, JOB), "InProgress"),
         (thing(conditions("Complete True"), JOB), "Current"),
         (thing(conditions("Failed True BackoffLimitExceeded"), JOB), "Failed"),
@@ -87,12 +151,15 @@ def test_the_state_of_one_object(one, state):
     assert states(one) == [state]
 
 
-@pytest.mark.parametrize(("ready", "state"), [(True, "Current"), (False, "InProgress")])
-def test_a_service_needs_a_ready_endpoint(ready, state):
+@pytest.mark.parametrize(
+    ("ready", "serving", "state"),
+    [(True, True, "Current"), (False, False, "InProgress"), (True, False, "InProgress")],
+)
+def test_a_service_needs_an_endpoint_that_serves(ready, serving, state):
     part = thing(
         kind="discovery.k8s.io/v1 EndpointSlice", labels={"kubernetes.io/service-name": "a"}
     )
-    part["endpoints"] = [{"conditions": {"ready": ready}}]
+    part["endpoints"] = [{"conditions": {"ready": ready, "serving": serving}}]
     assert states(thing({}, "v1 Service"), part) == [state, state]
 
 
@@ -107,12 +174,25 @@ def test_a_service_needs_a_ready_endpoint(ready, state):
 )
 def test_expressions_take_the_place_of_conventions(status, state, complaint):
     kind = KindRef("Database", "example.com", "v1")
-    source = Source(kind, current="status.phase == 'Serving'", failed="status.phase == 'Lost'")
-    found = source.read(json.dumps(thing(status)).encode())
+    source = RelatedKind(kind, current="status.phase == 'Serving'", failed="status.phase == 'Lost'")
+    found = source(json.dumps(thing(status)).encode())
     assert (found.sign.health, complaint in found.complaint) == (state, True)
 
 
-def test_a_mistyped_kind_is_refused():
-    text = json.dumps(thing(kind="batch/v1 Job."))
-    done = CliRunner().invoke(condctl, ["status", "-f", "-"], input=text)
+def test_an_expression_waits_for_the_generation_and_its_failure_quotes_no_value():
+    def read(expression, **status):
+        source = RelatedKind(KindRef("Database", "example.com", "v1"), current=expression)
+        return source(json.dumps(thing(status, generation=2)).encode())
+
+    assert read("true", observedGeneration=1).sign.health == "InProgress"
+    for expression in ("int(status.key) > 0", "status[status.key]", "status.key"):
+        failed = read(expression, key="hunter2")
+        assert failed.complaint and "hunter2" not in str(failed)
+
+
+@pytest.mark.parametrize("command", ["status", "explain"])
+@pytest.mark.parametrize("kind", ["Job.", "", None, 3])
+def test_an_object_whose_kind_is_mistyped_or_lost_is_refused(command, kind):
+    text = json.dumps([thing(), thing() | {"kind": kind}])
+    done = CliRunner().invoke(condctl, [command, "-f", "-"], input=text)
     assert (done.exit_code, "expected a kind such as Job" in done.output) == (2, True)

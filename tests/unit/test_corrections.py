@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.kinds.table import KINDS
-from condctl.core.model.pods import as_of, read_pod
-from condctl.core.model.policy import Policy
+from condctl.model.pods import as_of, read_pod
+from condctl.model.workloads import Policy
+from condctl.workloads.table import KINDS
 from tests.support.judging import EPOCH, TARGET, Judge
 from tests.support.scene import DEPLOY, DS, STS, Scene, crash, roll
 from tests.support.simulation import stamp
@@ -292,11 +292,11 @@ def test_reconcile_deadline_times_a_standstill_and_survives_a_restart():
     assert scene.judge.state == "TFF"
 
 
-def test_reconcile_deadline_times_a_workloads_controller_and_is_off_by_default():
+def test_reconcile_deadline_times_a_workloads_controller_and_defaults_to_the_progress_deadline():
     lagging = replace(TARGET, generation=2, acted_on=1)
     for scene, seconds in (
         (Scene(DEPLOY, policy=Policy(reconcile_deadline=300)), 300),
-        (Scene(DEPLOY, target=lagging), 2000),
+        (Scene(DEPLOY, target=lagging), 600),
     ):
         scene.first.change(min_ready=0)
         assert scene.seconds_until("TFT") == seconds

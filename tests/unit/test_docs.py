@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from condctl.cli.main import condctl
-from condctl.core.config.reader import read_mapping
+from condctl.config.load import read_mapping
 from tests.support.docs import PAGES, all_blocks
 
 BLOCKS = [(page.name, *block) for page in PAGES for block in all_blocks(page)]

@@ -8,13 +8,12 @@ import yaml
 from click.testing import CliRunner
 
 from condctl.cli.main import condctl
-from condctl.core.config.documents import load_objects
-from condctl.core.config.reader import read_config
-from condctl.core.config.rules import ALL_OWNED
-from condctl.core.config.written import json_schema
-from condctl.core.config.yaml_values import MAX_BYTES
-from condctl.core.model.errors import InputError
-from condctl.core.model.policy import Policy
+from condctl.config.documents import MAX_BYTES, load_objects
+from condctl.config.load import read_config
+from condctl.config.rules import ALL_OWNED
+from condctl.config.schema import json_schema
+from condctl.model.text import InputError
+from condctl.model.workloads import Policy
 from tests.support.plane import ROOT
 
 HEAD = "apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets:\n"
@@ -156,7 +155,7 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
         (RULE + "    policy: {degradedAfter: '5'}", "has no unit"),
         (RULE + "    policy: {progressDeadline: 0s}", "longer than zero"),
         (RULE + "    policy: {minAvailable: 0}", "expected at least 1, got 0"),
-        (RULE + "    policy: {minAvailable: true}", "expected a whole number, got True"),
+        (RULE + "    policy: {minAvailable: true}", "expected a whole number or text, got True"),
         (RULE + "    selector: a b", "f:6: targets[0].selector: bad selector term 'a b'"),
         (RULE + "    selector: {app: web}", "selector.app: unknown key"),
         (
@@ -183,7 +182,7 @@ def test_unset_and_empty_workloads_differ_and_policy_is_inherited():
         ),
         (
             RULE + "    workloads: [{kind: Job, name: a}]",
-            "expected * or DaemonSet or Deployment or StatefulSet",
+            "expected * or DaemonSet or Deployment or Pod or",
         ),
         (
             RULE + "    policy: {maxUnavailable: -1}",

@@ -6,14 +6,23 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Rule
-from condctl.core.model.resources import Resource
-from condctl.core.model.targets import read_target
-from condctl.core.model.text import format_time
-from condctl.core.publish import heartbeat
-from condctl.core.publish.heartbeat import Beat, Coverage, Standing
-from condctl.core.publish.liveness import Roll, liveness
-from condctl.inspect.rule_choice import keepers
+from condctl.config.rules import Rule
+from condctl.heartbeat.format import (
+    PREFIX,
+    Beat,
+    Coverage,
+    Standing,
+    encode,
+    first_seen,
+    read_beats,
+    with_beats,
+    without_coverage,
+)
+from condctl.heartbeat.staleness import Heartbeats, keepers, liveness
+from condctl.heartbeat.writer_choice import outranks
+from condctl.model.meta import Resource
+from condctl.model.targets import read_target
+from condctl.model.text import format_time
 
 WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
 ALL = replace(Coverage.of(Rule(WIDGETS.ref, "ns"), WIDGETS), judging=None)
@@ -41,13 +50,13 @@ def target(changed=0.0, message="Deployment web is available"):
 def test_the_stored_format_opens_and_tolerates_what_it_does_not_know():
     later = STORED.replace('"seconds"', '"added":1,"seconds"')
     texts = [STORED, later, "", "[" * 5000, '{"standing":1}']
-    annotations = {f"{heartbeat.PREFIX}{n}": text for n, text in enumerate(texts)} | {"x": STORED}
-    assert heartbeat.read_beats(annotations) == [beat(), beat()]
-    assert heartbeat.encode(beat()) == STORED
+    annotations = {f"{PREFIX}{n}": text for n, text in enumerate(texts)} | {"x": STORED}
+    assert read_beats(annotations) == [beat(), beat()]
+    assert encode(beat()) == STORED
 
 
 @pytest.mark.parametrize(
-    ("beats", "roll", "stale", "detail"),
+    ("beats", "heartbeats", "stale", "detail"),
     [
         ([beat()], {}, False, "condctl on pod"),
         ([beat(46)], {}, True, "last reported on it at"),
@@ -59,7 +68,12 @@ def test_the_stored_format_opens_and_tolerates_what_it_does_not_know():
         ([beat(cover=replace(ALL, unkept={"ns/other": "cannot"}))], {}, False, "pod"),
         ([beat(cover=replace(ALL, more=True))], {}, None, "more targets than it lists"),
         ([beat(stopped=True), beat(cover=replace(ALL, problem="fails"))], {}, True, "fails"),
-        ([beat(cover=replace(ALL, problem="x", blind=True)), beat(host="b")], {}, False, "on b"),
+        (
+            [beat(cover=replace(ALL, problem="x", is_impaired=True)), beat(host="b")],
+            {},
+            False,
+            "on b",
+        ),
         ([], {}, None, "no heartbeat covers it"),
         ([], {"complete": False}, None, "may not list Leases"),
         ([beat(46)], {"complete": False}, True, "last reported"),
@@ -71,17 +85,17 @@ def test_the_stored_format_opens_and_tolerates_what_it_does_not_know():
         ([beat(cover=replace(ALL, namespace="*"))], {}, False, "pod"),
     ],
 )
-def test_what_a_reader_makes_of_it(beats, roll, stale, detail):
-    found = liveness(Roll(NOW, beats, **roll), WIDGETS, target(), "")
+def test_what_a_reader_makes_of_it(beats, heartbeats, stale, detail):
+    found = liveness(Heartbeats(NOW, beats, **heartbeats), WIDGETS, target(), "")
     assert (found.stale, detail in found.detail) == (stale, True), found
 
 
 def test_a_transition_after_the_last_beat_shows_an_instance_without_one():
-    assert liveness(Roll(NOW, [beat(600)]), WIDGETS, target(changed=NOW), "").stale is None
+    assert liveness(Heartbeats(NOW, [beat(600)]), WIDGETS, target(changed=NOW), "").stale is None
 
 
 def test_nothing_is_said_of_conditions_that_are_not_condctls():
-    assert liveness(Roll(NOW), WIDGETS, target(message="All good"), "").detail == ""
+    assert liveness(Heartbeats(NOW), WIDGETS, target(message="All good"), "").detail == ""
 
 
 @pytest.mark.parametrize(
@@ -98,7 +112,7 @@ def test_nothing_is_said_of_conditions_that_are_not_condctls():
     ids=["first", "skew", "replica", "restart", "rollback", "quick rollback", "same pod rollback"],
 )
 def test_only_a_new_config_is_newer(beats, since):
-    assert heartbeat.first_seen(Standing("pod_2", "c1", 0), beats, NOW) == since
+    assert first_seen(Standing("pod_2", "c1", 0), beats, NOW) == since
 
 
 def test_a_handover_never_goes_in_a_circle():
@@ -109,17 +123,17 @@ def test_a_handover_never_goes_in_a_circle():
             for n in range(5)
         ]
         holders = [replicas[0]]
-        while heirs := [replica for replica in replicas if replica.outranks(holders[-1])]:
+        while heirs := [replica for replica in replicas if outranks(replica, holders[-1])]:
             holders.append(rng.choice(heirs))
             assert len(set(holders)) == len(holders)
 
 
 def test_an_ended_beat_is_kept_for_as_long_as_it_alone_covers_something():
     alone, recent = beat(10**5, "a", cover=replace(ALL, name="x")), beat(100, "b")
-    annotations = {b.key: heartbeat.encode(b) for b in (alone, recent, beat(10**4, "c"))}
-    after = heartbeat.with_beats(annotations | {"theirs": "1"}, [beat()], NOW)
+    annotations = {b.key: encode(b) for b in (alone, recent, beat(10**4, "c"))}
+    after = with_beats(annotations | {"theirs": "1"}, [beat()], NOW)
     assert after.keys() == {alone.key, recent.key, beat().key, "theirs"}
-    assert heartbeat.without_coverage(after, [ALL]).keys() == {alone.key, "theirs"}
+    assert without_coverage(after, [ALL], lambda _: False).keys() == {alone.key, "theirs"}
 
 
 def test_a_crash_loop_cannot_fill_the_lease():
@@ -127,7 +141,7 @@ def test_a_crash_loop_cannot_fill_the_lease():
     for number in range(200):
         now = NOW + 10 * number
         own = replace(beat(process=number), renewed=now)
-        annotations = heartbeat.with_beats(annotations, [own], now)
+        annotations = with_beats(annotations, [own], now)
     assert own.key in annotations and len(annotations) <= 35
 
 
@@ -138,15 +152,15 @@ def test_a_full_lease_loses_its_rules_before_it_forgets_a_dead_instance(ended, l
 
     dead = [bulky(1000 + n, f"dead{n}" if n else "main") for n in range(ended)]
     beats = [*dead, *(bulky(1, f"live{n}") for n in range(live))]
-    after = heartbeat.with_beats({b.key: heartbeat.encode(b) for b in beats[:-1]}, beats[-1:], NOW)
+    after = with_beats({b.key: encode(b) for b in beats[:-1]}, beats[-1:], NOW)
     assert sum(len((key + text).encode()) for key, text in after.items()) < 256 * 1024
     assert {b.key for b in [*dead[:100], *beats[ended:]]} <= after.keys()
-    assert liveness(Roll(NOW, heartbeat.read_beats(after)), WIDGETS, target(), "").stale
+    assert liveness(Heartbeats(NOW, read_beats(after)), WIDGETS, target(), "").stale
 
 
 def test_a_beat_that_cannot_be_decoded_is_pruned():
-    annotations = {f"{heartbeat.PREFIX}a": "[" * 250_000, "theirs": "["}
-    assert heartbeat.with_beats(annotations, [beat()], NOW).keys() == {beat().key, "theirs"}
+    annotations = {f"{PREFIX}a": "[" * 250_000, "theirs": "["}
+    assert with_beats(annotations, [beat()], NOW).keys() == {beat().key, "theirs"}
 
 
 @pytest.mark.parametrize(
@@ -154,5 +168,6 @@ def test_a_beat_that_cannot_be_decoded_is_pruned():
 )
 def test_readers_take_the_rule_of_the_instance_that_keeps_the_target(failing):
     newer = beat(host="elsewhere", since=NOW, cover=replace(ALL, **failing))
-    [*_, (believed, _)] = keepers([beat(), newer], WIDGETS, target())
+    heartbeats = Heartbeats(NOW, [beat(), replace(newer, home="another")])
+    [*_, (believed, _)] = keepers(heartbeats, WIDGETS, target())
     assert believed.standing.host == "pod"

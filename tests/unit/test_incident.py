@@ -4,9 +4,9 @@ import asyncio
 
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.policy import Policy
-from condctl.core.model.selectors import EVERYTHING
+from condctl.config.rules import Entry, Rule
+from condctl.model.selectors import EVERYTHING
+from condctl.model.workloads import Policy
 from tests.support.bench import LEASES, WIDGET
 from tests.support.fake_api import until
 from tests.support.history import conditions_of
@@ -48,12 +48,13 @@ async def test_a_lasting_mass_failure_is_followed_by_a_watch_and_no_further_list
         fail_pod(bench, name, "CrashLoopBackOff")
         bench.deploy(name, available=2)
     await all_show(bench, "TFT")
-    lists = bench.api.count("GET", "pods")
-    assert lists <= 2
+    lists = bench.api.count("LIST", "pods")
+    # The clocks that run out together share their consistent reads.
+    assert lists <= 2 and bench.api.count("VERIFY", "pods") < len(NAMES) / 3
     for name in NAMES:
         fail_pod(bench, name, "ImagePullBackOff")
     await until(lambda: all("ImagePullBackOff" in fault_of(bench, name) for name in NAMES))
-    assert bench.api.count("GET", "pods") == lists and len(bench.api.streams["pods"]) <= 2
+    assert bench.api.count("LIST", "pods") == lists and len(bench.api.streams["pods"]) <= 2
 
 
 async def test_a_change_of_available_overtakes_a_queue_of_other_writes(bench):
@@ -68,12 +69,12 @@ async def test_a_change_of_available_overtakes_a_queue_of_other_writes(bench):
     for name in NAMES:
         bench.deploy(name, template=2, available=2)
     bench.deploy("main", available=0)
-    await until(lambda: len(bench.runtime.queue) == len(NAMES))
+    await until(lambda: len(bench.manager.controller.queue) == len(NAMES))
     # One write may be under way, and one turn in four goes to the other lines.
     for _ in range(3):
         let_through.release()
     await bench.shows("FFF")
-    assert len(bench.runtime.queue) >= len(NAMES) - 4
+    assert len(bench.manager.controller.queue) >= len(NAMES) - 4
 
 
 async def test_while_pods_are_listed_nothing_is_polled_and_available_does_not_wait(
@@ -90,9 +91,11 @@ async def test_while_pods_are_listed_nothing_is_polled_and_available_does_not_wa
     bench.deploy("main", available=0)
     fail_pod(bench, "main", "CrashLoopBackOff")
     bench.start(each_by_its_name(0), concurrency=1, leases=replace(LEASES, checkpoint=False))
-    await until(lambda: bench.api.state().startswith("F") and bench.api.count("GET", "pods"))
+    await until(lambda: bench.api.state().startswith("F") and bench.api.count("LIST", "pods"))
     loop = asyncio.get_running_loop()
-    assert all(timer.when() > loop.time() + 10 for timer in bench.runtime.queue._timers.values())
+    assert all(
+        timer.when() > loop.time() + 10 for timer in bench.manager.controller.queue._timers.values()
+    )
     listed.set()
     await until(lambda: "CrashLoopBackOff" in fault_of(bench, "main"))
 
@@ -113,4 +116,4 @@ async def test_one_of_many_workloads_is_judged_again_when_only_its_pod_changes(b
     bench.deploy("w33")
     await bench.shows("TFF")
     assert fault_of(bench, "main").endswith(f"and {len(NAMES) + 1 - 5} more")
-    assert bench.manager._pods._by_target == {}
+    assert bench.manager.controller._pods._followed == {}

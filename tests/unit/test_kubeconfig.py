@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import trustme
 
-from condctl.core.model.errors import InputError
 from condctl.kube import credentials, exec_plugin
 from condctl.kube.errors import ApiError, Overloaded, error_for
 from condctl.kube.kubeconfig import find_access
+from condctl.model.text import InputError
 from tests.support.fake_api import until
 
 

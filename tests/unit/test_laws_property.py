@@ -8,8 +8,8 @@ import random
 
 import pytest
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.resources import KindRef
+from condctl.config.rules import Entry, Rule
+from condctl.model.meta import KindRef
 from tests.support.judging import Judge
 from tests.support.simulation import SimCluster
 

@@ -8,8 +8,7 @@ import os
 import structlog
 
 from condctl.telemetry import logs as logs_module
-from condctl.telemetry.log_pipe import LogPipe
-from condctl.telemetry.logs import configure, log, standard_error
+from condctl.telemetry.logs import LogPipe, configure, log, standard_error
 from tests.support.fake_api import until
 
 

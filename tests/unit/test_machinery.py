@@ -7,12 +7,12 @@ import platform
 import aiohttp
 import pytest
 
-from condctl.controller.queue import WorkQueue
-from condctl.kube.pacing import backoff, pause_until
-from condctl.sandbox import programs
-from condctl.telemetry import health
-from condctl.telemetry.health import Supervisor
+from condctl.controller.workqueue import WorkQueue
+from condctl.kube.flowcontrol import backoff, pause_until
+from condctl.sandbox import processes
+from condctl.telemetry import supervisor as supervisor_module
 from condctl.telemetry.server import Server
+from condctl.telemetry.supervisor import Supervisor
 from tests.support.fake_api import until
 
 
@@ -38,8 +38,8 @@ async def test_endless_news_does_not_starve_the_backlog():
 
 
 async def test_a_new_failure_is_retried_first_and_a_success_lets_others_through(monkeypatch):
-    monkeypatch.setattr("condctl.controller.queue.backoff", lambda failures: 0)
-    monkeypatch.setattr("condctl.controller.queue._RETRY_INTERVAL", 3600)
+    monkeypatch.setattr("condctl.controller.workqueue.backoff", lambda failures: 0)
+    monkeypatch.setattr("condctl.controller.workqueue._RETRY_INTERVAL", 3600)
     queue = WorkQueue()
     for key in 2 * list(range(10)):
         queue.add_rate_limited(key)
@@ -70,7 +70,7 @@ async def test_a_task_is_started_again_and_fails_healthz_only_if_it_keeps_dying(
     async def die(pulse):
         raise RuntimeError
 
-    monkeypatch.setattr(health, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(supervisor_module, "_FIRST_PAUSE", 0.001)
     supervisor = Supervisor(lambda: deaths.append(1))
     server = Server(supervisor)
     await server.listen(("127.0.0.1", 0))
@@ -98,12 +98,12 @@ def test_backoff_is_jittered_and_capped():
 
 
 def test_a_platform_without_a_build_is_told_what_to_do(monkeypatch):
-    monkeypatch.delenv(programs.FOLDER_VARIABLE, raising=False)
+    monkeypatch.delenv(processes.FOLDER_VARIABLE, raising=False)
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     with pytest.raises(
-        programs.SandboxError, match=r"Darwin.*container or VM.*CONDCTL_SANDBOX_BIN"
+        processes.SandboxError, match=r"Darwin.*container or VM.*CONDCTL_SANDBOX_BIN"
     ):
-        programs.control_plane_folder()
+        processes.control_plane_folder()
 
 
 async def test_a_task_that_loses_its_cancellation_is_still_stopped():

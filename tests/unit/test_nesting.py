@@ -2,15 +2,19 @@
 
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condctl.core.config.reader import OPERATOR_STATUS, rule_for
-from condctl.core.judge.tracker import Tracker
-from condctl.core.model import nesting
-from condctl.core.model.targets import read_target_with_spec
-from condctl.core.publish.status_fields import wanted_fields
+from condctl.conditions.state import Result, State
+from condctl.conditions.tracker import Tracker
+from condctl.config.load import OPERATOR_STATUS, rule_for
+from condctl.kube.client import decode_reply, read_reply
+from condctl.kube.errors import UnreadableReply
+from condctl.model.meta import DEEPEST, LEFT_OUT, shallow
+from condctl.model.targets import read_target_with_spec
+from condctl.status.plan import fields_for
 
 TEXT = st.text('a"\\[]{}\n')
 VALUES = st.recursive(TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner))
@@ -21,15 +25,15 @@ def test_only_what_lies_too_deep_is_left_out(value):
     def expected(value, depth):
         if isinstance(value, str):
             return value
-        if depth == nesting.DEEPEST:
-            return json.loads(nesting.LEFT_OUT)
+        if depth == DEEPEST:
+            return json.loads(LEFT_OUT)
         if isinstance(value, list):
             return [expected(item, depth + 1) for item in value]
         return {key: expected(item, depth + 1) for key, item in value.items()}
 
-    for _ in range(nesting.DEEPEST - 2):
+    for _ in range(DEEPEST - 2):
         value = [value, {}]
-    assert json.loads(nesting.shallow(json.dumps(value).encode())) == expected(value, 0)
+    assert json.loads(shallow(json.dumps(value).encode())) == expected(value, 0)
 
 
 @pytest.mark.parametrize("depth", [101, *range(900, 1010, 7), 9000])
@@ -42,10 +46,11 @@ def test_a_target_of_any_depth_can_be_judged(place, depth):
     }
     deep = '{"a":' * depth + "1" + "}" * depth
     target = read_target_with_spec(json.dumps(thing).replace(f': "{place}"', f":{deep}").encode())
-    rule = rule_for(OPERATOR_STATUS)
-    assert ("levels of nesting" in Tracker(rule, target).problem) == (place == "spec")
+    tracker = Tracker(rule_for(OPERATOR_STATUS), target)
+    tracker.requery()
+    assert ("levels of nesting" in tracker.problem) == (place == "spec")
     assert list(target.published()) == ["X"]
-    assert len(json.dumps(wanted_fields(rule, target, []))) < 1000
+    assert len(json.dumps(fields_for(tracker, Result(State())).wanted)) < 1000
 
 
 def test_the_longest_spec_of_names_is_within_the_bound():
@@ -56,4 +61,12 @@ def test_the_longest_spec_of_names_is_within_the_bound():
     entries = [entry | {"name": f"{number:0253}"} for number in range(100)]
     thing = {"metadata": {"name": "a", "namespace": "n" * 63}, "spec": {"workloads": entries}}
     target = read_target_with_spec(json.dumps(thing, separators=(",", ":")).encode())
-    assert len(Tracker(rule_for(OPERATOR_STATUS), target).queries) == 100
+    tracker = Tracker(rule_for(OPERATOR_STATUS), target)
+    assert tracker.requery() and len(tracker.queries) == 100
+
+
+def test_a_reply_that_may_be_written_back_is_whole_or_an_error():
+    deep = b'{"status": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"
+    assert "nested too deeply" in str(read_reply(msgspec.json.decode, deep))
+    with pytest.raises(UnreadableReply):
+        decode_reply(deep, dict)

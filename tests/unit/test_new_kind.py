@@ -6,19 +6,17 @@ import math
 import msgspec
 import pytest
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.protocol import Details, Tally
-from condctl.core.kinds.table import KINDS, workload_kind
-from condctl.core.model.clocks import Clock, SavedClock
-from condctl.core.model.conditions import Reason
-from condctl.core.model.metadata import Metadata
-from condctl.core.model.resources import KindRef, Resource
-from condctl.core.model.verdicts import Judgement, Verdict
-from condctl.core.model.workloads import Workload, identity
-from condctl.core.select.rights import Leases, needed_rights
-from condctl.inspect.explanation import explain
-from condctl.inspect.snapshot import Snapshot
-from tests.support.judging import TARGET, Judge
+from condctl.config.rules import Entry, Rule
+from condctl.inspect.explain import explain_files
+from condctl.inspect.subjects import RuleChooser
+from condctl.model.clocks import Clock, SavedClock
+from condctl.model.conditions import Judgement, Reason, Verdict
+from condctl.model.meta import KindRef, Metadata, Resource
+from condctl.model.workloads import Workload, identity
+from condctl.selection.rbac import Leases, needed_rights
+from condctl.workloads.protocol import Details, Tally
+from condctl.workloads.table import KINDS, workload_kind
+from tests.support.judging import Judge
 from tests.support.simulation import SimCluster
 
 RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry("Lamp", "hall"),))
@@ -64,7 +62,9 @@ class LampKind:
 
     def judge(self, label, dark, policy):
         statuses = (not dark, False, bool(dark and dark.expired))
-        return Judgement(label, *(Verdict(holds, Reason.AS_EXPECTED, label) for holds in statuses))
+        return Judgement(
+            label, *(Verdict(holds, Reason.AS_EXPECTED, label, "") for holds in statuses)
+        )
 
     def save(self, dark, now):
         return msgspec.msgpack.encode(dark and SavedClock.of(dark, now))
@@ -98,9 +98,16 @@ def test_it_is_judged_and_checkpointed(lamp):
     assert judge.state == "FFT"
 
 
-def test_it_is_named_explained_and_given_its_rights(lamp):
-    look = Snapshot(0)
-    [report] = explain("Widget", look.track(RULE, TARGET, [lamp]), look).workloads
+async def test_it_is_named_explained_and_given_its_rights(lamp):
+    saved = {
+        "apiVersion": "example.com/v1",
+        "kind": "Lamp",
+        "metadata": {"name": "hall"},
+        "lit": False,
+    }
+    files = [("saved", json.dumps(saved).encode())]
+    [explanation] = await explain_files(files, None, "", RuleChooser(), "ns")
+    [report] = explanation.workloads
     assert (workload_kind(KindRef("lp")), report.name, report.evidence) == (
         "Lamp",
         "Lamp hall",

@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condctl.core.config.reader import parse_reference, read_config
-from condctl.core.model.durations import format_duration, parse_duration
-from condctl.core.model.errors import InputError
-from condctl.core.model.selectors import parse_selector, structured_selector
-from condctl.kube.proxies import proxy_for
+from condctl.config.load import parse_reference, read_config
+from condctl.kube.transport import proxy_for
+from condctl.model.selectors import parse_selector, structured_selector
+from condctl.model.text import InputError, format_duration, parse_duration
 
 WORDS = st.from_regex(r"[a-c0-9]([-_.a-c]{0,2}[a-c])?", fullmatch=True)
 EXPRESSIONS = st.lists(

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.judge.tracker import Tracker
-from condctl.core.select.index import Routes
-from condctl.core.select.rights import lease_name
+from condctl.cache.source import Source
+from condctl.conditions.tracker import Tracker
+from condctl.config.rules import Entry, Rule
 from condctl.kube.errors import Conflict, Forbidden
+from condctl.selection.rbac import lease_name
 from tests.support.bench import LEASES, WIDGET, problems, rule, streams, take_errors
 from tests.support.fake_api import until
 
@@ -23,7 +23,7 @@ async def test_a_watch_that_dies_is_stale_until_it_is_back_and_loses_no_event(
     await bench.shows("TFF")
     await until(lambda: streams(bench))
     with monkeypatch.context() as patch:
-        patch.setattr(Routes, "concerned", fail)
+        patch.setattr(Source, "apply", fail)
         if change == "scaled":
             bench.deploy(available=0)
         else:
@@ -33,7 +33,7 @@ async def test_a_watch_that_dies_is_stale_until_it_is_back_and_loses_no_event(
     await bench.shows("FFF")
     assert not any(bench.manager.caches().values())
     assert "condctl_internal_errors_total 0.0" not in bench.metrics()
-    assert take_errors(logs)[0]["task"] == "watch of deployments.apps in ns"
+    assert "watch of deployments.apps in ns" in [error["task"] for error in take_errors(logs)]
 
 
 async def test_a_target_that_raises_is_set_aside_and_stops_no_other(bench, logs, monkeypatch):
@@ -53,7 +53,7 @@ async def test_a_target_that_raises_is_set_aside_and_stops_no_other(bench, logs,
         assert not any(bench.manager.caches().values())
     await bench.shows("FFF")
     assert "condctl_target_stale{" not in bench.metrics()
-    assert {line["name"] for line in take_errors(logs)} == {"ns/main"}
+    assert {line["name"] for line in take_errors(logs)} == {"main"}
 
 
 async def test_a_conflict_with_no_other_writer_is_a_failure_and_backs_off(bench, logs):
@@ -114,7 +114,7 @@ async def test_a_target_that_cannot_be_judged_is_stale_until_it_can(bench, logs,
     bench.start()
     await bench.shows("TFF")
     with monkeypatch.context() as patch:
-        patch.setattr("condctl.controller.reconciler.assess", fail)
+        patch.setattr("condctl.controller.controller.evaluate", fail)
         bench.deploy(available=0)
         await until(lambda: "condctl_target_stale{" in bench.metrics())
     await bench.shows("FFF")

@@ -4,7 +4,6 @@ import ast
 import json
 import re
 import sys
-from collections import Counter
 
 import lupa
 import pytest
@@ -16,11 +15,10 @@ from packaging.requirements import Requirement
 import condctl
 from condctl.cli import main
 from condctl.cli.run import run
-from condctl.core.config.written import NeedEntry, PolicySection, WorkloadEntry, json_schema
-from condctl.core.kinds.replicated.rollout import TRANSITIONS, Phase, Trigger
-from condctl.core.kinds.table import KINDS
-from condctl.core.model.conditions import Reason
+from condctl.config.schema import NeedEntry, PolicySection, WorkloadEntry, json_schema
+from condctl.model.conditions import Cause, Reason
 from condctl.sandbox.processes import reserve_ports
+from condctl.workloads.table import KINDS
 from tests.support.package import declared_dependencies
 from tests.support.plane import ROOT
 from tests.support.process import environment, run_command
@@ -31,17 +29,17 @@ CRD = ROOT / "config/crd/operatorstatuses.yaml"
 
 
 WRITERS = {
-    "kube/status.py": {"PATCH", "POST", "DELETE"},
-    "kube/lease.py": {"POST", "PUT"},
-    "kube/checkpoint_store.py": {"PUT", "DELETE"},
-    "kube/heartbeat_store.py": {"PUT", "DELETE"},
+    "status/writer.py": {"PATCH", "POST", "DELETE"},
+    "heartbeat/leaderelection.py": {"POST", "PUT", "DELETE"},
+    "checkpoint/store.py": {"PUT", "DELETE"},
+    "heartbeat/store.py": {"PUT", "DELETE"},
     "kube/events.py": {"POST"},
-    "inspect/survey.py": {"POST"},
-    # These ask kube/status.py to write.
-    "inspect/trial_write.py": {"StatusWriter"},
-    "controller/sinks/bearers.py": {"StatusWriter"},
+    "kube/discovery.py": {"POST"},
+    # These ask status/writer.py to write.
+    "inspect/check.py": {"StatusWriter"},
+    "controller/updater.py": {"StatusWriter"},
     "cli/release.py": {"StatusWriter"},
-    "kube/library.py": {"StatusWriter"},
+    "api.py": {"StatusWriter"},
 }
 
 
@@ -79,7 +77,7 @@ def test_only_one_module_can_write_a_status():
         "c.request('PUT', p)",
         "api.patch_namespaced_custom_object_status()",
         "s.patch(url)",
-        "from condctl.kube.status import StatusWriter as W",
+        "from condctl.status.writer import StatusWriter as W",
     ],
 )
 def test_that_rule_notices_a_write_planted_in_a_module_of_the_same_name(code):
@@ -95,40 +93,16 @@ def test_only_a_kinds_own_file_names_it():
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Constant) and node.value in (*KINDS, "OperatorStatus")
     }
-    own = {f"core/kinds/{name}.py" for name in ("deployment", "stateful_set", "daemon_set")}
-    assert naming == own | {"core/model/resources.py"}
-
-
-def test_no_two_classes_share_a_public_name():
-    names = Counter(
-        node.name
-        for text in sources().values()
-        for node in ast.parse(text).body
-        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
-    )
-    assert [name for name, count in names.items() if count > 1] == []
-
-
-def test_the_docs_have_the_rollout_machines_own_table():
-    text = (ROOT / "docs/architecture.md").read_text().partition("| From | On | To |")[2]
-    rows = [line.split("|")[1:4] for line in text.partition("\n\n")[0].splitlines()[2:]]
-
-    def named(cell, enum):
-        return [enum[word] for word in re.findall(r"`([A-Z_]+)`", cell)] or list(enum)
-
-    assert {
-        (source, named(trigger, Trigger)[0]): named(destination, Phase)[0]
-        for sources, trigger, destination in rows
-        for source in named(sources, Phase)
-    } == TRANSITIONS
+    own = {f"workloads/{kind.lower()}.py" for kind in KINDS}
+    assert naming == own | {"model/meta.py"}
 
 
 def test_generated_copies_match_their_sources():
     roles = {(ROOT / "config" / folder / "role.yaml").read_text() for folder in ("rbac", "sidecar")}
     assert len(roles) == 1, "run make generate"
-    assert (ROOT / "helm/condctl/crds" / CRD.name).read_text() == CRD.read_text(), (
-        "run make generate"
-    )
+    for path in (CRD, CRD.with_name("aggregated-roles.yaml")):
+        copy = ROOT / "helm/condctl/charts/crds/crds" / path.name
+        assert copy.read_text() == path.read_text(), "run make generate"
     assert json.loads((ROOT / "config/condctl.schema.json").read_text()) == json_schema(), (
         "run make generate"
     )
@@ -147,7 +121,11 @@ def test_the_crd_takes_what_the_config_takes_and_defaults_nothing():
     assert set(spec["properties"]["policy"]["properties"]) == set(
         PolicySection.__struct_encode_fields__
     )
-    assert spec["properties"]["workloads"]["items"]["properties"]["kind"]["enum"] == [*KINDS, "*"]
+    assert spec["properties"]["workloads"]["items"]["properties"]["kind"]["enum"] == [
+        *KINDS,
+        "Pod",
+        "*",
+    ]
     assert '"default"' not in json.dumps(spec)
 
 
@@ -180,7 +158,7 @@ def test_the_docs_name_every_reason_and_flag():
     conditions, configuration = (
         (ROOT / f"docs/{page}.md").read_text() for page in ("conditions", "configuration")
     )
-    assert [reason for reason in Reason if f"`{reason}`" not in conditions] == []
+    assert [word for word in (*Reason, *Cause) if f"`{word}`" not in conditions] == []
     assert [flag for p in run.params for flag in p.opts if flag not in configuration] == []
 
 

@@ -1,31 +1,32 @@
 """Random histories of several workloads, under one condctl that restarts and one that does not."""
 
+import copy
 import random
 
 import pytest
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.resources import KindRef
+from condctl.config.rules import Entry, Rule
+from condctl.model.meta import KindRef
 from tests.support.judging import Judge
 from tests.support.simulation import STRATEGIES, SimCluster, act
 
 PAUSES = [1, 5, 29, 31, 60, 119, 121, 599, 601]
 
 
-def setting(seed, **options):
+def setting(seed, *each_judges_options):
     rng = random.Random(seed)
     kinds = {f"w{n}": rng.choice(list(STRATEGIES)) for n in range(rng.choice([1, 2, 3, 8]))}
     entries = tuple(Entry(kind, name, optional=rng.random() < 0.2) for name, kind in kinds.items())
     rule = Rule(KindRef("Widget"), "ns", workloads=entries, kstatus=True)
     cluster = SimCluster(pods_readable=rng.random() < 0.8, seed=seed)
-    cluster.judges = [Judge(rule, cluster), Judge(rule, cluster, **options)]
+    cluster.judges = [Judge(rule, cluster, **options) for options in each_judges_options]
     for name, kind in kinds.items():
         cluster.add(kind, name, strategy=rng.choice(STRATEGIES[kind])).converge()
     return rng, kinds, cluster
 
 
 def first_difference(seed, **options):
-    rng, kinds, cluster = setting(seed, **options)
+    rng, kinds, cluster = setting(seed, {}, options)
     (steady, restarted), story = cluster.judges, []
     for _ in range(120):
         if rng.random() < 0.25:
@@ -50,15 +51,16 @@ def verdicts(judge):
     return {name: (c.status, c.reason) for name, c in judge.conditions.items()}
 
 
-def difference_after_an_absence(seed, **options):
+def difference_after_an_absence(seed, checkpoint=True):
     """condctl is away while one thing happens and time passes."""
-    rng, kinds, cluster = setting(seed, **options)
-    (steady, absent), story = cluster.judges, []
+    rng, kinds, cluster = setting(seed, {})
+    [steady], story = cluster.judges, []
     for _ in range(rng.randint(0, 30)):
         story.append(act(cluster, rng, kinds))
         cluster.wait(seconds := rng.choice([0, 0, *PAUSES]))
         story.append(seconds)
-    cluster.judges = [steady]
+    absent = copy.copy(steady)
+    absent.checkpoint, absent.stored = checkpoint, steady.stored if checkpoint else None
     story += ["down", act(cluster, rng, kinds), seconds := rng.choice(PAUSES)]
     cluster.wait(seconds)
     cluster.judges, was_degraded = [steady, absent], absent.state[2] == "T"

@@ -1,18 +1,35 @@
 """What a restart must not change, case by case."""
 
+import asyncio
 import hashlib
 import json
+import time
 
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.judge.recall import Flaw, follow_leader
-from condctl.core.publish import ledger
-from condctl.core.publish.shape import Shape
+from condctl.checkpoint.format import (
+    DATA_KEY,
+    FORMAT_KEY,
+    Checkpoint,
+    Flaw,
+    Part,
+    UnusablePart,
+    pack,
+    unpack,
+)
+from condctl.checkpoint.restore import follow_leader
+from condctl.config.rules import Entry
+from condctl.model.meta import KindRef
+from condctl.status.crd_schema import CrdSchema
+from condctl.workloads.related import RelatedKind
+from tests.support.bench import Bench, rule
+from tests.support.history import conditions_of
 from tests.support.judging import TARGET, Judge
 from tests.support.scene import DEPLOY, DS, STS, Scene, crash, roll
+from tests.support.virtual_time import in_virtual_time
 
-NO_MESSAGE = Shape(kept=Shape().kept - {"message"})
+NO_MESSAGE = CrdSchema(kept=CrdSchema().kept - {"message"})
 either_way = pytest.mark.parametrize("checkpoint", [True, False])
 
 
@@ -146,14 +163,14 @@ def test_only_condctls_own_word_is_history(checkpoint, message):
     assert Judge(scene.judge.rule, scene.cluster, target=target).state == "TTF"
 
 
-@pytest.mark.parametrize("shape", [Shape(), NO_MESSAGE], ids=["messages", "none"])
-def test_a_fault_that_two_workloads_could_explain_stands_but_is_given_to_neither(shape):
-    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False, shape=shape)
+@pytest.mark.parametrize("crd_schema", [CrdSchema(), NO_MESSAGE], ids=["messages", "none"])
+def test_a_fault_that_two_workloads_could_explain_stands_but_is_given_to_neither(crd_schema):
+    scene = Scene(DEPLOY, DEPLOY, checkpoint=False, pods=False, crd_schema=crd_schema)
     crash(scene.first)
     scene.wait(500)
     crash(scene.last)
     assert (scene.restart_writes(), scene.judge.state) == (0, "TFT")
-    assert not any(link.memory.degraded for link in scene.judge.tracker.links.values())
+    assert not any(link.memory.degraded for link in scene.judge.tracker.state.workloads.values())
     scene.first.set_pod(scene.first.pods[0], "ready")
     scene.last.set_pod(scene.last.pods[0], "ready")
     assert scene.seconds_until("TFF") == 30
@@ -281,10 +298,8 @@ def test_a_record_that_cannot_be_decoded_costs_only_precision(record):
     scene = Scene(DEPLOY)
     crash(scene.first)
     scene.wait(120)
-    [(key, (at, good))] = ledger.unpack(scene.judge.stored).records.items()
-    scene.judge.stored = ledger.pack(
-        ledger.Part(1, {key: (at, record.replace(b"@KEY", good[3:7]))})
-    )
+    [(key, (at, good))] = unpack(scene.judge.stored).records.items()
+    scene.judge.stored = pack(Part(1, {key: (at, record.replace(b"@KEY", good[3:7]))}))
     assert (scene.restart_writes(), scene.judge.flaws) == (0, [Flaw.DAMAGED])
 
 
@@ -315,15 +330,15 @@ STORED = {"1": FORMAT_1, "2": FORMAT_2}
 
 
 def stored(number):
-    return {ledger.FORMAT_KEY: number, ledger.DATA_KEY: STORED[number]}
+    return {FORMAT_KEY: number, DATA_KEY: STORED[number]}
 
 
 def test_a_record_of_format_1_survives_in_format_2_until_its_target_claims_it():
-    first, second = ledger.Ledger(), ledger.Ledger()
-    first.take_in(ledger.unpack(stored("1")), 0)
+    first, second = Checkpoint(), Checkpoint()
+    first.take_in(unpack(stored("1")), 0)
     [(milliseconds, record)] = first.part(0, 0).records.values()
     first.put("another/", b"record", 1.0)
-    second.take_in(ledger.unpack(ledger.pack(first.part(0, 0))), 0)
+    second.take_in(unpack(pack(first.part(0, 0))), 0)
     assert second.claim("uid/Other") is None
     assert second.claim("uid/") == (milliseconds / 1000, record)
     assert second.dirty and [len(key) for key in second.part(0, 0).records] == [7, 7]
@@ -358,16 +373,41 @@ def test_a_checkpoint_of_each_format_opens_whole(number):
 @pytest.mark.parametrize(
     ("changes", "flaw"),
     [
-        ({ledger.FORMAT_KEY: "3"}, Flaw.TOO_NEW),
-        ({ledger.FORMAT_KEY: "one"}, Flaw.DAMAGED),
-        ({ledger.DATA_KEY: FORMAT_1[:-8]}, Flaw.DAMAGED),
-        ({ledger.DATA_KEY: FORMAT_1[:40] + "AAAA" + FORMAT_1[44:]}, Flaw.DAMAGED),
-        ({ledger.DATA_KEY: "é"}, Flaw.DAMAGED),
-        (ledger.pack(ledger.Part(10**6, {})), Flaw.DAMAGED),
-        (ledger.pack(ledger.Part(1, {b"k": (1, bytes(20 * 2**20))})), Flaw.DAMAGED),
+        ({FORMAT_KEY: "3"}, Flaw.TOO_NEW),
+        ({FORMAT_KEY: "one"}, Flaw.DAMAGED),
+        ({DATA_KEY: FORMAT_1[:-8]}, Flaw.DAMAGED),
+        ({DATA_KEY: FORMAT_1[:40] + "AAAA" + FORMAT_1[44:]}, Flaw.DAMAGED),
+        ({DATA_KEY: "é"}, Flaw.DAMAGED),
+        (pack(Part(10**6, {})), Flaw.DAMAGED),
+        (pack(Part(1, {b"k": (1, bytes(20 * 2**20))})), Flaw.DAMAGED),
     ],
 )
 def test_a_part_that_cannot_be_used_says_why(changes, flaw):
-    with pytest.raises(ledger.UnusablePart) as error:
-        ledger.unpack({ledger.FORMAT_KEY: "1", ledger.DATA_KEY: FORMAT_1} | changes)
+    with pytest.raises(UnusablePart) as error:
+        unpack({FORMAT_KEY: "1", DATA_KEY: FORMAT_1} | changes)
     assert error.value.flaw == flaw
+
+
+# Version 0.1 stored this after it had watched three needs for 100 s.
+NEEDS_IN_FORMAT_1 = (
+    "eJybxNh4hO3Xavf1u1MnnWdgYOw+/+zdgiOR0xvPiZ60CLzDIHjuadGeLQwMzMwMhw4AwYIFCxgYFjQcaGg517PzfebkQ+"
+    "cYGNsWMJx7/TFjFZxzYHrDTzhnxdZrxTDOhAMAc8M48w=="
+)
+
+
+@in_virtual_time
+async def test_the_clocks_of_needs_go_on_from_a_checkpoint_of_format_1(logs):
+    bench, shard = Bench(), RelatedKind(KindRef("Shard", "example.com", "v1"))
+    annotations = {FORMAT_KEY: "1", DATA_KEY: NEEDS_IN_FORMAT_1}
+    bench.api.put(
+        "leases", {"metadata": {"name": "condctl-checkpoint", "annotations": annotations}}
+    )
+    for name, phase in (("failed", "Failed"), ("starting", "Pending")):
+        bench.api.put("shards", {"metadata": {"name": name}, "status": {"phase": phase}})
+    needs = (Entry("Shard", name, read_as=shard) for name in ("failed", "starting", "absent"))
+    await asyncio.sleep(100)
+    bench.start(rule(needs=tuple(needs)))
+    for second, degraded in ((115, 0), (125, 2), (595, 2), (605, 3)):
+        await asyncio.sleep(second - time.monotonic())
+        found = conditions_of(bench.api.objects["widgets"]["main"])["Degraded"]
+        assert found["message"].count("Dependency") * (found["status"] == "True") == degraded

@@ -5,25 +5,22 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.rules import Rule
-from condctl.core.judge.assessment import judge_missing
-from condctl.core.judge.decision import decide
-from condctl.core.kinds.deployment import read_deployment
-from condctl.core.kinds.replicated.deadlines import expire
-from condctl.core.kinds.replicated.first_sight import first_sight
-from condctl.core.kinds.replicated.ladders import judge
-from condctl.core.kinds.replicated.observation import observe
-from condctl.core.kinds.replicated.pod_evidence import drain_grace
-from condctl.core.kinds.replicated.replicas import Report
-from condctl.core.model import messages
-from condctl.core.model.causes import commonest_words
-from condctl.core.model.clocks import Clock, Moment
-from condctl.core.model.conditions import Reason
-from condctl.core.model.pods import Pod, read_pod
-from condctl.core.model.policy import Policy
-from condctl.core.model.prior import Prior
-from condctl.core.model.resources import KindRef
-from condctl.core.model.verdicts import Judgement, Verdict
+from condctl.conditions.aggregate import decide
+from condctl.conditions.evaluate import judge_missing
+from condctl.config.rules import Rule
+from condctl.model.causes import commonest_words
+from condctl.model.clocks import Clock, Moment
+from condctl.model.conditions import SEPARATOR, Judgement, Label, Reason, Verdict, clause
+from condctl.model.meta import KindRef
+from condctl.model.pods import Pod, read_pod
+from condctl.model.workloads import Policy, Prior
+from condctl.workloads.conditions import judge
+from condctl.workloads.deadlines import expire
+from condctl.workloads.deployment import read_deployment
+from condctl.workloads.pod_review import drain_grace
+from condctl.workloads.replicas import Report
+from condctl.workloads.restore import first_sight
+from condctl.workloads.state import observe
 
 POLICY = Policy()
 WEB = replace(
@@ -54,7 +51,7 @@ def play(*steps, prior=None, policy=POLICY):
             else first_sight(workload, prior or Prior(), policy, Moment(now, 1e9))
         )
         memory = expire(memory, None, policy, Moment(now, now))
-    return judge("Deployment web", memory, policy)
+    return judge(Label("Deployment", "web"), memory, policy)
 
 
 def short(available):
@@ -151,12 +148,12 @@ def test_progressing_at_first_sight(facts, prior, reason):
 
 
 def test_text_from_the_cluster_cannot_forge_a_clause():
-    text = messages.clause(
+    text = clause(
         "Deployment a",
         "cannot create pods",
         causes="x\n\x1b; Deployment b has lost pods" + "y" * 999,
     )
-    assert messages.SEPARATOR not in text
+    assert SEPARATOR not in text
     assert text.isprintable() and len(text) < 500
 
 
@@ -232,7 +229,7 @@ def test_pod_causes(status, causes):
 
 WELL, ROLLING, FAILED = play((0, {})), play((0, STUCK)), play((0, STUCK | timed_out("")))
 ZERO, DOWN = play((0, {"desired": 0})), play((0, short(0)))
-UNSEEN = Judgement("x", *[Verdict.about("x", None, Reason.UNREADABLE)] * 3)
+UNSEEN = Judgement(Label("x"), *[Verdict.about(Label("x"), None, Reason.UNREADABLE)] * 3)
 
 
 @pytest.mark.parametrize(
@@ -250,8 +247,8 @@ UNSEEN = Judgement("x", *[Verdict.about("x", None, Reason.UNREADABLE)] * 3)
         ([play((0, STUCK | {"paused": True}))], "TFF FFF", "Paused"),
         ([WELL, FAILED], "TFT FFT", "ProgressDeadlineExceeded"),
         ([ROLLING, FAILED], "TTT FTF", "ProgressDeadlineExceeded"),
-        ([judge_missing("x", Clock(0))], "FFF FTF", "WorkloadMissing"),
-        ([judge_missing("x", Clock(0, expired=True))], "FFT FFT", "WorkloadMissing"),
+        ([judge_missing(Label("x"), Clock(0))], "FFF FTF", "WorkloadMissing"),
+        ([judge_missing(Label("x"), Clock(0, expired=True))], "FFT FFT", "WorkloadMissing"),
         ([], "TFF TFF", "AsExpected"),
     ],
 )

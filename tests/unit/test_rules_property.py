@@ -10,10 +10,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.kinds.deployment import read_deployment
-from condctl.core.model.conditions import ROLLOUT_REASONS
-from condctl.core.model.resources import KindRef
+from condctl.config.rules import Entry, Rule
+from condctl.model.conditions import ROLLOUT_REASONS
+from condctl.model.meta import KindRef
+from condctl.workloads.deployment import read_deployment
 from tests.support.judging import Judge
 
 RULE = Rule(KindRef("Widget"), "ns", workloads=(Entry(name="web"),))

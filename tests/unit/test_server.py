@@ -9,11 +9,11 @@ import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from condctl.controller.startup import NotStarted
-from condctl.core.model.conditions import Condition
-from condctl.core.model.errors import InputError
-from condctl.core.model.targets import Target
-from condctl.telemetry import target_series
+from condctl.controller.manager import NotStarted
+from condctl.model.conditions import Condition
+from condctl.model.targets import Target
+from condctl.model.text import InputError
+from condctl.telemetry import metrics
 from condctl.telemetry.server import Server
 from tests.support.bench import rule
 from tests.support.fake_api import until
@@ -76,7 +76,7 @@ async def test_two_rules_on_one_target_repeat_no_series(bench):
     web["spec"]["template"] = {"spec": {"containers": [{"image": "app:v1"}]}}
     bench.start(rule(), rule(prefix="Other"), metric_labels={"label_team": "team"})
     await bench.judged(2)
-    for served in bench.manager._registry.rules.values():
+    for served in bench.manager.served:
         served.obstacle = "This makes the target stale."
 
     found = Counter((s.name, str(s.labels)) for s in samples(bench.metrics()))
@@ -88,9 +88,9 @@ async def test_two_rules_on_one_target_repeat_no_series(bench):
 def test_a_name_stays_a_label_value():
     text = 'a"} 1\nx{y="\\'
     target = Target("", text, "uid", "1", 1, {"example.com/team": text})
-    shown = target_series.Shown("Widget", target, [Condition("Available", "True", "AsExpected")])
-    labels = target_series.label_names(["example.com/team", "tier"])
-    rendered = generate_latest(target_series.TargetCollector([shown], labels, complete=True))
+    shown = metrics.Shown("Widget", target, [Condition("Available", "True", "AsExpected")])
+    labels = metrics.label_names(["example.com/team", "tier"])
+    rendered = generate_latest(metrics.TargetCollector([shown], labels, complete=True))
     by_name = {sample.name: sample.labels for sample in samples(rendered.decode())}
     assert by_name["condctl_condition"]["name"] == text
     assert by_name["condctl_target_labels"] == {
@@ -107,4 +107,4 @@ def test_a_name_stays_a_label_value():
 )
 def test_metric_labels_that_cannot_be_told_apart_are_refused(keys, error):
     with pytest.raises(InputError, match=error):
-        target_series.label_names(keys)
+        metrics.label_names(keys)

@@ -7,16 +7,16 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from condctl.controller import served, upkeep
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.judge import tracker
-from condctl.core.kinds.related import Source
-from condctl.core.model.policy import Policy
-from condctl.core.model.resources import KindRef
-from condctl.core.publish.heartbeat import read_beats
-from condctl.core.select.rights import HEARTBEAT_LEASE
-from condctl.core.select.store import Store
+from condctl.conditions import tracker
+from condctl.config.rules import Entry, Rule
+from condctl.controller import controller, staleness
+from condctl.heartbeat.format import read_beats
 from condctl.kube.errors import ApiError, Forbidden
+from condctl.model.meta import KindRef
+from condctl.model.workloads import Policy
+from condctl.selection.indexer import Store
+from condctl.selection.rbac import HEARTBEAT_LEASE
+from condctl.workloads.related import RelatedKind
 from tests.support.bench import LEASES, WIDGET, rule
 from tests.support.fake_api import until
 from tests.support.history import conditions_of
@@ -65,7 +65,7 @@ async def test_two_owners_that_are_deleted_while_their_watch_is_away(bench):
     for name in ("s0", "s1"):
         del bench.api.objects["shards"][name]
     bench.api.expire("shards")
-    await until(lambda: len(bench.tracked()[0].links) == 1)
+    await until(lambda: len(bench.tracked()[0].state.workloads) == 1)
     bench.deploy("w2", owner="s2", available=0)
     await bench.shows("FFF", "NoPodsAvailable")
 
@@ -76,7 +76,7 @@ async def test_a_first_list_of_owners_is_followed_at_once_and_not_one_by_one(ben
     add_shards(bench, 150)
     bench.start(THROUGH)
     await bench.shows("TFF")
-    assert len(bench.tracked()[0].links) == 150 and len(calls) < 10
+    assert len(bench.tracked()[0].state.workloads) == 150 and len(calls) < 10
 
 
 def refuse(bench, plural, error, times=None):
@@ -117,7 +117,7 @@ async def test_a_target_is_stale_while_its_owners_in_between_cannot_be_read(benc
         [beat] = read_beats(bench.api.objects["leases"][HEARTBEAT_LEASE]["metadata"]["annotations"])
         return beat.covers[0].unkept
 
-    monkeypatch.setattr(upkeep, "BLIND_AFTER", 0.1)
+    monkeypatch.setattr(staleness, "UNSYNCED_AFTER", 0.1)
     add_shards(bench, 1)
     bench.start(THROUGH, leases=replace(LEASES, heartbeat=True))
     await bench.shows("TFF")
@@ -133,8 +133,8 @@ async def test_a_target_is_stale_while_its_owners_in_between_cannot_be_read(benc
 async def test_a_need_that_cannot_be_read_keeps_its_fault(
     bench, monkeypatch, restart, error, fault
 ):
-    monkeypatch.setattr(served, "_ALL_BACK_WITHIN", 0)
-    need = Entry("Shard", "db", policy=Policy(0.2), source=Source(SHARD))
+    monkeypatch.setattr(controller, "_ALL_BACK_WITHIN", 0)
+    need = Entry("Shard", "db", policy=Policy(0.2), read_as=RelatedKind(SHARD))
     if fault == "failed":
         bench.api.put("shards", {"metadata": {"name": "db"}, "status": {"phase": "Failed"}})
     bench.start(rule(needs=(need,)))

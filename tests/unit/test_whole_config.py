@@ -7,10 +7,10 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from condctl.core.config.reader import read_config
-from condctl.core.model.errors import InputError
-from condctl.core.model.resources import guess_resource
-from condctl.core.publish.heartbeat import Coverage
+from condctl.config.load import read_config
+from condctl.heartbeat.format import Coverage
+from condctl.model.meta import guess_resource
+from condctl.model.text import InputError
 
 JOB = {"apiVersion": "batch/v1", "kind": "Job"}
 POLICY = {
@@ -78,7 +78,7 @@ def test_a_mistake_is_refused_with_its_place(fields, error):
 @pytest.mark.parametrize("fields", [{}, {"suspendWhen": "true"}])
 def test_cel_is_loaded_only_for_an_expression(fields):
     code = (
-        "import sys, condctl.cli.run; from condctl.core.config.reader import read_config; "
+        "import sys, condctl.cli.run; from condctl.config.load import read_config; "
         "read_config(sys.argv[1].encode(), 'f'); print('cel_expr_python' in sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, config(**fields)], text=True)

@@ -5,19 +5,20 @@ import math
 
 import pytest
 
-from condctl.core.config.rules import Entry, Rule
-from condctl.core.model.conditions import Condition, Reason
-from condctl.core.model.resources import KindRef
-from condctl.core.model.selectors import parse_selector
-from condctl.core.model.targets import read_target
-from condctl.core.publish import patches, publication
-from condctl.core.publish.shape import Shape, read_shape
-from condctl.core.select.rights import lease_name
-from condctl.core.select.scopes import Scope, workload_scopes
+from condctl.config.rules import Entry, Rule
+from condctl.model.conditions import Condition, Reason
+from condctl.model.meta import KindRef
+from condctl.model.selectors import parse_selector
+from condctl.model.targets import read_target
+from condctl.selection.rbac import lease_name
+from condctl.selection.scopes import Scope, workload_scopes
+from condctl.status.crd_schema import CrdSchema, read_crd_schema
+from condctl.status.patch import conditions_patch
+from condctl.status.plan import Written, after_write, plan_write
 from tests.support import schemas
 
 WIDGET = KindRef("Widget", "example.com", "v1")
-RULE, SHAPE = Rule(WIDGET, "ns"), Shape()
+RULE, SHAPE = Rule(WIDGET, "ns"), CrdSchema()
 UP = Condition("Available", "True", "AsExpected", "up")
 DOWN = Condition("Available", "False", "NoPodsAvailable", "down")
 STORED = SHAPE.render(UP) | {"lastTransitionTime": "2020-01-01T00:00:00Z", "observedGeneration": 1}
@@ -29,16 +30,16 @@ def target(*entries):
 
 
 def record(**fields):
-    return publication.Written((Condition.from_entry(STORED),), SHAPE, written_at=100, **fields)
+    return Written((Condition.from_entry(STORED),), SHAPE, written_at=100, **fields)
 
 
 def plan(decided, stored, before):
-    return publication.plan([decided], RULE, target(*stored), SHAPE, before, wall=0)
+    return plan_write([decided], RULE, target(*stored), SHAPE, before, wall=0)
 
 
 def test_a_replacement_is_guarded_by_its_entry_and_an_append_by_the_version():
     def operations(*stored):
-        patch = patches.conditions_patch(target(*stored), [SHAPE.render(DOWN)], (), {})
+        patch = conditions_patch(target(*stored), [SHAPE.render(DOWN)], (), {})
         return [f"{step['op']} {step['path']}" for step in patch]
 
     uid, theirs = "test /metadata/uid", {"type": "Theirs"}
@@ -57,7 +58,7 @@ def test_a_replacement_is_guarded_by_its_entry_and_an_append_by_the_version():
 def test_an_entry_that_stays_the_same_is_still_tested_but_not_sent_again():
     same, dropped = STORED | {"type": "Degraded"}, STORED | {"type": "Ready"}
     stored, wanted = target(STORED, same, dropped), [SHAPE.render(DOWN), same]
-    patch = patches.conditions_patch(stored, wanted, ["Ready"], {})
+    patch = conditions_patch(stored, wanted, ["Ready"], {})
     assert [f"{step['op']} {step['path']}" for step in patch] == [
         "test /metadata/uid",
         "test /status/conditions/0",
@@ -96,7 +97,7 @@ def test_when_to_write(decided, stored, before, at):
 def test_what_the_server_alters_is_not_written_again():
     altered = STORED | {"message": "changed by a webhook"}
     written = plan(UP, [], record())
-    after = publication.after_write(written, RULE, target(altered), SHAPE, None, now=0)
+    after = after_write(written, RULE, target(altered), SHAPE, None, now=0)
     assert plan(UP, [altered], after).at == math.inf
 
 
@@ -118,14 +119,16 @@ def test_what_the_server_alters_is_not_written_again():
     ],
 )
 def test_a_schema_that_cannot_hold_the_conditions_gets_a_remedy(status, remedy):
-    assert remedy in read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
+    assert remedy in read_crd_schema({"properties": {"status": status}}, subresource=True).obstacle(
+        RULE
+    )
 
 
 @pytest.mark.parametrize("lacking", [set(), {"Unreadable"}])
 def test_a_required_enum_is_served_only_if_it_has_every_reason(lacking):
     allowed = sorted(set(Reason) - lacking)
     status = schemas.status(reason={"type": "string", "enum": allowed})
-    obstacle = read_shape({"properties": {"status": status}}, subresource=True).obstacle(RULE)
+    obstacle = read_crd_schema({"properties": {"status": status}}, subresource=True).obstacle(RULE)
     assert ("remove the enum" in obstacle) == bool(lacking)
 
 

@@ -21,13 +21,35 @@
 {{- end -}}
 
 {{/*
+An expression with the target's own namespace. A Prometheus that overrides honorLabels, as
+OpenShift's does, has moved that to exported_namespace.
+*/}}
+{{- define "condctl.own" -}}
+label_replace({{ . }}, "namespace", "$1", "exported_namespace", "(.+)")
+{{- end -}}
+
+{{/*
 The series of `.selector`, with no gap in a handover or a restart. A series that has gone stands for
 the grace, unless its replica vouches that it is gone, or another replica reports on its target.
 */}}
 {{- define "condctl.bridged" -}}
-({{ .selector }} or (last_over_time({{ .selector }}[{{ .grace }}])
+({{ include "condctl.own" .selector }} or ({{ include "condctl.own" (printf "last_over_time(%s[%s])" .selector .grace) }}
   unless on (job, instance) condctl_targets_complete{ {{- .job }}} == 1
-  unless on (job, kind, namespace, name) condctl_condition{ {{- .job }}}))
+  unless on (job, kind, namespace, name) {{ include "condctl.own" (printf "condctl_condition{%s}" .job) }}))
+{{- end -}}
+
+{{/*
+`.expr`, with the label cause. That is the present one or, while the target is up for a moment, the
+last. Each new cause makes a new alert, so `.expr` must keep its own time, and not leave it to `for`.
+*/}}
+{{- define "condctl.withCause" -}}
+{{- $target := "job, kind, namespace, name" -}}
+{{- $cause := printf "condctl_target_cause{%s}" .job -}}
+{{- $seen := printf "max by (%s, cause) (%s)" $target (include "condctl.own" (printf "timestamp(%s)" $cause)) -}}
+({{ .expr }})
+* on ({{ $target }}) group_left (cause) sgn(topk by ({{ $target }}) (1,
+  {{ $seen }} or on ({{ $target }}) max_over_time(({{ $seen }})[{{ .lookBack }}s:{{ .step }}s])
+  or on ({{ $target }}) max by ({{ $target }}, cause) ({{ include "condctl.own" (printf "last_over_time(%s[%s])" $cause .grace) }})))
 {{- end -}}
 
 {{/*
@@ -42,26 +64,28 @@ out, so that neither a new reason nor a handover makes it a new alert.
 or {{ include "condctl.bridged" (merge (dict "selector" $unpublished) .) }})
 {{- end -}}
 
-{{/* `.expr`, without the muted targets and with the labels that were chosen of the others. */}}
+{{/* `.expr`, without the muted targets and with the labels that were chosen of the others.
+OpenShift gives every alert its rule's namespace, so target_namespace repeats the target's. */}}
 {{- define "condctl.forTargets" -}}
 {{- $target := "job, kind, namespace, name" -}}
 {{- $muted := include "condctl.bridged" (merge (dict "selector" (printf "condctl_target_muted{%s}" .job)) .) -}}
 {{- $info := printf "condctl_target_labels{%s}" .job -}}
-{{- if .targetLabels -}}
+label_replace({{ if .targetLabels -}}
 (({{ .expr }})
 * on ({{ $target }}) group_left ({{ trimPrefix ", " .targetLabels }}) sgn(topk by ({{ $target }}) (1,
-  max by ({{ $target }}{{ .targetLabels }}) ({{ $info }} * 2 or last_over_time({{ $info }}[{{ .grace }}]))))
+  max by ({{ $target }}{{ .targetLabels }}) ({{ include "condctl.own" (printf "%s * 2 or last_over_time(%s[%s])" $info $info .grace) }})))
 or on ({{ $target }}, condition) ({{ .expr }}))
 {{- else -}}
 ({{ .expr }})
 {{- end }}
-unless on ({{ $target }}) {{ $muted }}
+unless on ({{ $target }}) {{ $muted }}, "target_namespace", "$1", "namespace", "(.+)")
 {{- end -}}
 
 {{/* A template for Prometheus, which gives the reason of the condition that an alert is about. */}}
 {{- define "condctl.reasonOf" -}}
-{{- $own := printf "job=%%q,kind=%%q,namespace=%%q,name=%%q,condition=%%q%s" . -}}
-{{- $query := printf "{__name__=~\"condctl_condition(_unpublished)?\",%s}" $own -}}
-{{- $head := printf "{{ $series := printf `%s` $labels.job $labels.kind $labels.namespace $labels.name $labels.condition }}" $query -}}
-{{ $head }}{{ "{{ with printf `%s or last_over_time(%s[15m])` $series $series | query }}{{ . | first | label `reason` }}{{ else }}unknown{{ end }}" }}
+{{- $own := printf "job=%%q,kind=%%q,name=%%q,condition=%%q%s" . -}}
+{{- $query := printf "{__name__=~\"condctl_condition(_unpublished)?\",%%s=%%q,%s}" $own -}}
+{{- $label := "{{ $label := `namespace` }}{{ if printf `condctl_condition{job=%q,exported_namespace=%q,exported_namespace!=\"\"}` $labels.job $labels.target_namespace | query }}{{ $label = `exported_namespace` }}{{ end }}" -}}
+{{- $head := printf "{{ $series := printf `%s` $label $labels.target_namespace $labels.job $labels.kind $labels.name $labels.condition }}" $query -}}
+{{ $label }}{{ $head }}{{ "{{ with printf `%s or last_over_time(%s[15m])` $series $series | query }}{{ . | first | label `reason` }}{{ else }}unknown{{ end }}" }}
 {{- end -}}

@@ -33,10 +33,47 @@ labels:
 
 {{- define "condctl.serviceAccountName" -}}
 {{- if .Values.serviceAccount.create -}}
-{{- .Values.serviceAccount.name | default (include "condctl.fullname" .) -}}
+{{- tpl .Values.serviceAccount.name . | default (include "condctl.fullname" .) -}}
 {{- else -}}
-{{- required "serviceAccount.name is required when serviceAccount.create is false" .Values.serviceAccount.name -}}
+{{- required "serviceAccount.name is required when serviceAccount.create is false" (tpl .Values.serviceAccount.name .) -}}
 {{- end -}}
+{{- end -}}
+
+{{/* The name of one of the install's further parts, given a list of the context and a suffix. */}}
+{{- define "condctl.nameOf" -}}
+{{- $name := include "condctl.serviceName" (first .) -}}
+{{- if gt (len $name) 54 -}}
+{{- $name = printf "%s-%s" (trunc 45 $name) (sha256sum $name | trunc 8) -}}
+{{- end -}}
+{{- printf "%s-%s" $name (last .) -}}
+{{- end -}}
+
+{{/* Not empty if there is a standby. */}}
+{{- define "condctl.hasStandby" -}}
+{{- if and (not .Values.standalone) .Values.standby.enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if there is an election. */}}
+{{- define "condctl.elects" -}}
+{{- if or .Values.leaderElection.enabled (include "condctl.hasStandby" .) }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if the operator is found by the sidecar in it. */}}
+{{- define "condctl.findsOperator" -}}
+{{- if and (not .Values.standalone) (kindIs "invalid" .Values.operator) }}true{{ end -}}
+{{- end -}}
+
+{{- define "condctl.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end -}}
+
+{{/* The keys of a pod's spec that say where it may run. */}}
+{{- define "condctl.placement" -}}
+{{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
 {{- end -}}
 
 {{- define "condctl.job" -}}
@@ -65,19 +102,26 @@ labels:
 {{- end -}}
 {{- $targets = append $targets (omit . "resource" "scope" "subresource") -}}
 {{- end -}}
-{{- dict "apiVersion" "condctl.io/v1alpha1" "kind" "Config" "targets" $targets | toYaml -}}
+{{- $config := dict "apiVersion" "condctl.io/v1alpha1" "kind" "Config" "targets" $targets -}}
+{{- with .Values.operator -}}
+{{- $_ := set $config "operator" (set (deepCopy .) "name" (tpl .name $)) -}}
+{{- end -}}
+{{- with .Values.health -}}
+{{- $_ := set $config "health" . -}}
+{{- end -}}
+{{- toYaml $config -}}
 {{- end -}}
 
 {{- define "condctl.container" -}}
 name: condctl
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: {{ include "condctl.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 args:
   - run
   - --config=/etc/condctl/config.yaml
   - --metrics-bind-address=:{{ .Values.port }}
   - --log-level={{ .Values.logLevel }}
-  {{- if .Values.leaderElection.enabled }}
+  {{- if include "condctl.elects" . }}
   - --leader-elect
   {{- end }}
   - --leader-elect-resource-name={{ include "condctl.fullname" . }}
@@ -96,6 +140,9 @@ args:
   {{- end }}
   {{- if not .Values.standalone }}
   - --sidecar
+  {{- end }}
+  {{- if include "condctl.findsOperator" . }}
+  - --operator-sidecar={{ include "condctl.fullname" . }}
   {{- end }}
   {{- range .Values.extraArgs }}
   - {{ quote . }}

@@ -1,13 +1,28 @@
-{{- if .Values.standalone }}
-{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElection.enabled) }}
+{{- $standby := include "condctl.hasStandby" . }}
+{{- if or .Values.standalone $standby }}
+{{- if and (gt (int .Values.replicaCount) 1) (not (include "condctl.elects" .)) }}
 {{- fail "more than one replica needs leaderElection.enabled" }}
+{{- end }}
+{{- $metadata := include "condctl.metadata" . | fromYaml }}
+{{- $account := include "condctl.serviceAccountName" . }}
+{{- $affinity := deepCopy .Values.affinity }}
+{{- if $standby }}
+  {{- $account = include "condctl.nameOf" (list . "standby") }}
+  {{- $_ := set $metadata "name" $account }}
+  {{- $_ := set $metadata.labels "condctl.io/standby" "true" }}
+  {{- /* Most charts give the operator's pods the release's name, so that serves without podSelector. */}}
+  {{- $others := list (dict "key" "app.kubernetes.io/name" "operator" "NotIn" "values" (list "condctl")) }}
+  {{- $labels := .Values.podSelector | default (dict "app.kubernetes.io/instance" .Release.Name) }}
+  {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels "matchExpressions" $others) }}
+  {{- $apart := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term)) }}
+  {{- $affinity = merge $affinity (dict "podAntiAffinity" $apart) }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "condctl.metadata" . | nindent 2 }}
+  {{- toYaml $metadata | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicaCount }}
+  replicas: {{ ternary .Values.replicaCount 1 .Values.standalone }}
   selector:
     matchLabels:
       {{- include "condctl.selectorLabels" . | nindent 6 }}
@@ -24,7 +39,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ include "condctl.serviceAccountName" . | quote }}
+      serviceAccountName: {{ quote $account }}
       enableServiceLinks: false
       containers:
         - livenessProbe:
@@ -38,9 +53,8 @@ spec:
           {{- include "condctl.container" . | nindent 10 }}
       volumes:
         {{- include "condctl.volume" . | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if $value }}
-      {{ $key }}: {{ toJson $value }}
-      {{- end }}
+      {{- include "condctl.placement" . | indent 6 }}
+      {{- with $affinity }}
+      affinity: {{ toJson . }}
       {{- end }}
 {{- end }}

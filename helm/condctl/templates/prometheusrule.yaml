@@ -2,8 +2,8 @@
 {{- $v := .Values.prometheusRule }}
 {{- $job := printf "job=%q" (include "condctl.job" .) }}
 {{- $base := dict "job" $job "grace" $v.handoverGrace "targetLabels" (include "condctl.targetLabels" .) }}
-{{- $target := "{{ $labels.kind }} {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }}" }}
-{{- $explain := "kubectl condctl explain {{ $labels.kind }}/{{ $labels.name }}{{ with $labels.namespace }} -n {{ . }}{{ end }}" }}
+{{- $target := "{{ $labels.kind }} {{ with $labels.target_namespace }}{{ . }}/{{ end }}{{ $labels.name }}" }}
+{{- $explain := "kubectl condctl explain {{ $labels.kind }}/{{ $labels.name }}{{ with $labels.target_namespace }} -n {{ . }}{{ end }}" }}
 {{- $selector := list }}
 {{- range $key, $value := ternary (include "condctl.selectorLabels" . | fromYaml) .Values.podSelector .Values.standalone }}
   {{- $selector = append $selector (printf "%s=%s" $key $value) }}
@@ -19,25 +19,36 @@
 {{- /*
 A crash loop is up for a moment now and then, which would restart a `for`. So this adds up the time
 that a target was down: unavailableFor in the last twice that. It ends after a third of that up.
+condctl itself leaves out what is routine.
 */}}
-{{- $down := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Available", status="False", reason!~"ScaledToZero|Deleting|Suspended"`) $base) }}
+{{- $down := printf "max by (job, kind, namespace, name, condition) %s" (include "condctl.bridged" (merge (dict "selector" (printf "condctl_target_outage{%s}" $job)) $base)) }}
 {{- $for := include "condctl.seconds" $v.unavailableFor | atoi }}
 {{- $step := max 1 (div $for 30) }}
 {{- /* An alert that looks back in time ends once its target is gone, suspended or being deleted. */}}
 {{- $present := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*(Available|Degraded)"`) $base) }}
-{{- $present = printf `(%s unless on (job, kind, namespace, name) condctl_condition{%s, reason=~"Deleting|Suspended"})` $present $job }}
-{{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"`
-  "expr" (printf "count_over_time((%s)[%ds:%ds]) > %d\nand last_over_time((%s)[%ds:%ds])\nand on (job, kind, namespace, name) %s" $down (mul 2 $for) $step (div $for $step) $down (max 2 (div $for 3)) $step $present)
+{{- $present = printf "(%s unless on (job, kind, namespace, name) %s)" $present (include "condctl.own" (printf `condctl_condition{%s, reason=~"Deleting|Suspended"}` $job)) }}
+{{- $grace := include "condctl.seconds" $v.handoverGrace | atoi }}
+{{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"` "lookBack" (add $for $grace) "step" $step
+  "expr" (printf "count_over_time((%s)[%ds:%ds]) >= %d\nand last_over_time((%s)[%ds:%ds])\nand on (job, kind, namespace, name) %s" $down (mul 2 $for) $step (max 2 (div $for $step)) $down (max 2 (div $for 3)) $step $present)
   "summary" (printf "%s has been unavailable for %s" $target $v.unavailableFor)) }}
-{{- $alerts = append $alerts (dict "alert" "CondctlTargetDegraded" "for" $v.degradedFor "ofTarget" `,status="True"`
-  "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="True"`) $base))
+{{- $degraded := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="True", reason!="OperatorUnavailable"`) $base) }}
+{{- $for = include "condctl.seconds" $v.degradedFor | atoi }}
+{{- $step = max 1 (div $for 30) }}
+{{- $alerts = append $alerts (dict "alert" "CondctlTargetDegraded" "ofTarget" `,status="True"` "lookBack" (add $step $grace) "step" (max 1 (div $grace 30))
+  "expr" (printf "count_over_time((%s)[%ds:%ds]) >= %d\nand %s" $degraded $for $step (div $for $step) $degraded)
   "summary" (printf "%s has been degraded for %s" $target $v.degradedFor)) }}
+{{- /* Every target says this at once, and it has already lasted for degradedAfter. */}}
+{{- $orphaned := `condition=~".*Degraded", status="True", reason="OperatorUnavailable"` }}
+{{- $alerts = append $alerts (dict "alert" "CondctlOperatorUnavailable" "severity" "critical" "for" $v.operatorUnavailableFor
+  "expr" (printf "count by (job) (%s)" (include "condctl.conditionIs" (merge (dict "matchers" $orphaned) $base)))
+  "summary" "The operator has no pod that works, so nothing reconciles its resources"
+  "reason" "OperatorUnavailable" "command" (printf "kubectl condctl status all -n %s" .Release.Namespace)) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetUnknown" "for" $v.unknownFor "ofTarget" `,status="Unknown"`
   "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="Unknown", reason!="NoWorkloads"`) $base))
   "summary" (printf "%s has not been judged for %s" $target $v.unknownFor)) }}
-{{- $times := printf `condctl_condition_last_transition_timestamp_seconds{%s, condition=~".*(Available|Degraded)"}` $job }}
+{{- $times := include "condctl.own" (printf `condctl_condition_last_transition_timestamp_seconds{%s, condition=~".*(Available|Degraded)"}` $job) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetFlapping" "ofTarget" `,reason!="AsExpected"`
-  "expr" (printf "changes((max by (job, kind, namespace, name, condition) (%s))[%s:]) >= %d\nand on (job, kind, namespace, name) %s" $times $v.flappingWindow (int $v.flappingTransitions) $present)
+  "expr" (printf "changes((max by (job, kind, namespace, name, condition) (%s))[%s:]) >= %d\nand on (job, kind, namespace, name) %s\nunless on (job, kind, namespace, name, condition) %s" $times $v.flappingWindow (int $v.flappingTransitions) $present (include "condctl.own" (printf "last_over_time(condctl_condition{%s, %s}[%s])" $job $orphaned $v.flappingWindow)))
   "summary" (printf "%s keeps changing {{ $labels.condition }}" $target)) }}
 {{- $alerts = append $alerts (dict "alert" "CondctlTargetProgressingTooLong" "for" $v.progressingFor "ofTarget" `,status="True"`
   "expr" (include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Progressing", status="True"`) $base))
@@ -86,8 +97,11 @@ that a target was down: unavailableFor in the last twice that. It ends after a t
   {{- $expr := .expr }}
   {{- $reason := .reason }}
   {{- $command := .command | default $logs }}
+  {{- if .lookBack }}
+    {{- $expr = include "condctl.withCause" (merge (pick . "expr" "lookBack" "step") $base) }}
+  {{- end }}
   {{- if .ofTarget }}
-    {{- $expr = include "condctl.forTargets" (merge (dict "expr" .expr) $base) }}
+    {{- $expr = include "condctl.forTargets" (merge (dict "expr" $expr) $base) }}
     {{- $reason = include "condctl.reasonOf" .ofTarget }}
     {{- $command = $explain }}
   {{- end }}

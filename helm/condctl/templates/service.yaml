@@ -1,15 +1,24 @@
-{{- if or .Values.standalone .Values.podSelector }}
+{{- $selectors := dict }}
+{{- $own := include "condctl.selectorLabels" . | fromYaml }}
+{{- with ternary $own .Values.podSelector .Values.standalone }}
+  {{- $_ := set $selectors (include "condctl.serviceName" $) . }}
+{{- end }}
+{{- if include "condctl.hasStandby" . }}
+  {{- $_ := set $selectors (include "condctl.nameOf" (list . "standby")) $own }}
+{{- end }}
+{{- range $name, $selector := $selectors }}
+---
 apiVersion: v1
 kind: Service
 metadata:
-  {{- set (include "condctl.metadata" . | fromYaml) "name" (include "condctl.serviceName" .) | toYaml | nindent 2 }}
+  {{- set (include "condctl.metadata" $ | fromYaml) "name" $name | toYaml | nindent 2 }}
 spec:
   clusterIP: None
   # A replica with a stale watch is not ready, and its metrics are the ones that say so.
   publishNotReadyAddresses: true
   selector:
-    {{- ternary (include "condctl.selectorLabels" .) (toYaml .Values.podSelector) .Values.standalone | nindent 4 }}
+    {{- toYaml $selector | nindent 4 }}
   ports:
     - name: metrics
-      port: {{ .Values.port }}
+      port: {{ $.Values.port }}
 {{- end }}

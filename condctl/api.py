@@ -1,0 +1,228 @@
+"""The Python interface: safe status writes, and condctl inside an operator's own process."""
+
+import asyncio
+import copy
+import inspect
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import aiohttp
+
+from condctl.kube.client import (
+    JSON,
+    REQUEST_TIMEOUT,
+    call_api,
+    cause_of,
+    decode_reply,
+    raise_for_status,
+)
+from condctl.kube.errors import Conflict, NotFound, Unreachable
+from condctl.model.meta import Resource
+from condctl.model.text import CondctlError, format_time
+from condctl.status.patch import Json, type_of
+from condctl.status.writer import StatusWriter, conflict_pause
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+
+async def patch_status(
+    api_client: "ApiClient",
+    *,
+    group: str,
+    version: str,
+    plural: str,
+    name: str,
+    namespace: str | None = None,
+    mutate: Callable[[dict[str, Any]], Awaitable[None] | None],
+    uid: str | None = None,
+    field_manager: str = "condctl-client",
+    subresource: bool = True,
+    attempts: int = 50,
+) -> dict[str, Any]:
+    """Change an object's status without losing anyone else's write, and return the object.
+
+    `mutate` gets a copy of the current status and changes it in place. After a conflict it is
+    called again on a fresh copy. If it changes nothing, nothing is written.
+
+    Pass the `uid` of the object you reconciled to be sure of writing to that one. Pass
+    `subresource=False` for a kind that has no status subresource.
+
+    Raises `NotFound` if the object is gone or was replaced, `Conflict` after `attempts` lost
+    races, and `ApiError` for anything else that the server refuses.
+    """
+    resource = Resource(group, version, plural, has_status=subresource)
+    writer = StatusWriter(_OwnClient(checked_client(api_client)), resource, field_manager)
+    for attempt in range(1, attempts + 1):
+        current = decode_reply(await writer.read(namespace or "", name), Json)
+        uid = uid or current["metadata"]["uid"]
+        if current["metadata"]["uid"] != uid:
+            raise NotFound(f"{resource}/{name} was deleted, and another has taken its name", 404)
+        status = copy.deepcopy(current.get("status") or {})
+        result: object = mutate(status)
+        if inspect.isawaitable(result):
+            result = await result
+        if isinstance(result, dict) and not _is_part_of(result, status):
+            # Most likely a new status, which would otherwise be dropped without a word.
+            raise TypeError("mutate must change the status in place, not return a new one")
+        try:
+            return await writer.replace_status(current, status)
+        except Conflict:
+            await asyncio.sleep(conflict_pause(attempt))
+    raise Conflict(f"{resource}/{name} changed during each of {attempts} attempts", 409)
+
+
+async def patch_condition(
+    api_client: "ApiClient",
+    *,
+    group: str,
+    version: str,
+    plural: str,
+    name: str,
+    namespace: str | None = None,
+    type: str,
+    status: Literal["True", "False", "Unknown"] | bool,
+    reason: str,
+    message: str = "",
+    observed_generation: int | None = None,
+    uid: str | None = None,
+    field_manager: str = "condctl-client",
+    subresource: bool = True,
+    attempts: int = 50,
+) -> dict[str, Any]:
+    """Set one condition through `patch_status`. `lastTransitionTime` moves only with `status`."""
+    if str(status) not in ("True", "False", "Unknown"):
+        raise ValueError(f"status must be True, False or Unknown, not {status!r}")
+    wanted: Json = {"type": type, "status": str(status), "reason": reason, "message": message}
+    if observed_generation is not None:
+        wanted["observedGeneration"] = observed_generation
+
+    def mutate(current: Json) -> None:
+        entries = current["conditions"] = current.get("conditions") or []
+        if not isinstance(entries, list):
+            raise CondctlError("status.conditions holds something other than a list")
+        entry = next((entry for entry in entries if type_of(entry) == type), None)
+        if entry is None:
+            entries.append(entry := {})
+        if entry.get("status") != wanted["status"]:
+            entry["lastTransitionTime"] = format_time(time.time())
+        entry.update(wanted)
+
+    return await patch_status(
+        api_client,
+        group=group,
+        version=version,
+        plural=plural,
+        name=name,
+        namespace=namespace,
+        mutate=mutate,
+        uid=uid,
+        field_manager=field_manager,
+        subresource=subresource,
+        attempts=attempts,
+    )
+
+
+def checked_client(api_client: object) -> "ApiClient":
+    """The synchronous `kubernetes` client looks the same, and would block the event loop."""
+    from kubernetes_asyncio.client import ApiClient
+
+    if not isinstance(api_client, ApiClient):
+        given = f"{type(api_client).__module__}.{type(api_client).__qualname__}"
+        raise TypeError(
+            f"expected kubernetes_asyncio.client.ApiClient, got {given}; the synchronous "
+            "kubernetes package cannot be used, so make a kubernetes_asyncio client for condctl"
+        )
+    return api_client
+
+
+def _is_part_of(value: object, whole: object) -> bool:
+    """A lambda around `setdefault` returns a piece of the status, which is no mistake."""
+    parts = whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ()
+    return value is whole or any(_is_part_of(value, part) for part in parts)
+
+
+class _OwnClient:
+    """Sends requests over the caller's client, with no limits or retries of condctl's."""
+
+    def __init__(self, api_client: "ApiClient") -> None:
+        self._api_client = api_client
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: Any = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        headers = {"Accept": JSON, "Content-Type": content_type}
+        try:
+            reply = await call_api(
+                self._api_client, method, path, query, headers, body, REQUEST_TIMEOUT
+            )
+            await raise_for_status(reply)
+            async with reply:
+                return await reply.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unreachable(f"cannot reach the API server: {cause_of(error)}") from None
+
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+
+async def run(
+    api: "ApiClient",
+    config: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    namespace: str | None = None,
+    leader_elect: bool = False,
+    lease_name: str | None = None,
+    metrics_address: tuple[str, int] | None = None,
+) -> None:
+    """Keep the conditions of the config's targets right, until this is cancelled.
+
+    `config` is what a config file holds, or the path of one, which is then followed for changes.
+    A mapping may leave out `apiVersion` and `kind`.
+
+    `namespace` is for the Leases, and for each rule that names none. It defaults to the pod's, or
+    to "default" outside a pod. Pass `leader_elect=True` if the operator has several replicas.
+    `metrics_address` is a host and a port to serve the metrics and the probes on.
+
+    It logs to the logger "condctl", and sets up no handler and no signal. It raises `CondctlError`
+    for a bad config or an address that is in use, and `TypeError` for a client of another
+    package. Any fault of the cluster's is waited out.
+    """
+    # A program that only patches a status should not pay for loading the controller.
+    from condctl.config.load import read_config, read_mapping
+    from condctl.config.rules import Rule, placed
+    from condctl.controller import manager
+    from condctl.controller.manager import Settings
+    from condctl.controller.reload import ConfigFile
+    from condctl.kube.kubeconfig import borrow, pod_namespace, read_file
+    from condctl.model.meta import ALL_NAMESPACES, check_name, check_namespace
+    from condctl.selection.rbac import leases_for
+
+    api, home = checked_client(api), pod_namespace(os.environ)
+    scope = check_namespace(namespace or home)
+    home = scope.strip(ALL_NAMESPACES) or home
+
+    def read_rules() -> list[Rule]:
+        if isinstance(config, Mapping):
+            return placed(read_mapping(config), scope, home)
+        return placed(read_config(read_file(Path(config), "config"), str(config)), scope, home)
+
+    file = None if isinstance(config, Mapping) else ConfigFile(Path(config), read_rules)
+    rules, access = read_rules(), borrow(api, home)
+    name = check_name(lease_name) if lease_name else ""
+    settings = Settings(
+        rules, leases_for(rules, home, name, election=leader_elect), config_file=file
+    )
+    await manager.run(
+        lambda: (access, settings), lambda _: metrics_address, asyncio.Event(), retry=False
+    )

@@ -1,0 +1,1 @@
+"""The one cache, which every command builds: watched, listed once, or read from files."""

@@ -1,0 +1,318 @@
+"""The cache: sources that are opened by subscribing to them, and one queue of their events.
+
+    subscription = cache.subscribe(workload_reader("Deployment"), Scope("shop"), holder)
+    await cache.wait()
+    for event in cache.drain():
+        ...
+    subscription.source.state, subscription.source.store
+
+The subclasses differ only in how a source is filled.
+"""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Self
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from condctl.cache.informer import Informer
+from condctl.cache.pool import LINGER, Pool
+from condctl.cache.source import (
+    Event,
+    EventQueue,
+    Interrupted,
+    Reader,
+    Skipped,
+    Source,
+    Subscription,
+    Verified,
+)
+from condctl.cache.verifier import Doubt, Proof, Verifier
+from condctl.kube import discovery
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError, Expired, Forbidden
+from condctl.kube.listing import Page, large_pages, read_identity
+from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource
+from condctl.selection.scopes import Scope
+from condctl.telemetry.logs import log
+from condctl.telemetry.metrics import Metrics
+from condctl.telemetry.supervisor import Supervisor
+
+_EVERYWHERE = Scope(ALL_NAMESPACES)
+
+
+class Cache:
+    # Time passes for its objects, and events bring their changes.
+    is_live = False
+    # A workload with no pods in it has none, as opposed to having had them left out.
+    has_every_pod = True
+
+    def __init__(self) -> None:
+        self._events = EventQueue()
+        self._pools: dict[Reader, Pool] = {}
+        self._filling: dict[Source, list[asyncio.Task[None]]] = {}
+        # These pools have changed in a way that does not wait for the next round of fitting.
+        self._touched: set[Pool] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        tasks = [task for tasks in self._filling.values() for task in tasks]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    @property
+    def serial(self) -> int:
+        """The number of the last change that the stores have."""
+        return self._events.serial
+
+    def wall(self) -> float:
+        """The time of day, to compare with the timestamps in its objects."""
+        raise NotImplementedError
+
+    async def resolve(self, ref: KindRef, scope: Scope = _EVERYWHERE) -> Resource:
+        raise NotImplementedError
+
+    def whole(self, kind: str, uid: str) -> bytes | Raw | None:
+        """The object that a record was made from, where the cache keeps that."""
+        return None
+
+    def subscribe(self, reader: Reader, scope: Scope, holder: Hashable) -> Subscription:
+        """This opens a source if none serves the scope yet."""
+        if (pool := self._pools.get(reader)) is None:
+            pool = self._pools[reader] = Pool(reader, self._events)
+        if scope not in pool.subscriptions:
+            self._touch(pool)
+        return pool.subscribe(scope, holder)
+
+    def unsubscribe(self, subscription: Subscription, holder: Hashable) -> None:
+        """Its source is closed at the next `drain` at the earliest, so it can change hands."""
+        pool = self._pools[subscription.source.reader]
+        pool.unsubscribe(subscription, holder)
+        if not subscription.holders:
+            self._touch(pool)
+
+    def sources(self, reader: Reader | None = None) -> list[Source]:
+        pools = self._pools.values() if reader is None else filter(None, [self._pools.get(reader)])
+        return [source for pool in pools for source in pool.sources.values()]
+
+    def required(self) -> list[Source]:
+        """The sources that some verdict waits for."""
+        return [
+            source
+            for source in self.sources()
+            if not source.reader.is_optional and any(s.holders for s in source.subscriptions)
+        ]
+
+    def verify(self, holder: Hashable, doubts: Sequence[Doubt]) -> None:
+        """Ask for a `Verified` event. If a read fails none comes, and it may be asked again."""
+
+    async def wait(self) -> None:
+        """Wait until `drain` has something to do."""
+        if not self._events.pending:
+            await self._events.has_news.wait()
+
+    def drain(self) -> Iterator[Event]:
+        """The events so far. The stores already hold them all."""
+        events = self._events
+        while events.has_news.is_set() or events.pending:
+            events.has_news.clear()
+            self._tidy()
+            while events.pending:
+                yield events.pending.popleft()
+
+    async def settle(self, sources: Sequence[Source] = ()) -> None:
+        """Wait until these sources, or all, have been tried once. The events stay queued."""
+        self._tidy()
+        while any(source.is_starting for source in sources or self.sources()):
+            self._events.has_news.clear()
+            await self._events.has_news.wait()
+            self._tidy()
+
+    async def read(self, reader: Reader, scope: Scope) -> list[Any]:
+        """The records of one scope, for a command. It raises if they cannot be read."""
+        subscription = self.subscribe(reader, scope, self)
+        await self.settle()
+        source = subscription.source
+        if error := source.problem:
+            raise error
+        return list(source.store.items.values())
+
+    def _fill(self, source: Source) -> list[asyncio.Task[None]]:
+        raise NotImplementedError
+
+    def _close(self, source: Source) -> None:
+        for task in self._filling.pop(source):
+            task.cancel()
+
+    def _touch(self, pool: Pool) -> None:
+        self._touched.add(pool)
+        self._events.has_news.set()
+
+    def _tidy(self) -> None:
+        touched, self._touched = self._touched, set()
+        ended = {pool for pool in self._pools.values() if pool.has_trial_ended}
+        for pool in ended | {pool for pool in touched if not pool.reader.widens}:
+            pool.fit()
+        if touched or ended:
+            self._start_and_stop()
+
+    def _start_and_stop(self) -> None:
+        self._pools = {reader: pool for reader, pool in self._pools.items() if pool.subscriptions}
+        wanted = dict.fromkeys(self.sources())
+        for source in [source for source in self._filling if source not in wanted]:
+            self._close(source)
+        for source in wanted:
+            if source not in self._filling:
+                self._filling[source] = self._fill(source)
+
+
+class ListedCache(Cache):
+    """Each source is listed once, and all count as having been read at the same moment."""
+
+    def __init__(self, client: Client, *, keeps_whole: bool = False) -> None:
+        super().__init__()
+        self._client, self._keeps_whole = client, keeps_whole
+        self._whole: dict[tuple[str, str], Raw] = {}
+        # Sources that differ only in how they read their objects share one list.
+        self._lists: dict[tuple[Resource, Scope], asyncio.Task[list[Page]]] = {}
+
+    async def close(self) -> None:
+        for task in self._lists.values():
+            task.cancel()
+        await asyncio.gather(super().close(), *self._lists.values(), return_exceptions=True)
+
+    def whole(self, kind: str, uid: str) -> Raw | None:
+        return self._whole.get((kind, uid))
+
+    def wall(self) -> float:
+        return self._client.server_time()
+
+    async def resolve(self, ref: KindRef, scope: Scope = _EVERYWHERE) -> Resource:
+        return await discovery.resolve_any(self._client, ref, scope.namespace, scope.name)
+
+    def _fill(self, source: Source) -> list[asyncio.Task[None]]:
+        return [asyncio.create_task(self._list(source))]
+
+    async def _pages(self, resource: Resource, scope: Scope) -> list[Page]:
+        return [page async for page in large_pages(self._client, resource, scope)]
+
+    async def _list(self, source: Source) -> None:
+        try:
+            if related := source.reader.related:
+                source.resource = await discovery.resolve_related(self._client, related)
+            listed: dict[str, object] = {}
+            if (
+                key := (replace(source.resource, has_status=True), source.scope)
+            ) not in self._lists:
+                self._lists[key] = asyncio.create_task(self._pages(*key))
+            for page in await asyncio.shield(self._lists[key]):
+                listed |= source.records(items := page.items or ())
+                if self._keeps_whole and not source.resource.metadata_only:
+                    kind = source.resource.kind
+                    self._whole |= {(kind, read_identity(item).uid): item for item in items}
+        except Exception as error:  # Whoever waits for the source must not wait for ever.
+            source.interrupt(error if isinstance(error, ApiError) else ApiError(str(error)))
+        else:
+            source.replace(listed, page.metadata.resource_version)
+            source.heard()
+
+
+class WatchedCache(Cache):
+    """Each source has an informer."""
+
+    is_live = True
+
+    def __init__(
+        self, client: Client, metrics: Metrics, supervisor: Supervisor, wall: Callable[[], float]
+    ) -> None:
+        super().__init__()
+        self._wall = wall
+        self._client, self._metrics, self._supervisor = client, metrics, supervisor
+        self._verifiers: dict[Source, Verifier] = {}
+        self._proofs: dict[Hashable, Proof] = {}
+        self._next_fit: asyncio.TimerHandle | None = None
+        self._told_refused: set[Reader] = set()
+
+    @classmethod
+    def for_command(cls, client: Client) -> Self:
+        """A command serves no metrics and no probes, and goes by the server's clock."""
+        return cls(client, Metrics(), Supervisor(), client.server_time)
+
+    async def close(self) -> None:
+        if self._next_fit:
+            self._next_fit.cancel()
+        await super().close()
+
+    def wall(self) -> float:
+        return self._wall()
+
+    async def resolve(self, ref: KindRef, scope: Scope = _EVERYWHERE) -> Resource:
+        return await discovery.resolve_any(self._client, ref, scope.namespace, scope.name)
+
+    def verify(self, holder: Hashable, doubts: Sequence[Doubt]) -> None:
+        if (asked := self._proofs.get(holder)) and not asked.is_over:
+            return
+        doubts = [doubt for doubt in doubts if doubt.source.freshness.current]
+        proof = self._proofs[holder] = Proof(holder, len(doubts))
+        for doubt in doubts:
+            self._verifiers[doubt.source].ask(proof, doubt)
+        if not doubts:
+            self._events.put(Verified(holder, proof.asked_at))
+        self._fit_soon()
+
+    def drain(self) -> Iterator[Event]:
+        for event in super().drain():
+            if isinstance(event, Skipped):
+                self._metrics.skipped_objects.labels(str(event.source.resource)).inc()
+                where = {"watch": str(event.source), "name": event.path}
+                log.warning("cannot read an object", **where, skipped=event.what)
+            elif isinstance(event, Interrupted) and event.error:
+                self._report(event.source, event.error)
+            yield event
+
+    def _report(self, source: Source, error: ApiError) -> None:
+        reader, said = source.reader, {"watch": str(source), "error": str(error)}
+        is_refused = isinstance(error, Forbidden)
+        # A wide source that is refused gives way to narrower ones, which speak for themselves.
+        if isinstance(error, Expired) or source.is_synced or not source.subscriptions:
+            return
+        if not reader.is_optional:
+            log.warning("watch failed; its targets keep their conditions", **said)
+        elif not (is_refused and reader in self._told_refused):
+            self._told_refused |= {reader} if is_refused else set()
+            (log.info if reader.retry_refusal_after else log.warning)(reader.lost_without, **said)
+
+    def _fill(self, source: Source) -> list[asyncio.Task[None]]:
+        informer = Informer(self._client, self._metrics, source)
+        verifier = self._verifiers[source] = Verifier(self._client, informer, self._events)
+        self._fit_soon()
+        return [
+            self._supervisor.start(f"watch of {source}", informer.run),
+            self._supervisor.start(f"verifier of {source}", verifier.run),
+        ]
+
+    def _close(self, source: Source) -> None:
+        super()._close(source)
+        self._verifiers.pop(source).give_up()
+
+    def _fit_soon(self) -> None:
+        if self._next_fit is None:
+            self._next_fit = asyncio.get_running_loop().call_later(LINGER / 4, self._fit)
+
+    def _fit(self) -> None:
+        """What lingers is fitted at intervals, because that takes a look at each subscription."""
+        self._next_fit = None
+        self._proofs = {h: proof for h, proof in self._proofs.items() if not proof.is_over}
+        for pool in self._pools.values():
+            if pool.reader.widens:
+                pool.fit()
+                self._touch(pool)
+        if self._proofs or self._touched:
+            self._fit_soon()

@@ -1,0 +1,125 @@
+"""The sources of one reader, and which of them serves each scope that is wanted.
+
+For a reader that widens, a few narrow scopes get a source each. More of them share their
+namespace's, and more namespaces share the cluster's, if that is allowed.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Hashable
+
+from condctl.cache.source import EventQueue, Moved, Reader, Source, SourceState, Subscription
+from condctl.model.meta import ALL_NAMESPACES
+from condctl.selection.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE, Scope
+
+# A scope counts as wanted for this much longer, so that a drain, which moves from one workload to
+# the next, is served by one wide watch and not by a new list for each.
+LINGER = 20.0
+# An API server that is starting can refuse what it will soon allow.
+_ASK_AGAIN_AFTER = 60.0
+# A right may be limited to names, but nobody lists more than this.
+_MOST_BY_NAME = 50
+
+
+class Pool:
+    def __init__(self, reader: Reader, events: EventQueue) -> None:
+        self.reader = reader
+        self.sources: dict[Scope, Source] = {}
+        self.subscriptions: dict[Scope, Subscription] = {}
+        self._events = events
+        self._per_namespace: Counter[str] = Counter()
+        self._refused_at: dict[Scope, float] = {}
+        # These were opened to take over from others, and have not yet said whether they can.
+        self._on_trial: set[Source] = set()
+
+    @property
+    def has_trial_ended(self) -> bool:
+        return bool(self._on_trial) and any(
+            source.state is not SourceState.STALE for source in self._on_trial
+        )
+
+    def subscribe(self, scope: Scope, holder: Hashable) -> Subscription:
+        if (subscription := self.subscriptions.get(scope)) is None:
+            self._per_namespace[scope.namespace] += 1
+            fitting = self._fitting(scope)
+            is_new = fitting != scope and fitting not in self.sources
+            subscription = Subscription(scope, self._covering(scope) or self._open(fitting))
+            subscription.source.subscriptions.add(subscription)
+            self.subscriptions[scope] = subscription
+            subscription.idle_since = time.monotonic()
+            if is_new:
+                self.fit()
+        subscription.holders[holder] = subscription.holders.get(holder, 0) + 1
+        return subscription
+
+    def unsubscribe(self, subscription: Subscription, holder: Hashable) -> None:
+        subscription.holders[holder] -= 1
+        if not subscription.holders[holder]:
+            del subscription.holders[holder]
+        if not subscription.holders:
+            # An emptied dict keeps its size.
+            subscription.holders, subscription.idle_since = {}, time.monotonic()
+
+    def fit(self) -> None:
+        """Forget what is no longer wanted, and fit the sources to what is left."""
+        now = time.monotonic()
+        for scope, source in self.sources.items():
+            if source.state is SourceState.FORBIDDEN:
+                self._refused_at[scope] = now
+        self._refused_at = {
+            s: at for s, at in self._refused_at.items() if now - at < _ASK_AGAIN_AFTER
+        }
+        for scope, one in list(self.subscriptions.items()):
+            if not one.holders and now - one.idle_since >= self._linger(one):
+                del self.subscriptions[scope]
+                one.source.subscriptions.remove(one)
+        self._per_namespace = Counter(scope.namespace for scope in self.subscriptions)
+        self._on_trial = set()
+        for scope, one in self.subscriptions.items():
+            fitting = self._open(self._fitting(scope))
+            # The source that is in use stays until the one that fits has its objects.
+            if fitting is not one.source and (fitting.is_synced or not one.source.is_synced):
+                one.source.subscriptions.remove(one)
+                fitting.subscriptions.add(one)
+                one.source = fitting
+                self._events.put(Moved(one))
+            if fitting.state is SourceState.STALE and (
+                fitting is not one.source or fitting.scope != scope
+            ):
+                self._on_trial.add(fitting)
+        self.sources = {
+            scope: source
+            for scope, source in self.sources.items()
+            if source.subscriptions or source in self._on_trial
+        }
+
+    def _linger(self, subscription: Subscription) -> float:
+        # A refusal is remembered, so that the server is not asked at each fault.
+        is_refused = subscription.source.state is SourceState.FORBIDDEN
+        remembered = self.reader.retry_refusal_after if is_refused else 0.0
+        return max(LINGER, remembered) if self.reader.widens else 0.0
+
+    def _fitting(self, scope: Scope) -> Scope:
+        if not self.reader.widens:
+            return scope
+        everywhere, namespace = _wider(scope)
+        count = self._per_namespace[scope.namespace]
+        is_spread = len(self._per_namespace) > MOST_NAMESPACES or everywhere in self.subscriptions
+        if is_spread and everywhere not in self._refused_at:
+            return everywhere
+        is_crowded = count > MOST_PER_NAMESPACE or namespace in self.subscriptions
+        goes_by_name = scope.name and namespace in self._refused_at and count <= _MOST_BY_NAME
+        return namespace if is_crowded and not goes_by_name else scope
+
+    def _covering(self, scope: Scope) -> Source | None:
+        wide = (self.sources.get(wider) for wider in _wider(scope) if self.reader.widens)
+        return next((source for source in wide if source and source.is_synced), None)
+
+    def _open(self, scope: Scope) -> Source:
+        if scope not in self.sources:
+            self.sources[scope] = Source(self.reader, scope, self._events)
+        return self.sources[scope]
+
+
+def _wider(scope: Scope) -> tuple[Scope, Scope]:
+    return Scope(ALL_NAMESPACES, fields=scope.fields), Scope(scope.namespace, fields=scope.fields)

@@ -1,0 +1,127 @@
+"""Proves, by a consistent read, that a source has all that has happened to some objects.
+
+A watch that is quiet, late or dead looks the same. So the server is asked for those objects'
+metadata, and the proof is complete once the watch has come as far as the answer. Nothing that is
+read this way enters the store, where it would overtake the events before it.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from condctl.cache.informer import Informer
+from condctl.cache.source import EventQueue, Source, Verified
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError
+from condctl.kube.listing import Identity, pages, read_identity
+from condctl.model.meta import is_earlier
+from condctl.selection.scopes import MOST_PER_NAMESPACE, Scope
+from condctl.telemetry.logs import log
+from condctl.telemetry.supervisor import LONGEST_STEP, Pulse
+
+_PAGE_SIZE, _READ_TIMEOUT = 500, 10.0
+# Reading one object by name costs about as much as listing this many.
+_LISTED_PER_NAME = 20
+# A watch that is behind, and brings nothing for this long, is given up for a new list.
+_STUCK_AFTER, _LOOK_EVERY = 2.0, 0.02
+
+
+class Doubt(NamedTuple):
+    source: Source
+    # A part of the source's scope, and the objects that are believed to be in it.
+    scope: Scope
+    uids: Collection[str]
+
+
+class Proof:
+    """One holder's doubts, which may be about several sources."""
+
+    __slots__ = ("asked_at", "has_failed", "holder", "left")
+
+    def __init__(self, holder: Hashable, doubts: int) -> None:
+        self.holder, self.left = holder, doubts
+        self.asked_at, self.has_failed = time.monotonic(), False
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_failed or not self.left
+
+
+class Verifier:
+    """All that is asked of one source during a read is answered by the next."""
+
+    def __init__(self, client: Client, informer: Informer, events: EventQueue) -> None:
+        self._client, self._informer, self._events = client, informer, events
+        self._asked: list[tuple[Proof, Doubt]] = []
+        self._wanted = asyncio.Event()
+
+    def ask(self, proof: Proof, doubt: Doubt) -> None:
+        self._asked.append((proof, doubt))
+        self._wanted.set()
+
+    def give_up(self) -> None:
+        for proof, _ in self._asked:
+            proof.has_failed = True
+
+    async def run(self, pulse: Pulse) -> None:
+        while True:
+            pulse.rest()
+            await self._wanted.wait()
+            self._wanted.clear()
+            pulse.expect_within(LONGEST_STEP)
+            batch, began = len(self._asked), time.monotonic()
+            is_proved = False
+            try:
+                listed = await self._read([doubt.scope for _, doubt in self._asked])
+                reading_took = time.monotonic() - began
+                is_proved = await self._catch_up(listed, [d for _, d in self._asked[:batch]], began)
+            except ApiError as error:
+                log.debug("cannot verify", watch=str(self._informer.source), error=str(error))
+                reading_took = error.retry_after
+            finally:
+                answered, self._asked = self._asked[:batch], self._asked[batch:]
+                for proof, _ in answered:
+                    proof.left, proof.has_failed = proof.left - 1, proof.has_failed or not is_proved
+                    if not (proof.left or proof.has_failed):
+                        self._events.put(Verified(proof.holder, proof.asked_at))
+            # However many clocks are due, the server reads for half of the time at most.
+            await asyncio.sleep(reading_took)
+
+    async def _read(self, scopes: Sequence[Scope]) -> list[Identity]:
+        source, distinct = self._informer.source, set(scopes)
+        unnamed = sum(not scope.name for scope in distinct)
+        most = MOST_PER_NAMESPACE + len(source.store.items) // _LISTED_PER_NAME
+        if source.scope in distinct or unnamed > MOST_PER_NAMESPACE or len(distinct) > most:
+            distinct = {source.scope}
+        # Only Kubernetes' own server is sure to be able to leave out all but the metadata.
+        is_foreign = source.reader.related is not None and not source.reader.related.known_resource
+        resource = source.resource if is_foreign else replace(source.resource, metadata_only=True)
+        lane = self._informer.lane
+        return [
+            read_identity(item)
+            for scope in distinct
+            async for page in pages(self._client, resource, scope, lane, _PAGE_SIZE, _READ_TIMEOUT)
+            for item in page.items or ()
+        ]
+
+    async def _catch_up(self, listed: list[Identity], doubts: list[Doubt], began: float) -> bool:
+        source, goal = self._informer.source, "0"
+        for one in listed:
+            goal = one.resource_version if is_earlier(goal, one.resource_version) else goal
+        gone = {uid for doubt in doubts for uid in doubt.uids} - {one.uid for one in listed}
+        version, moved_at = source.version, time.monotonic()
+        give_up_at = moved_at + _READ_TIMEOUT
+        while source.listed_at < began and (
+            is_earlier(source.version, goal) or any(uid in source.store.items for uid in gone)
+        ):
+            if not source.is_synced or time.monotonic() > give_up_at:
+                return False
+            if source.version != version:
+                version, moved_at = source.version, time.monotonic()
+            if time.monotonic() - moved_at > _STUCK_AFTER:
+                self._informer.abandon_watch()
+            await asyncio.sleep(_LOOK_EVERY)
+        return True

@@ -1,0 +1,112 @@
+"""`condctl status -f`: the state that each saved object would have as a need."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from condctl.cache.files import FileCache
+from condctl.cli import display
+from condctl.cli.display import plain
+from condctl.cli.status_all import View
+from condctl.config.documents import load_objects
+from condctl.config.rules import with_health
+from condctl.inspect.instances import Instances
+from condctl.inspect.subjects import RuleChooser, Wanted
+from condctl.inspect.survey import Survey
+from condctl.model.meta import KindRef, dig
+from condctl.model.text import InputError
+from condctl.selection.scopes import Scope
+from condctl.workloads.builtin import (
+    ENDPOINT_SLICES,
+    NO_ENDPOINTS,
+    SERVICE_LABEL,
+    built_in_spelling,
+)
+from condctl.workloads.health import Health, Sign
+from condctl.workloads.needs import sign_of_workload
+from condctl.workloads.related import RelatedKind
+from condctl.workloads.table import workload_kind
+
+_HEALTH_STYLES = {Health.CURRENT: "green", Health.FAILED: "bold red", Health.IN_PROGRESS: "cyan"}
+
+
+_HOME = "default"
+
+
+class _Item(Struct):
+    kind: str
+    namespace: str
+    name: str
+    state: Health
+    why: str
+
+
+def show_files(files: Sequence[tuple[str, bytes]], chooser: RuleChooser, view: View) -> bool:
+    """Returns whether any object is not Current."""
+    documents = [
+        t
+        for name, data in files
+        for t in load_objects(data, name)
+        if isinstance(t.get("kind"), str)
+    ]
+    if not documents:
+        raise InputError(f"{', '.join(name for name, _ in files)}: found no object with a kind")
+    has_workloads = any(workload_kind(KindRef(document["kind"])) for document in documents)
+    workloads = asyncio.run(_judge_workloads(files)) if has_workloads else {}
+    items: list[_Item] = []
+    services: list[_Item] = []
+    slices: dict[tuple[str, str], Sign] = {}
+    for document in documents:
+        group = str(document.get("apiVersion") or "").rpartition("/")[0]
+        kind, meta = built_in_spelling(group, document["kind"]), document.get("metadata")
+        namespace, name = (str(dig(meta, key) or "") for key in ("namespace", "name"))
+        reader = with_health(RelatedKind(KindRef(kind, group)), chooser.health)
+        if reader.is_workload and not reader.has_expression:
+            sign = workloads.get(
+                (kind, namespace or _HOME, name), Sign(Health.UNKNOWN, "it has no status")
+            )
+        else:
+            sign, _ = reader.sign_of(document)
+        items.append(
+            _Item(
+                kind,
+                namespace,
+                name,
+                sign.health,
+                "" if sign.health is Health.CURRENT else str(sign),
+            )
+        )
+        if kind != ENDPOINT_SLICES.kind and sign == NO_ENDPOINTS:
+            services.append(items[-1])
+        elif kind == ENDPOINT_SLICES.kind:
+            service = namespace, str(dig(meta, "labels", SERVICE_LABEL))
+            slices[service] = (
+                sign if slices.get(service, NO_ENDPOINTS) == NO_ENDPOINTS else slices[service]
+            )
+    unsaved = Sign(Health.UNKNOWN, "its EndpointSlices are not in the file")
+    for item in services:
+        sign = slices.get((item.namespace, item.name), unsaved)
+        item.state, item.why = sign.health, sign.why
+    output, unwell = view.output, [item for item in items if item.state is not Health.CURRENT]
+    items = unwell if view.only_unhealthy else items
+    if output in ("json", "yaml"):
+        display.print_data({"items": items}, output)
+    else:
+        rows = [[plain(title, "bold") for title in ("NAME", "STATE", "WHY")]]
+        for item in items:
+            state = plain(item.state, _HEALTH_STYLES.get(item.state, "yellow"))
+            rows.append([plain(f"{item.kind.lower()}/{item.name}"), state, plain(item.why)])
+        display.Table(display.console(), fit=output != "wide").print(rows)
+    return bool(unwell)
+
+
+async def _judge_workloads(files: Sequence[tuple[str, bytes]]) -> dict[tuple[str, str, str], Sign]:
+    saved = FileCache(files, _HOME)
+    asked = [Wanted(KindRef(w.kind), Scope(w.namespace, w.name)) for w in saved.workloads]
+    return {
+        (own.kind, own.namespace, own.name): sign_of_workload(one.judgement)
+        for subject in await Survey(saved, Instances(None), RuleChooser(), _HOME).look_at(asked)
+        for one in (subject.look.workloads if subject.look else ())
+        if (own := one.link.workload)
+    }

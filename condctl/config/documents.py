@@ -1,0 +1,310 @@
+"""YAML or JSON bytes, however they were saved, as plain values that remember their lines."""
+
+import json
+import re
+import sys
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+from yaml.reader import Reader
+
+from condctl.model.meta import KIND_PATTERN, dig
+from condctl.model.text import InputError, quoted
+
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 100
+# The densest output of kubectl has little more than half as many in MAX_BYTES.
+MAX_COLLECTIONS = 2_000_000
+MAX_ALIASED_VALUES = 100_000
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+TOO_MANY = f"more than the limit of {MAX_COLLECTIONS} mappings and lists"
+
+# YAML 1.1 words, because that is how kubectl reads the same file.
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
+_FLOAT = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}")
+
+
+class LinedDict(dict[str, Any]):
+    __slots__ = ("_later", "line")
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+        # It holds the line of each key that is not on the first.
+        self._later: dict[str, int] | None = None
+
+    def note_line(self, key: str, line: int) -> None:
+        if line != self.line:
+            self._later = self._later or {}
+            self._later[key] = line
+
+    def line_of(self, key: Any) -> int:
+        return (self._later or {}).get(key, self.line) if key in self else 0
+
+
+class LinedList(list[Any]):
+    __slots__ = ("lines",)
+
+    def __init__(self) -> None:
+        self.lines = array("I")
+
+    def line_of(self, index: Any) -> int:
+        return self.lines[index] if isinstance(index, int) else 0
+
+
+# Saved objects are full of empty collections. Nothing changes a value that was read.
+_NO_FIELDS, _NO_ITEMS = LinedDict(0), LinedList()
+
+
+class YamlReader:
+    def __init__(self, text: str, source: str, *, key_lines: bool, last_key_wins: bool) -> None:
+        self._events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._source, self._key_lines, self._last_key_wins = source, key_lines, last_key_wins
+        self._anchors: dict[str, Any] = {}
+        self._collections = self._aliased_values = self._aliased_text = 0
+        self._last_line = 1
+
+    def documents(self) -> list[Any]:
+        try:
+            return [
+                self._value(next(self._events), 0)
+                for event in self._events
+                if isinstance(event, yaml.DocumentStartEvent)
+            ]
+        except (ValueError, OverflowError):
+            # The parser lets these through for a tag or an escape that is not Unicode text.
+            cause = "a tag or an escape, here or just below, is not valid text"
+            raise InputError(f"{self._source}:{self._last_line}: not valid YAML: {cause}") from None
+
+    def _error(self, event: Any, cause: str) -> InputError:
+        return InputError(f"{self._source}:{_line(event)}: {cause}")
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise self._error(event, TOO_DEEP)
+        if isinstance(event, yaml.ScalarEvent):
+            value = _scalar(event)
+        elif isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        else:
+            self._collections += 1
+            if self._collections > MAX_COLLECTIONS:
+                raise self._error(event, TOO_MANY)
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            value = self._sequence(depth) if is_list else self._map(depth)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise self._error(event, f"the alias {quoted(event.anchor)} has no anchor before it")
+        value = self._anchors[event.anchor]
+        self._count_expansion(event, value, depth)
+        return value
+
+    def _count_expansion(self, alias: Any, value: Any, depth: int) -> None:
+        """An alias costs nothing here, but whatever reads the value pays for each copy."""
+        self._aliased_values += 1
+        if isinstance(value, str | dict):
+            self._aliased_text += len(value) if isinstance(value, str) else sum(map(len, value))
+        if depth > MAX_DEPTH:
+            raise self._error(alias, TOO_DEEP)
+        if self._aliased_values > MAX_ALIASED_VALUES:
+            raise self._error(alias, f"aliases expand to more than {MAX_ALIASED_VALUES} values")
+        if self._aliased_text > MAX_BYTES:
+            raise self._error(alias, f"aliases expand to more than {MAX_BYTES // 2**20} MiB")
+        if isinstance(value, dict | list):
+            for child in value.values() if isinstance(value, dict) else value:
+                self._count_expansion(alias, child, depth + 1)
+
+    def _sequence(self, depth: int) -> LinedList:
+        items = _NO_ITEMS
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items = items or LinedList()
+            self._last_line = _line(event)
+            items.lines.append(self._last_line)
+            items.append(self._value(event, depth + 1))
+        return items
+
+    def _map(self, depth: int) -> LinedDict:
+        fields, merged = _NO_FIELDS, []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._error(event, "a key must be text; quote a value that starts with '{'")
+            self._last_line = line = _line(event)
+            fields = LinedDict(line) if fields is _NO_FIELDS else fields
+            key, value = sys.intern(event.value), self._value(next(self._events), depth + 1)
+            if key == "<<" and not event.style:
+                others = value if isinstance(value, list) else [value]
+                if not all(isinstance(other, LinedDict) for other in others):
+                    raise self._error(event, "<< takes a mapping or a list of mappings")
+                merged += others
+            elif key in fields and not self._last_key_wins:
+                first = f", first on line {fields.line_of(key)}" if self._key_lines else ""
+                raise self._error(event, f"the key {quoted(key)} is given twice{first}")
+            else:
+                fields[key] = value
+                if self._key_lines:
+                    fields.note_line(key, line)
+        for other in merged:
+            for key in [key for key in other if key not in fields]:
+                fields[key] = other[key]
+                fields.note_line(key, other.line_of(key))
+        return fields
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _scalar(event: yaml.ScalarEvent) -> Any:
+    text = event.value
+    if event.style or event.tag in ("!", "tag:yaml.org,2002:str"):
+        return text
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+_NO_COMMENTS = "// starts no comment here; remove it"
+
+
+class _Text(Reader):
+    """YAML's own decoding: UTF-8, or UTF-16 with a byte order mark."""
+
+    def check_printable(self, data: str) -> None:
+        """JSON may hold characters that YAML forbids. Only a wider encoding gives a NUL."""
+        if "\0" in data:
+            raise yaml.YAMLError
+
+
+def load_documents(
+    data: bytes, source: str, *, key_lines: bool = False, last_key_wins: bool = False
+) -> list[Any]:
+    """Every document that is not empty. `key_lines` keeps the line of each key, at some cost."""
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    try:
+        text = _Text(data).prefix(len(data)).removesuffix("\0")
+    except yaml.YAMLError:
+        raise InputError(
+            f"{source}: not UTF-8 text, or UTF-16 with a byte order mark; save it as UTF-8"
+        ) from None
+    # Files that were joined together each bring their own byte order mark.
+    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+    try:
+        reader = YamlReader(text, source, key_lines=key_lines, last_key_wins=last_key_wins)
+        return [document for document in reader.documents() if document is not None]
+    except yaml.YAMLError as error:
+        if not re.match(r"\s*[{\[]", text):
+            raise _syntax_error(error, text, source) from None
+    # YAML reads most JSON, but not surrogate escapes or one object after another.
+    documents = _json_documents(text, source, last_key_wins=last_key_wins)
+    return [document for document in documents if document is not None]
+
+
+def load_objects(data: bytes, source: str, *, is_config: bool = False) -> list[dict[str, Any]]:
+    """The Kubernetes objects in a file, with lists opened.
+
+    As with kubectl and Helm, the last of a repeated key wins. Only a config refuses one.
+    """
+    documents = load_documents(data, source, key_lines=is_config, last_key_wins=not is_config)
+    return [found for document in documents for found in _objects(document, source)]
+
+
+def _objects(document: Any, source: str, inherited: dict[str, Any] | None = None) -> Iterator[Any]:
+    if isinstance(document, list):
+        for item in document:
+            yield from _objects(item, source, inherited)
+    elif isinstance(document, dict):
+        kind = str(document.get("kind", ""))
+        if kind.lower().endswith("list") and "items" in document:
+            # The items of a DeploymentList, as the API returns it, carry no kind of their own.
+            typed = {"kind": kind[:-4], "apiVersion": document.get("apiVersion")}
+            yield from _objects(document["items"], source, typed if kind[:-4] else None)
+        elif document:
+            for key, value in (inherited or {}).items():
+                document.setdefault(key, value)
+            # A directory of manifests can hold values or a chart's file, which lack these keys.
+            if {"apiVersion", "metadata"} <= document.keys():
+                _check_kind(document, source)
+            yield document
+    elif document is not None:
+        raise InputError(f"{source}: expected an object with a kind, got {quoted(document)}")
+
+
+def _check_kind(document: dict[str, Any], source: str) -> None:
+    """An object with a mistyped kind, or with none, would be passed over without a word."""
+    kind, name = document.get("kind"), dig(document, "metadata", "name")
+    if not (isinstance(kind, str) and re.fullmatch(KIND_PATTERN, kind)):
+        got = quoted(kind) if kind else "none"
+        raise InputError(f"{source}: {quoted(name)}: expected a kind such as Job, got {got}")
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InputError:
+    # The parser's own message quotes the line, which in a kubeconfig may be a credential.
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return InputError(f"{source}:{line}: not valid YAML: it holds a control character")
+    problem = getattr(error, "problem", "")
+    lines = text.split("\n")[max(0, mark.line - 1) : mark.line + 1] or [""]
+    if "nesting depth" in str(problem):
+        problem = TOO_DEEP
+    elif lines[-1].lstrip(" ").startswith("\t"):
+        problem = "indent with spaces, not tabs"
+    elif text.lstrip().startswith("//"):
+        problem = _NO_COMMENTS
+    elif lines[-1].startswith("```"):
+        problem = "remove the Markdown fence"
+    elif any("\xa0" in line for line in lines):
+        problem = "this line or the one before has a no-break space; use an ordinary one"
+    return InputError(f"{source}:{mark.line + 1}: not valid YAML: {problem}")
+
+
+def _json_documents(text: str, source: str, *, last_key_wins: bool) -> list[Any]:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found and not last_key_wins:
+                raise InputError(f"{source}: the key {quoted(key)} is given twice")
+            found[key] = value
+        return found
+
+    if text.count("{") + text.count("[") > MAX_COLLECTIONS:
+        raise InputError(f"{source}: {TOO_MANY}")
+    decoder, documents, at = json.JSONDecoder(object_pairs_hook=unique), [], 0
+    try:
+        while start := re.compile(r"\S").search(text, at):
+            document, at = decoder.raw_decode(text, start.start())
+            _check_depth(document, 0)
+            json.dumps(document, ensure_ascii=False).encode()
+            documents.append(document)
+    except json.JSONDecodeError as error:
+        cause = _NO_COMMENTS if text.startswith("//", error.pos) else error.msg
+        raise InputError(f"{source}:{error.lineno}: not valid JSON: {cause}") from None
+    except UnicodeEncodeError:
+        raise InputError(f"{source}: not valid JSON: it has half of a surrogate pair") from None
+    except ValueError:
+        raise InputError(f"{source}: not valid JSON: a number is too long") from None
+    except RecursionError:
+        raise InputError(f"{source}: {TOO_DEEP}") from None
+    return documents
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_depth(child, depth + 1)

@@ -1,0 +1,403 @@
+"""From the config's own format to rules."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from condctl.config import schema
+from condctl.config.documents import load_objects
+from condctl.config.rules import (
+    ALL_OWNED,
+    NO_OPERATOR,
+    Config,
+    Destination,
+    Entry,
+    HealthCheck,
+    Operator,
+    Rule,
+    check_target_group,
+    needs_with_health,
+    refuse_overlap,
+)
+from condctl.config.schema import Place, validate
+from condctl.model.conditions import KSTATUS_TYPES, MAIN_TYPES
+from condctl.model.expressions import check_expression
+from condctl.model.meta import (
+    KIND_PATTERN,
+    OPERATOR_STATUSES,
+    KindRef,
+    check_name,
+    check_namespace,
+    dig,
+)
+from condctl.model.selectors import EVERYTHING, Selector, parse_selector, structured_selector
+from condctl.model.text import InputError, parse_duration, quoted, suggestion
+from condctl.model.workloads import Policy
+from condctl.workloads.builtin import built_in_spelling
+from condctl.workloads.related import RelatedKind
+from condctl.workloads.table import ANY_KIND, DEFAULT_KIND, POD_KIND
+
+
+def read_entries(spec: schema.WorkloadsSection, place: Place) -> tuple[Entry, ...]:
+    policy = read_policy(spec.policy, Policy(), place["policy"])
+    if spec.workloads is None:
+        return (replace(ALL_OWNED, policy=policy),)
+    return tuple(_workload(e, policy, place["workloads"][i]) for i, e in enumerate(spec.workloads))
+
+
+def read_needs(spec: schema.WorkloadsSection, place: Place) -> tuple[Entry, ...]:
+    policy = read_policy(spec.policy, Policy(), place["policy"])
+    return tuple(_need(e, policy, place["needs"][i]) for i, e in enumerate(spec.needs or ()))
+
+
+def read_kind(api_version: str, kind: str, place: Place) -> KindRef:
+    group, _, version = api_version.rpartition("/")
+    if not re.fullmatch(r"([a-z0-9][-a-z0-9.]*/[a-z][-a-z0-9]*)|v1", api_version):
+        raise place["apiVersion"].error(f"expected GROUP/VERSION, got {quoted(api_version)}")
+    if not re.fullmatch(KIND_PATTERN, kind):
+        raise place["kind"].error(f"expected a kind such as Widget, got {quoted(kind)}")
+    return KindRef(built_in_spelling(group, kind), group, version)
+
+
+def read_expression(text: str | None, place: Place) -> str:
+    with place.blamed():
+        return "" if text is None else check_expression(text)
+
+
+def _workload(entry: schema.WorkloadEntry, policy: Policy, place: Place) -> Entry:
+    release = entry.helm_release
+    # A selector beside a release adds to what that finds.
+    ways = (entry.name is not None) + entry.owned + (entry.selector is not None or bool(release))
+    if ways != 1:
+        raise place.error("expected exactly one of name, selector, helmRelease and owned: true")
+    with place["helmRelease"].blamed():
+        release = "" if release is None else check_name(release, placeholders=True)
+    is_pool = entry.pool or entry.kind == POD_KIND
+    if entry.desired is not None and not is_pool:
+        raise place["desired"].error("it needs pool: true")
+    if not re.fullmatch(r"[-\w./]{0,253}", entry.version_name or "", re.ASCII):
+        raise place["versionName"].error("expected a name such as operator")
+    is_default = bool(release) and entry.kind is None
+    return replace(
+        _found_by(entry, policy, place),
+        kind=entry.kind or (ANY_KIND if is_default else DEFAULT_KIND),
+        helm_release=release,
+        is_default=is_default,
+        pool=is_pool,
+        desired=read_expression(entry.desired, place["desired"]),
+        version_name=entry.version_name or "",
+    )
+
+
+def _need(entry: schema.NeedEntry, policy: Policy, place: Place) -> Entry:
+    if (entry.name is not None) + (entry.selector is not None) + entry.owned != 1:
+        raise place.error("expected exactly one of name, selector and owned: true")
+    source = RelatedKind(
+        read_kind(entry.api_version, entry.kind, place),
+        current=read_expression(entry.current, place["current"]),
+        failed=read_expression(entry.failed, place["failed"]),
+        in_progress=read_expression(entry.in_progress, place["inProgress"]),
+    )
+    known = source.known_resource
+    if known and known.metadata_only and source.has_expression:
+        raise place.error(f"a {known.kind}'s content is never read, so it takes no expression")
+    return replace(_found_by(entry, policy, place), kind=source.ref.name, read_as=source)
+
+
+def _found_by(entry: schema.Finder, policy: Policy, place: Place) -> Entry:
+    if entry.through and not entry.owned:
+        raise place["through"].error("it needs owned: true")
+    with place["name"].blamed():
+        name = "" if entry.name is None else check_name(entry.name, placeholders=True)
+    with place["namespace"].blamed():
+        namespace = entry.namespace and check_namespace(entry.namespace, placeholders=True)
+    return Entry(
+        name=name,
+        selector=read_selector(entry.selector, place["selector"], placeholders=True),
+        namespace="" if namespace in (None, "{namespace}") else str(namespace),
+        optional=entry.optional,
+        policy=read_policy(entry.policy, policy, place["policy"]),
+        through=tuple(
+            read_kind(owner.api_version, owner.kind, place["through"][index])
+            for index, owner in enumerate(entry.through or ())
+        ),
+    )
+
+
+def read_selector(
+    value: str | schema.LabelSelector | None, place: Place, *, placeholders: bool
+) -> Selector | None:
+    if value is None:
+        return None
+    with place.blamed():
+        if isinstance(value, str):
+            return parse_selector(value, placeholders=placeholders)
+        return structured_selector(msgspec.to_builtins(value), placeholders=placeholders)
+
+
+def read_policy(section: schema.PolicySection | None, policy: Policy, place: Place) -> Policy:
+    if section is None:
+        return policy
+    if section.degraded_after is not None:
+        policy = replace(policy, degraded_after=parse_duration(section.degraded_after))
+    if section.unavailable_after is not None:
+        policy = replace(policy, unavailable_after=parse_duration(section.unavailable_after))
+    for kind in ("progress", "rollout", "reconcile"):
+        if (deadline := getattr(section, f"{kind}_deadline")) is not None:
+            if not (seconds := parse_duration(deadline)):
+                raise place[f"{kind}Deadline"].error("expected a duration longer than zero")
+            policy = replace(policy, **{f"{kind}_deadline": seconds})
+    for key, name in (("maxUnavailable", "max_unavailable"), ("minAvailable", "min_available")):
+        if (amount := getattr(section, name)) is None:
+            continue
+        if isinstance(amount, str) and not re.fullmatch(schema.PERCENTAGE, amount):
+            raise place[key].error(
+                "expected a count without quotes, or a whole percentage from 0% to 100%, "
+                f"got {quoted(amount)}"
+            )
+        policy = replace(policy, **{name: amount})
+    if section.scaled_to_zero is not None:
+        policy = replace(policy, zero_is_available=section.scaled_to_zero == "Available")
+    return policy
+
+
+_VERSION = r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?"
+OPERATOR_STATUS = OPERATOR_STATUSES.ref
+
+
+def read_config(data: bytes, source: str) -> list[Rule]:
+    """The rules of every Config in the file. Objects of other kinds are passed over."""
+    return _with_targets(read_whole_config(data, source), source)
+
+
+def read_whole_config(data: bytes, source: str) -> Config:
+    """A command can do with a config that has only `health`."""
+    objects = load_objects(data, source, is_config=True)
+    return _read_documents(filter(_is_config, objects), source)
+
+
+def read_packaged_config(data: bytes, source: str) -> tuple[list[Rule], str]:
+    """The rules of a config, a ConfigMap that holds one, or chart values, and which it is."""
+    objects = load_objects(data, source, is_config=True)
+    is_values = all("kind" not in one and "apiVersion" not in one for one in objects)
+    for values in objects if is_values else ():
+        own = values.get("condctl", values)
+        if isinstance(own, dict) and (own is not values or "targets" in own):
+            return _read_documents([_config_of(own)], source).rules, "chart values"
+    for one in objects:
+        held = one.get("data") if str(one.get("kind")).lower() == "configmap" else None
+        for key, text in held.items() if isinstance(held, dict) else ():
+            if isinstance(text, str) and schema.API_VERSION in text and "Config" in text:
+                return read_config(text.encode(), f"{source}: {key}"), "a ConfigMap"
+    return _with_targets(_read_documents(filter(_is_config, objects), source), source), ""
+
+
+def _config_of(values: dict[str, Any]) -> dict[str, Any]:
+    """The config that the chart would render. It is made in place, so that it keeps its lines."""
+
+    def listed(holder: Any, *keys: str) -> list[dict[str, Any]]:
+        lists = (holder.get(key) for key in keys)
+        return [one for of in lists if isinstance(of, list) for one in of if isinstance(one, dict)]
+
+    for key in values.keys() - {"targets", "health", "operator"}:
+        del values[key]
+    for rule in listed(values, "targets"):
+        rule.pop("subresource", None)
+        entries = listed(rule, "workloads", "needs")
+        for one in (rule, *entries, *(owner for e in entries for owner in listed(e, "through"))):
+            one.pop("resource", None)
+            one.pop("scope", None)
+    if "{{" in str(dig(values, "operator", "name")):
+        del values["operator"]
+    default = {"apiVersion": schema.API_VERSION, "kind": OPERATOR_STATUS.name}
+    values.update(
+        apiVersion=schema.API_VERSION, kind="Config", targets=values.get("targets") or [default]
+    )
+    return values
+
+
+def _with_targets(config: Config, source: str) -> list[Rule]:
+    if not config.rules:
+        raise InputError(f"{source}: targets: this key is required")
+    return config.rules
+
+
+def read_mapping(config: Mapping[str, Any]) -> list[Rule]:
+    """The rules of a config that a program has built."""
+
+    def as_plain(value: object) -> object:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{type(value).__name__} is not a type that a config can hold")
+        return dict(value)
+
+    try:
+        # As JSON it is a copy, and holds only what a file could.
+        plain = msgspec.json.decode(msgspec.json.encode(config, enc_hook=as_plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"config: {error}") from None
+    document = {"apiVersion": schema.API_VERSION, "kind": "Config"} | plain
+    return _with_targets(_read_documents([document], "config"), "config")
+
+
+def _read_documents(documents: Iterable[Any], source: str) -> Config:
+    rules: list[Rule] = []
+    health: list[HealthCheck] = []
+    for document in documents:
+        place = Place.of_document(document, source)
+        config = validate(place, schema.Config)
+        if not (config.targets or config.health):
+            raise place["targets"].error("this key is required")
+        health += (_health(one, place["health"][i]) for i, one in enumerate(config.health or ()))
+        operator = _operator(config.operator, place["operator"])
+        rules += [
+            replace(read_rule(rule, place["targets"][i]), operator=operator)
+            for i, rule in enumerate(config.targets or ())
+        ]
+    if not (rules or health):
+        raise InputError(
+            f"{source}: expected a document with apiVersion: {schema.API_VERSION} and kind: Config"
+        )
+    with Place(None, source).blamed():
+        refuse_overlap(rules)
+    checks = tuple(health)
+    rules = [
+        replace(r, needs=needs_with_health(r.needs, checks), health=checks if r.reads_spec else ())
+        for r in rules
+    ]
+    return Config(rules, checks)
+
+
+def _health(entry: schema.HealthEntry, place: Place) -> HealthCheck:
+    ref = read_kind(entry.api_version, entry.kind or "Any", place)
+    keys = {"current": entry.current, "failed": entry.failed, "inProgress": entry.in_progress}
+    if not any(keys.values()):
+        raise place.error("expected current, failed or inProgress")
+    if (known := RelatedKind(ref).known_resource) and known.metadata_only:
+        raise place.error(f"a {known.kind}'s content is never read, so it takes no expression")
+    expressions = (read_expression(text, place[key]) for key, text in keys.items())
+    return HealthCheck(ref.group or "", ref.name if entry.kind else "", *expressions)
+
+
+def _operator(section: schema.OperatorSection | bool | None, place: Place) -> Operator | None:
+    if section is True:
+        raise place.error("expected a mapping with a name, or false")
+    if not section:
+        return None if section is None else NO_OPERATOR
+    with place["name"].blamed():
+        name = check_name(section.name, placeholders=True)
+    with place["namespace"].blamed():
+        namespace = section.namespace and check_namespace(section.namespace, placeholders=True)
+    return Operator(name, section.kind or DEFAULT_KIND, namespace or "")
+
+
+def parse_reference(text: str) -> tuple[KindRef, str]:
+    """RESOURCE[.VERSION][.GROUP][/NAME], as kubectl takes it."""
+    found = re.fullmatch(
+        rf"([a-z][-a-z0-9]*)(?:(?:\.({_VERSION}))?\.([a-z0-9][-a-z0-9.]*))?",
+        text.partition("/")[0].lower(),
+    )
+    if not found:
+        raise InputError(
+            f"expected RESOURCE[/NAME], such as widgets.example.com/main, got {quoted(text)}"
+        )
+    name = check_name(text.partition("/")[2]) if "/" in text else ""
+    return KindRef(found[1], found[3], found[2] or ""), name
+
+
+def rule_for(kind: KindRef, name: str = "", namespace: str = "") -> Rule:
+    """The default rule for a kind of target. Only this knows that OperatorStatus is special."""
+    named = kind.name.lower() in ("operatorstatus", "operatorstatuses", "opstatus")
+    if named and kind.may_be_in(schema.GROUP):
+        return Rule(OPERATOR_STATUS, namespace, name, workloads=(), kstatus=True, reads_spec=True)
+    return Rule(kind, namespace, name)
+
+
+def _is_config(document: dict[str, Any]) -> bool:
+    # Generous, so that a Config with a typo in its header is reported and not passed over.
+    kind, api_version = str(document.get("kind")).lower(), str(document.get("apiVersion"))
+    if api_version.lower().startswith(schema.GROUP):
+        return kind != "operatorstatus"
+    return "targets" in document and kind in ("config", "none")
+
+
+def read_rule(rule: schema.TargetRule, place: Place) -> Rule:
+    kind = read_kind(rule.api_version, rule.kind, place)
+    with place["apiVersion"].blamed():
+        check_target_group(kind.group)
+    conditions = rule.conditions or schema.ConditionsSection()
+    write = rule.write or schema.WriteSection()
+    if not re.fullmatch(r"([A-Za-z][A-Za-z0-9]{0,49})?", conditions.prefix):
+        raise place["conditions"]["prefix"].error(
+            f"expected up to 50 letters and digits, such as Web, got {quoted(conditions.prefix)}"
+        )
+    if rule.name is not None and rule.selector is not None:
+        raise place.error("expected name or selector, not both")
+    with place["name"].blamed():
+        name = "" if rule.name is None else check_name(rule.name)
+    with place["namespace"].blamed():
+        namespace = check_namespace(rule.namespace) if rule.namespace else ""
+    result = replace(
+        rule_for(kind, name, namespace),
+        selector=read_selector(rule.selector, place["selector"], placeholders=False) or EVERYTHING,
+        prefix=conditions.prefix,
+        strategy=write.strategy,
+        adopt_from=tuple(write.adopt_from or ()),
+    )
+    if not result.reads_spec:
+        to = Destination(write.to)
+        if to is Destination.COMPANION and (result.prefix or result.adopt_from):
+            raise place["write"]["to"].error("a companion takes no prefix and no adoptFrom")
+        if write.observed_generation and to is not Destination.TARGET:
+            raise place["write"]["observedGeneration"].error("it needs write.to: target")
+        if conditions.omit and to is not Destination.TARGET:
+            raise place["conditions"]["omit"].error("it needs write.to: target")
+        return replace(
+            result,
+            omit=_omitted(conditions, place["conditions"]["omit"]),
+            observed_generation=write.observed_generation,
+            workloads=read_entries(rule, place),
+            needs=read_needs(rule, place),
+            policy=read_policy(rule.policy, Policy(), place["policy"]),
+            kstatus=conditions.kstatus or to is Destination.COMPANION,
+            suspend_when=read_expression(rule.suspend_when, place["suspendWhen"]),
+            include=_patterns(conditions.include or [], place["conditions"]["include"]),
+            to=to,
+            versions=write.versions,
+        )
+    for key in ("workloads", "needs", "policy"):
+        if place[key].value is not None:
+            raise place[key].error("an OperatorStatus takes this from its own spec; remove it here")
+    for given, at in (
+        (result.prefix, place["conditions"]["prefix"]),
+        (conditions.include, place["conditions"]["include"]),
+        (conditions.omit, place["conditions"]["omit"]),
+        (write.observed_generation, place["write"]["observedGeneration"]),
+        (rule.suspend_when, place["suspendWhen"]),
+        (write.to != Destination.TARGET, place["write"]["to"]),
+    ):
+        if given:
+            raise at.error(f"an OperatorStatus takes no {at.path.rpartition('.')[2]}")
+    return result
+
+
+def _omitted(conditions: schema.ConditionsSection, place: Place) -> tuple[str, ...]:
+    """A type may be given with the prefix or without."""
+    main = [conditions.prefix + name for name in MAIN_TYPES]
+    types = dict(zip((*main, *MAIN_TYPES), main * 2, strict=True)) | {t: t for t in KSTATUS_TYPES}
+    for index, name in enumerate(conditions.omit or ()):
+        if name not in types:
+            raise place[index].error(f"condctl has no {quoted(name)}; {suggestion(name, types)}")
+    omitted = {types[name] for name in conditions.omit or ()}
+    if omitted.issuperset([*main, *(KSTATUS_TYPES if conditions.kstatus else ())]):
+        raise place.error("nothing is left to write; set write.to: metrics instead")
+    return tuple(sorted(omitted))
+
+
+def _patterns(patterns: list[str], place: Place) -> tuple[str, ...]:
+    for index, pattern in enumerate(patterns):
+        if not re.fullmatch(r"[-\w./*]{1,316}", pattern, re.ASCII):
+            raise place[index].error(f"expected a condition's type, got {quoted(pattern)}")
+    return tuple(patterns)

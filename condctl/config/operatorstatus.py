@@ -1,0 +1,100 @@
+"""The spec of an OperatorStatus: its defaults, and the entries that it comes to."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from condctl.config.load import read_entries, read_needs, read_policy
+from condctl.config.rules import Entry, Rule, needs_with_health
+from condctl.config.schema import Place, WorkloadsSection, validate
+from condctl.model.meta import DEEPEST, LEFT_OUT, KindRef, fill
+from condctl.model.targets import LARGEST_SPEC, Target
+from condctl.model.text import InputError, format_duration
+from condctl.model.workloads import Policy
+
+Entries = tuple[tuple[Entry, ...], tuple[Entry, ...], Policy]
+_POLICY = Policy()
+BUILT_IN: dict[str, Any] = {
+    "workloads": [{"selector": "app.kubernetes.io/instance={name}", "helmRelease": "{name}"}],
+    "policy": {
+        "degradedAfter": format_duration(_POLICY.degraded_after),
+        "progressDeadline": format_duration(_POLICY.progress_deadline),
+        "minAvailable": _POLICY.min_available,
+        "scaledToZero": "Available" if _POLICY.zero_is_available else "Unavailable",
+    },
+}
+
+
+class KindNotAllowed(InputError):
+    def __init__(self, place: str, kind: KindRef) -> None:
+        super().__init__(
+            f"{place}: {kind} is not allowed; condctl's installer can allow it with --need-kind, "
+            "or the chart's needKinds"
+        )
+        self.kind = kind.key
+
+
+def fill_defaults(
+    spec: dict[str, Any], recorded: Any, built_in: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What was filled in, and the effective spec. A recorded default beats the built-in one."""
+    recorded = recorded if isinstance(recorded, dict) else {}
+    defaults, computed = {}, dict(spec)
+    for key, value in built_in.items():
+        given = spec.get(key)
+        if isinstance(value, dict) and isinstance(given, dict | None):
+            filled, computed[key] = fill_defaults(given or {}, recorded.get(key), value)
+            if filled:
+                defaults[key] = filled
+        elif given is None:
+            defaults[key] = computed[key] = recorded.get(key, value)
+    return defaults, computed
+
+
+def stored_extras(target: Target) -> dict[str, Any]:
+    """The status as it stands, without the conditions."""
+    return dict(msgspec.json.decode(target.extras_json or b"{}"))
+
+
+def entries(rule: Rule, target: Target) -> Entries:
+    """Its workloads, its needs and its policy."""
+    workloads, needs, policy = _read_spec(msgspec.json.encode(resolve_defaults(target)[1]))
+    allowed = rule.need_kinds and {kind.key for kind in rule.need_kinds}
+    for key, found in (("workloads", workloads), ("needs", needs)):
+        for index, entry in enumerate(found):
+            if fill(entry.namespace, target.name, target.namespace) not in ("", target.namespace):
+                raise InputError(
+                    f"spec.{key}[{index}].namespace: an OperatorStatus sees only its own namespace"
+                )
+            for kind in [*entry.through, *([entry.read_as.ref] if entry.read_as else [])]:
+                if allowed is not None and kind.key not in allowed:
+                    raise KindNotAllowed(f"spec.{key}[{index}]", kind)
+    return workloads, needs_with_health(needs, rule.health), policy
+
+
+def resolve_defaults(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
+    if len(target.spec_json) > LARGEST_SPEC:
+        raise InputError(f"spec: expected at most {LARGEST_SPEC // 1024} KiB of JSON")
+    if LEFT_OUT in target.spec_json:
+        raise InputError(f"spec: expected at most {DEEPEST} levels of nesting")
+    spec = msgspec.json.decode(target.spec_json or b"{}") or {}
+    if not isinstance(spec, dict):
+        raise InputError("spec: expected a mapping")
+    recorded = stored_extras(target).get("defaults")
+    # Whoever may write the status could otherwise pass a spec of any size by way of the defaults.
+    usable = len(text := msgspec.json.encode(recorded)) <= LARGEST_SPEC and LEFT_OUT not in text
+    return fill_defaults(spec, recorded if usable else None, BUILT_IN)
+
+
+@lru_cache(maxsize=64)  # Most objects have the same spec, and can share what is read from it.
+def _read_spec(computed: bytes) -> Entries:
+    place = Place(msgspec.json.decode(computed), path="spec")
+    spec = validate(place, WorkloadsSection)
+    # Whoever may make an OperatorStatus could otherwise have condctl run what they wrote.
+    texts = [entry.desired for entry in spec.workloads or ()]
+    texts += [text for n in spec.needs or () for text in (n.current, n.failed, n.in_progress)]
+    if any(text is not None for text in texts):
+        raise InputError("spec: an expression belongs in condctl's config, not an OperatorStatus")
+    policy = read_policy(spec.policy, Policy(), place["policy"])
+    return read_entries(spec, place), read_needs(spec, place), policy

@@ -1,0 +1,76 @@
+"""Which condition types of a kind are another writer's, so that condctl leaves them alone."""
+
+import math
+
+from condctl.conditions.state import Result
+from condctl.conditions.tracker import Tracker
+from condctl.config.rules import Destination, Rule
+from condctl.model.conditions import KSTATUS_TYPES, READY, TRUE
+from condctl.model.managed_fields import MANAGER
+from condctl.model.targets import Target
+from condctl.model.text import parse_time
+from condctl.status.crd_schema import CrdSchema
+from condctl.status.plan import Written, foreign_types
+
+# An operator may set a first value once, and again after a restart of its own.
+_OVERWRITES_TO_CEDE = 3
+# A running operator has written its first status within this time of an object's creation.
+_FIRST_STATUS_WITHIN = 10.0
+
+
+# For each type and field manager, the times of the writes to one object that it has undone.
+Overwrites = dict[tuple[str, str], set[float]]
+
+
+class Ownership:
+    """What is learnt of one kind. It outlasts the rules, and the objects that showed it."""
+
+    def __init__(self) -> None:
+        # The field manager of each type.
+        self.theirs: dict[str, str] = {}
+        # What other instances have learnt. It counts once an object bears it out.
+        self.hearsay: set[str] = set()
+
+    def learn(self, target: Target, rule: Rule, crd_schema: CrdSchema) -> bool:
+        """It returns whether this object has shown another type to be theirs."""
+        types = (self.hearsay | set(KSTATUS_TYPES if rule.kstatus else ())) - self.theirs.keys()
+        found = foreign_types(target, types, crd_schema) if types and not rule.owns_status else {}
+        self.theirs |= found
+        return bool(found)
+
+    def count_overwrites(self, target: Target, last: Written, counts: Overwrites) -> bool:
+        """Call when a write has been undone. It returns whether that has made a type theirs."""
+        ceded = {}
+        for name, manager in foreign_types(
+            target, (c.type for c in last.conditions), last.crd_schema
+        ).items():
+            undone = counts.setdefault((name, manager), set())
+            if len(undone) < _OVERWRITES_TO_CEDE:
+                undone.add(last.written_at)
+            if len(undone) >= _OVERWRITES_TO_CEDE and name not in self.theirs:
+                ceded[name] = manager
+        self.theirs |= ceded
+        return bool(ceded)
+
+
+def seconds_until_first_ready(tracker: Tracker, result: Result, wall: float) -> float:
+    """An object gets no Ready of condctl's until its operator has had the chance to set its own.
+
+    Some operators, such as those built on oper8, stop at a Ready that is not theirs, and so never
+    show that they have one. Reconciling holds Helm and Flux back meanwhile.
+    """
+    rule, target = tracker.rule, tracker.target
+    if not rule.kstatus or rule.owns_status or rule.to is not Destination.TARGET:
+        return 0.0
+    if READY in target.published() or any(claim.manager != MANAGER for claim in target.claims):
+        return 0.0
+    made = [link.workload.created for link in result.state.workloads.values()]
+    if made or not result.state.missing:
+        is_its_work = any(time >= target.created for time in made)
+        return (
+            0.0
+            if is_its_work
+            else (parse_time(target.created) or 0.0) + _FIRST_STATUS_WITHIN - wall
+        )
+    is_overdue = result.conditions[2].status == TRUE and not result.is_operator_down
+    return 0.0 if is_overdue else math.inf

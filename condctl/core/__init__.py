@@ -1,1 +1,0 @@
-"""The rules and formats. Nothing here awaits, reads a clock or a file, or logs."""

@@ -1,1 +1,0 @@
-"""What the kinds that run replicas of a pod template share."""

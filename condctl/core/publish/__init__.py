@@ -1,1 +1,0 @@
-"""Whether conditions need a write, and the body of that write."""

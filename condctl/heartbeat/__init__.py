@@ -1,0 +1,1 @@
+"""Which instances are running, which of them writes a target, and whether any still does."""

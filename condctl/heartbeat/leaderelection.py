@@ -1,0 +1,220 @@
+"""Leader election on a Lease, with client-go's semantics, and a handover to a fitter standby.
+
+The holder notes its standing on the Lease at each renewal. A standby that outranks it notes its
+own, and the holder then names that standby as the next holder. This takes no further right.
+"""
+
+import asyncio
+import contextlib
+import math
+import random
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from condctl.heartbeat.format import Standing, decode, encode
+from condctl.heartbeat.writer_choice import advantage, outranks
+from condctl.kube.client import Client, Lane, decode_reply
+from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from condctl.model.meta import LEASES
+from condctl.telemetry.logs import log
+
+# SIGTERM must end the process within 2 s, even with the API server away.
+_RELEASE_TIMEOUT = 1.0
+_HOLDER, _CHALLENGER = "condctl.io/holder", "condctl.io/challenger"
+# A standby that has died since it asked for the Lease holds it for this long at most.
+_TIME_TO_ACCEPT = 10
+
+
+class Timing(Struct, frozen=True):
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+
+
+def micro_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+async def remove_election(client: Client, namespace: str, name: str, dry_run: bool) -> None:
+    await client.request("GET" if dry_run else "DELETE", LEASES.path(namespace, name))
+
+
+class Elector:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        timing: Timing,
+        identity: str,
+    ) -> None:
+        self._client, self._timing, self._identity = client, timing, identity
+        self._namespace, self.name, self._fallback = namespace, name, name
+        self._leads_until = -math.inf
+        self._announced = False
+        # It goes up each time that this replica gains or loses the lead.
+        self.term = 0
+        self._lease: dict[str, Any] = {}
+        self._seen_at = 0.0
+
+    @property
+    def _path(self) -> str:
+        return LEASES.path(self._namespace, self.name)
+
+    def fall_back_on(self, name: str) -> None:
+        """A new config derives another name, and the rights may follow it."""
+        self._fallback = name
+        if name != self.name:
+            log.warning(
+                "the new config derives another Lease name, which applies from the next start",
+                lease=self.name,
+                derived=name,
+                remedy="set --leader-elect-resource-name, so that all replicas keep to one Lease",
+            )
+
+    def time_left(self) -> float:
+        """For how long this replica may still write. Read from the clock, so a freeze counts."""
+        return self._leads_until - time.monotonic()
+
+    async def try_to_lead(self, as_holder: Standing, as_challenger: Standing) -> float:
+        """Acquire or renew the Lease once. It returns in how many seconds to try again."""
+        self._announce()
+        # The term runs from before the request: the others may count from any moment after.
+        asked_at = time.monotonic()
+        try:
+            if await self._acquire_or_renew(as_holder, as_challenger):
+                self._announce()
+                self._leads_until = asked_at + self._timing.renew_deadline
+            else:
+                self._leads_until = -math.inf
+        except Conflict:
+            pass
+        except ApiError as error:
+            log.warning("cannot hold or read the Lease", lease=self.name, error=str(error))
+            if isinstance(error, Forbidden) and self._fallback != self.name:
+                self.name, self._lease, self._leads_until = self._fallback, {}, -math.inf
+        self._announce()
+        return self._timing.retry_period * (1 if self._announced else random.uniform(1, 1.2))
+
+    async def release(self) -> None:
+        """Call once nothing more will be written."""
+        self._leads_until = -math.inf
+        if self._lease.get("spec", {}).get("holderIdentity") != self._identity:
+            return
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_TIMEOUT):
+                # A renewal that the shutdown cut short may have landed all the same.
+                await self._request("GET", self._path)
+                if self._lease["spec"].get("holderIdentity") == self._identity:
+                    await self._update({"holderIdentity": "", "leaseDurationSeconds": 1})
+
+    def _announce(self) -> None:
+        leads = self.time_left() > 0
+        if leads != self._announced:
+            self._announced = leads
+            log.info("leading" if leads else "standing by", lease=self.name)
+            self.term += 1
+
+    async def _acquire_or_renew(self, standing: Standing, as_challenger: Standing) -> bool:
+        now = micro_time(time.time())
+        term = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
+            "renewTime": now,
+        }
+        notes = {_HOLDER: encode(standing)}
+        if self._announced:
+            with contextlib.suppress(Conflict, NotFound):
+                await self._update(term, notes)
+                return True
+        try:
+            await self._request("GET", self._path)
+        except NotFound:
+            # Someone deleted it. Its holder may not know yet, and gets its term to find out.
+            if self._held_by_another():
+                return False
+            spec = term | {"acquireTime": now, "leaseTransitions": 0}
+            body = {"metadata": {"name": self.name, "annotations": notes}, "spec": spec}
+            await self._request("POST", LEASES.path(self._namespace), body)
+            return True
+        if self._held_by_another():
+            await self._challenge(as_challenger)
+            return False
+        spec, challenger = self._lease["spec"], self._note(_CHALLENGER)
+        change = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
+        if spec.get("holderIdentity") != self._identity:
+            term |= change
+        elif challenger and outranks(challenger, standing):
+            await self._hand_over(challenger, standing, term | change)
+            return False
+        await self._update(term, notes)
+        return True
+
+    async def _challenge(self, own: Standing) -> None:
+        holder = self._note(_HOLDER)
+        # A holder that has just been handed the Lease has not noted its standing yet.
+        if holder is None or holder.identity != self._lease["spec"].get("holderIdentity"):
+            return
+        challenger = self._note(_CHALLENGER)
+        if outranks(own, holder) and (challenger is None or outranks(own, challenger)):
+            await self._update({}, {_HOLDER: encode(holder), _CHALLENGER: encode(own)})
+
+    async def _hand_over(self, heir: Standing, own: Standing, term: dict[str, Any]) -> None:
+        self._leads_until = -math.inf
+        log.warning(
+            "handing the Lease to another replica",
+            lease=self.name,
+            to=heir.identity,
+            because=advantage(heir, own),
+        )
+        seconds = min(term["leaseDurationSeconds"], _TIME_TO_ACCEPT)
+        await self._update(
+            term | {"holderIdentity": heir.identity, "leaseDurationSeconds": seconds}
+        )
+
+    def _note(self, key: str) -> Standing | None:
+        return decode(self._annotations().get(key, ""), Standing)
+
+    def _annotations(self) -> dict[str, str]:
+        return self._lease.get("metadata", {}).get("annotations") or {}
+
+    def _held_by_another(self) -> bool:
+        spec = self._lease.get("spec", {})
+        # Timed from when this process saw the Lease change, so clocks need not agree.
+        running = time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", 0)
+        return running and spec.get("holderIdentity", "") not in ("", self._identity)
+
+    async def _update(self, changes: dict[str, Any], notes: dict[str, str] | None = None) -> None:
+        """These notes replace all of condctl's."""
+        others = {k: v for k, v in self._annotations().items() if k not in (_HOLDER, _CHALLENGER)}
+        metadata = self._lease.get("metadata", {}) | {"annotations": others | (notes or {})}
+        body = self._lease | {"metadata": metadata, "spec": self._lease["spec"] | changes}
+        await self._request("PUT", self._path, body)
+
+    async def _request(self, method: str, path: str, body: Any = None) -> None:
+        # Half the deadline leaves time for a second try on a new connection.
+        timeout = self._timing.renew_deadline / 2
+        reply = await self._client.request(
+            method, path, body=body, lane=Lane.VITAL, timeout=timeout
+        )
+        lease = {"spec": {}} | decode_reply(reply, dict[str, Any])
+        if lease["spec"] != self._lease.get("spec"):
+            self._seen_at = time.monotonic()
+        self._lease = lease
+
+
+class Leadership:
+    """Whether this instance may write, as far as an election has a say in that."""
+
+    def __init__(self, elector: Elector | None) -> None:
+        self._elector = elector
+
+    def time_left(self) -> float:
+        return self._elector.time_left() if self._elector else math.inf
+
+    @property
+    def is_leading(self) -> bool:
+        return self.time_left() > 0

@@ -1,0 +1,104 @@
+"""Whether a live instance keeps a target's conditions, as far as the Leases show."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from condctl.conditions.history import is_ours
+from condctl.config.rules import Destination
+from condctl.heartbeat.format import Beat, Coverage
+from condctl.heartbeat.writer_choice import Claim, believed_last
+from condctl.model.conditions import MAIN_TYPES
+from condctl.model.meta import Resource
+from condctl.model.targets import Target
+from condctl.model.text import format_time, parse_time, printable, shorten
+
+# A transition is stamped by its instance's clock, and a beat by the server's.
+_CLOCK_SKEW = 60.0
+_UNHEARD = "an instance with no heartbeat may keep it"
+
+
+class Liveness(Struct, frozen=True):
+    # None: it cannot be told.
+    stale: bool | None = None
+    # Who keeps the conditions, or why nobody does. Empty: they are not condctl's.
+    detail: str = ""
+    # The instances that select the target too, under another config.
+    outranked: tuple[str, ...] = ()
+    # Its keeper has not stopped, so what is published is a live word.
+    is_live: bool = False
+
+
+class Heartbeats(Struct, frozen=True):
+    """What could be read of condctl's Leases."""
+
+    now: float
+    beats: Sequence[Beat] = ()
+    # The heartbeats of every namespace were read.
+    complete: bool = True
+
+
+def keepers(heartbeats: Heartbeats, resource: Resource, target: Target) -> list[Claim]:
+    """The instances that select a target. The one whose word a reader takes comes last."""
+    found = [
+        (b, c) for b in heartbeats.beats for c in b.covers if c.selects(resource, target, c.types)
+    ]
+    latest = max((beat.renewed for beat, _ in found), default=0.0)
+    # The rules of an instance that others have long outlived are no longer in force.
+    return believed_last(
+        [claim for claim in found if claim[0].expiry > latest], target, heartbeats.now
+    )
+
+
+def liveness(heartbeats: Heartbeats, resource: Resource, target: Target, prefix: str) -> Liveness:
+    types = [prefix + name for name in MAIN_TYPES]
+    covering = [
+        (b, c) for b in heartbeats.beats for c in b.covers if c.selects(resource, target, types)
+    ]
+    published = target.published()
+    ours = [published[t] for t in types if t in published and is_ours(published[t], target)]
+    if ours and target.is_companion and target.parent is None:
+        return Liveness(True, "it is a companion, and no target owns it")
+    if (
+        ours
+        and covering
+        and all(c.to != Destination.TARGET for b, c in covering if heartbeats.now < b.expiry)
+    ):
+        # An instance that writes elsewhere does not keep what is left on the object itself.
+        covering = [(beat, c) for beat, c in covering if c.to == Destination.TARGET]
+        if not covering:
+            return Liveness(True, "its instance now writes its conditions elsewhere")
+    # A clean stop counts as live until its beat expires, so that a restart alarms nobody.
+    if writers := [(b, c) for b, c in covering if heartbeats.now < b.expiry and not b.standby]:
+        return _by_writers(writers, target, heartbeats.now)
+    if covering:
+        last = max((beat for beat, _ in covering), key=lambda beat: beat.expiry)
+        changed = max((parse_time(condition.since) or 0.0 for condition in ours), default=0.0)
+        if changed > last.expiry + _CLOCK_SKEW:
+            return Liveness(None, _UNHEARD)
+        if heartbeats.now < last.expiry:
+            return Liveness(True, f"{_name(last)} is standing by, and no instance leads")
+        when = format_time(min(max(last.renewed, 0.0), heartbeats.now))
+        return Liveness(True, f"{_name(last)} last reported on it at {when}")
+    if not ours:
+        return Liveness()
+    if not heartbeats.complete:
+        return Liveness(None, "you may not list Leases in every namespace")
+    if any(c.reaches(resource, target, types) for beat in heartbeats.beats for c in beat.covers):
+        return Liveness(True, "its labels match the selector of no instance")
+    return Liveness(None, f"no heartbeat covers it; {_UNHEARD}")
+
+
+def _by_writers(writers: list[tuple[Beat, Coverage]], target: Target, now: float) -> Liveness:
+    running = [(beat, coverage) for beat, coverage in writers if beat.is_running(now)] or writers
+    beat, coverage = believed_last(running, target, now)[-1]
+    if problem := coverage.problem_with(target):
+        return Liveness(True, f"{_name(beat)} {shorten(printable(problem), 200)}")
+    if coverage.more:
+        return Liveness(None, f"{_name(beat)} is failing on more targets than it lists")
+    others = (_name(b) for b, _ in running if b.standing.config != beat.standing.config)
+    return Liveness(False, _name(beat), tuple(sorted(set(others))), beat.is_running(now))
+
+
+def _name(beat: Beat) -> str:
+    return f"condctl on {shorten(printable(beat.standing.host), 100)}"

@@ -1,0 +1,65 @@
+"""The heartbeat Lease, which all instances in a namespace write to by turns."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from condctl.heartbeat.leaderelection import micro_time
+from condctl.kube.client import Client, Lane, decode_reply
+from condctl.kube.errors import Conflict, Invalid, NotFound
+from condctl.kube.flowcontrol import backoff
+from condctl.model.meta import LEASES
+from condctl.selection.rbac import HEARTBEAT_LEASE
+
+_ATTEMPTS = 5
+_TIMEOUT = 5.0
+
+
+class HeartbeatStore:
+    def __init__(self, client: Client, namespace: str, identity: str = "") -> None:
+        self._identity = identity
+        self._client, self._path = client, LEASES.path(namespace, HEARTBEAT_LEASE)
+        self._lease: dict[str, Any] | None = None
+
+    async def read(self) -> dict[str, str]:
+        try:
+            self._lease = await self._request("GET")
+        except NotFound:
+            labels = {"app.kubernetes.io/managed-by": "condctl"}
+            self._lease = {"metadata": {"name": HEARTBEAT_LEASE, "labels": labels}}
+        return self._lease["metadata"].get("annotations") or {}
+
+    async def change(self, edit: Callable[[dict[str, str]], dict[str, str]]) -> dict[str, str]:
+        """Edit the annotations under a lock. An instance that is alone needs one request."""
+        attempt = 0
+        while True:
+            if self._lease is None:
+                await self.read()
+            lease, self._lease = self._lease or {}, None
+            annotations = edit(lease["metadata"].get("annotations") or {})
+            body = {"metadata": lease["metadata"] | {"annotations": annotations}}
+            # The spec only says who wrote last, and when, for `kubectl get lease`.
+            now = micro_time(self._client.server_time())
+            spec = {"holderIdentity": self._identity, "renewTime": now}
+            try:
+                self._lease = await self._request("PUT", body | {"spec": spec})
+            except (Conflict, Invalid):
+                if (attempt := attempt + 1) == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(backoff(attempt, first=0.02))
+            else:
+                return annotations
+
+    async def remove(self) -> None:
+        """Delete the Lease, unless it has changed since it was last seen."""
+        version = (self._lease or {}).get("metadata", {}).get("resourceVersion")
+        body = {"preconditions": {"resourceVersion": version}}
+        await self._client.request("DELETE", self._path, body=body)
+
+    async def _request(self, method: str, body: Any = None) -> dict[str, Any]:
+        reply = await self._client.request(
+            method, self._path, body=body, lane=Lane.VITAL, timeout=_TIMEOUT
+        )
+        lease: dict[str, Any] = {"metadata": {}} | decode_reply(reply, dict[str, Any])
+        lease["metadata"].pop("managedFields", None)
+        return lease

@@ -1,0 +1,197 @@
+"""A config for a kind, from its live objects. It only reads."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from condctl.cache.cache import Cache
+from condctl.cache.source import whole_target_reader
+from condctl.conditions.deadlines import BAD_WHEN_TRUE
+from condctl.config.load import OPERATOR_STATUS, read_kind, rule_for
+from condctl.config.rules import Destination, Rule, check_target_group
+from condctl.config.schema import Place
+from condctl.controller.schemas import fetch_crd_schema
+from condctl.inspect.entries import Proposal, propose
+from condctl.inspect.inventory import Inventory, Runner
+from condctl.kube import discovery
+from condctl.kube.client import Client
+from condctl.model.conditions import AVAILABLE, KSTATUS_TYPES, MAIN_TYPES, READY, TRUE
+from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, guess_resource
+from condctl.model.targets import Target
+from condctl.model.text import CondctlError, InputError
+from condctl.selection.scopes import Scope
+from condctl.status.crd_schema import CrdSchema
+from condctl.status.plan import foreign_types
+from condctl.workloads.table import DEFAULT_KIND, KINDS
+
+Json = dict[str, Any]
+_OPERATOR_WORDS = ("operator", "controller", "manager")
+
+
+class Init:
+    """`look` fills in `config`, and the `proposal` has the reasons and what is left in doubt."""
+
+    def __init__(self, client: Client, cache: Cache, namespace: str) -> None:
+        self.config: Json = {}
+        self.proposal = Proposal()
+        self._client, self._cache, self._namespace = client, cache, namespace
+        self._inventory = Inventory(cache)
+
+    async def look(self, kind: KindRef, name: str, *, names_namespace: bool) -> None:
+        resource = await discovery.resolve(self._client, kind)
+        check_target_group(resource.group)
+        if rule_for(resource.ref).reads_spec:
+            raise InputError(f"an {resource.kind} needs no config, as its spec is one")
+        crd_schema = await fetch_crd_schema(self._client, resource)
+        near = self._namespace if resource.namespaced else ALL_NAMESPACES
+        targets = await self._cache.read(whole_target_reader(resource), Scope(near, name))
+        targets = sorted((t for t in targets if not t.is_undecodable), key=lambda t: t.path)
+        if name and not targets:
+            raise CondctlError(f"{resource.kind} {name} not found")
+        operator, doubt = await self._find_operator(resource)
+        chains = await self._inventory.chains(near, resource.ref) if targets else []
+        self.proposal = proposal = propose(targets, chains, operator.uid if operator else "")
+
+        rule: Json = {"apiVersion": resource.api_version, "kind": resource.kind}
+        homes = set(proposal.found.values())
+        if not resource.namespaced and homes:
+            rule["namespace"] = homes.pop() if len(homes) == 1 else ALL_NAMESPACES
+        elif names_namespace:
+            rule["namespace"] = self._namespace
+        lists = {"name": name, "workloads": proposal.workloads, "needs": proposal.needs}
+        rule |= {key: value for key, value in lists.items() if value}
+        rule |= self._how_to_write(resource, crd_schema, targets)
+        self.config = {"targets": [rule]}
+        if operator:
+            self.config["operator"] = _section_for(operator, rule.get("namespace", self._namespace))
+        if not targets:
+            proposal.doubts.append(
+                f"There is no {resource.kind} yet. Run init again once one runs."
+            )
+        if not proposal.workloads:
+            proposal.doubts.append(
+                "With no `workloads`, each is judged by the workloads that it owns."
+            )
+        proposal.doubts += [doubt] if doubt else []
+        if operator:
+            proposal.reasons.append(
+                f"The operator is {operator.kind} {operator.namespace}/{operator.name}."
+            )
+        if unread := self._inventory.unread:
+            proposal.doubts.append(f"You may not list {', '.join(unread)}, so they were left out.")
+
+    async def values(self) -> Json:
+        """Helm cannot ask the cluster for a kind's plural, scope or subresource."""
+        [rule] = self.config["targets"]
+        entries = (*rule.get("workloads", ()), *rule.get("needs", ()))
+        for one in (rule, *(owner for entry in entries for owner in entry.get("through", ()))):
+            ref = read_kind(one["apiVersion"], one["kind"], Place(None))
+            resource = await discovery.resolve(self._client, ref)
+            one |= (
+                {}
+                if resource.plural == guess_resource(ref).plural
+                else {"resource": resource.plural}
+            )
+            one |= {} if resource.namespaced else {"scope": "Cluster"}
+            if one is rule and not resource.has_status:
+                one["subresource"] = False
+        return self.config
+
+    async def _find_operator(self, resource: Resource) -> tuple[Runner | None, str]:
+        """It runs under an account that may watch the kind or, failing that, is named after it."""
+        inventory, wide = self._inventory, Inventory(self._cache)
+        accounts, runners = (
+            await wide.watchers(resource, ALL_NAMESPACES),
+            await wide.runners(ALL_NAMESPACES),
+        )
+        if wide.unread:
+            accounts |= await inventory.watchers(resource, self._namespace)
+            runners += await inventory.runners(self._namespace)
+        workloads = {
+            runner.uid: runner
+            for runner in runners
+            if runner.kind in KINDS
+            and not (runner.parent and runner.parent.group == resource.group)
+        }.values()
+        entitled = [one for one in workloads if (one.namespace, one.account) in accounts]
+        stems = {resource.kind.lower(), *resource.group.split(".")[:-1]} - {
+            "kubernetes",
+            "k8s",
+            "x-k8s",
+        }
+        found = entitled or [
+            one
+            for one in workloads
+            if _is_called_operator(one) and not stems.isdisjoint(one.name.split("-"))
+        ]
+        for narrow in (_is_called_operator, lambda one: one.namespace == self._namespace):
+            found = [one for one in found if narrow(one)] or found
+        if len(found) == 1:
+            return found[0], "" if entitled else "The operator was told by its name alone."
+        listed = " or ".join(f"{one.namespace}/{one.name}" for one in found[:5])
+        doubt = (
+            f"The operator may be {listed}." if found else "The operator's workload was not found."
+        )
+        return None, f"{doubt} Name it under `operator`, unless condctl is its sidecar."
+
+    def _how_to_write(
+        self, resource: Resource, crd_schema: CrdSchema, targets: Sequence[Target]
+    ) -> Json:
+        reasons, plain = self.proposal.reasons, Rule(resource.ref)
+        theirs = {
+            name
+            for target in targets
+            for name in foreign_types(target, target.published(), crd_schema)
+        }
+        conditions: Json = {}
+        if counted := sorted(name for name in theirs if _counts_as_a_fault(name, targets)):
+            conditions["include"] = counted
+            reasons.append(f"The operator's own {', '.join(counted)} will count towards Degraded.")
+        if crd_schema.obstacle(plain) or crd_schema.gap(plain) or not resource.has_status:
+            lack = "no room for the conditions" if resource.has_status else "no status subresource"
+            reasons.append(
+                f"The CRD has {lack}, so they go onto an {OPERATOR_STATUS.name} beside each object."
+            )
+            return ({"conditions": conditions} if conditions else {}) | {
+                "write": {"to": Destination.COMPANION.value}
+            }
+
+        kept = [name for name in (*MAIN_TYPES, *KSTATUS_TYPES) if name in theirs]
+        if theirs >= set(MAIN_TYPES):
+            conditions["prefix"], kept = "Workload", kept[len(MAIN_TYPES) :]
+            reasons.append("The operator keeps all three main types, so condctl's get a prefix.")
+        if kept:
+            conditions["omit"] = kept
+            reasons.append(f"The operator keeps {', '.join(kept)}, which condctl will leave alone.")
+        has_generation = bool(targets) and all(target.acted_on is not None for target in targets)
+        if has_generation and all(map(crd_schema.holds, KSTATUS_TYPES)):
+            conditions["kstatus"] = True
+            reasons.append(
+                "The operator keeps observedGeneration, so Helm and Flux can wait for each."
+            )
+        elif targets:
+            self.proposal.doubts.append(
+                "Helm and Flux need status.observedGeneration to wait. If the operator never reads "
+                "it, set conditions.kstatus and write.observedGeneration."
+            )
+        return {"conditions": conditions} if conditions else {}
+
+
+def _is_called_operator(workload: Runner) -> bool:
+    return any(word in workload.name for word in _OPERATOR_WORDS)
+
+
+def _counts_as_a_fault(name: str, targets: Sequence[Target]) -> bool:
+    """`include` takes only a type whose name shows which status is the bad one."""
+    if not re.fullmatch(r"[-\w./]+", name, re.ASCII):
+        return False
+    is_ever_true = any((c := t.published().get(name)) and c.status == TRUE for t in targets)
+    return name.endswith(BAD_WHEN_TRUE) or (name in (READY, AVAILABLE) and is_ever_true)
+
+
+def _section_for(operator: Runner, rules_namespace: str) -> Json:
+    section = {"name": operator.name}
+    section |= {} if operator.kind == DEFAULT_KIND else {"kind": operator.kind}
+    return section | (
+        {} if operator.namespace == rules_namespace else {"namespace": operator.namespace}
+    )

@@ -1,0 +1,119 @@
+"""What a command learns of the instances of `run`: their heartbeats and their checkpoints."""
+
+import contextlib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from condctl.checkpoint.format import Checkpoint, decode_record, record_name
+from condctl.checkpoint.store import CheckpointStore
+from condctl.conditions.state import workload_key
+from condctl.conditions.tracker import Tracker
+from condctl.heartbeat.format import Beat, read_beats
+from condctl.heartbeat.staleness import Heartbeats, keepers
+from condctl.kube.client import Client
+from condctl.kube.errors import ApiError
+from condctl.kube.listing import list_all
+from condctl.model.meta import ALL_NAMESPACES, LEASES, Resource, Wire
+from condctl.model.workloads import Workload
+from condctl.selection.rbac import HEARTBEAT_LEASE, Leases
+from condctl.selection.scopes import Scope
+
+# A heartbeat holds for 45 s, so with this a command that follows learns of a death in a minute.
+READ_AGAIN_AFTER = 10.0
+
+# When a record was made, and the record.
+Saved = tuple[float, bytes]
+
+
+class _Meta(Wire):
+    name: str
+    namespace: str = ""
+    annotations: dict[str, str] | None = None
+
+
+class _Lease(Wire):
+    metadata: _Meta
+
+
+_decode = msgspec.json.Decoder(_Lease).decode
+
+
+class Instances:
+    """Both are optional, so nothing here fails. With no client, as for files, there are none."""
+
+    def __init__(self, client: Client | None, leases: Leases | None = None) -> None:
+        """`leases` is where to look for a target's checkpoint if no heartbeat says."""
+        self.heartbeats = Heartbeats(0.0, complete=False)
+        self._client, self._leases = client, leases
+        self._namespaces: set[str] = set()
+        self._checkpoints: dict[Leases, Checkpoint] = {}
+        self._by_workload: dict[Leases, dict[int, Saved]] = {}
+
+    async def look_in(self, namespaces: Iterable[str]) -> None:
+        """The namespaces matter only to a reader who may not list Leases everywhere."""
+        if self._client and not self.heartbeats.complete:
+            wanted = {self._client.access.namespace, *namespaces} - {"", ALL_NAMESPACES}
+            if not wanted <= self._namespaces:
+                self._namespaces |= wanted
+                await self.read_again()
+
+    async def read_again(self) -> None:
+        if (client := self._client) is None or not self._namespaces:
+            return
+        try:
+            everywhere = Scope(ALL_NAMESPACES, HEARTBEAT_LEASE)
+            leases, complete = await list_all(client, LEASES, everywhere, _decode), True
+        except ApiError:
+            found = [await _heartbeat_in(client, name) for name in sorted(self._namespaces)]
+            leases, complete = [lease for lease in found if lease], False
+        beats = [
+            replace(beat, home=lease.metadata.namespace)
+            for lease in leases
+            for beat in read_beats(lease.metadata.annotations or {})
+        ]
+        self.heartbeats = Heartbeats(client.server_time(), beats, complete)
+
+    async def record_of_target(self, resource: Resource, tracker: Tracker) -> Saved | None:
+        claims = keepers(self.heartbeats, resource, tracker.target)
+        beats = [beat for beat, c in claims if c.types[:1] == tracker.rule.types[:1]]
+        leases = _leases_of(beats[-1]) if beats else self._leases
+        return (await self._checkpoint(leases)).claim(record_name(tracker)) if leases else None
+
+    async def record_of_workload(self, workload: Workload) -> Saved | None:
+        """The newest record of any live instance's that has this workload in it."""
+        near, found = (workload.namespace, ALL_NAMESPACES), []
+        await self.look_in([workload.namespace])
+        for beat in self.heartbeats.beats:
+            if self.heartbeats.now < beat.expiry and any(c.namespace in near for c in beat.covers):
+                if (leases := _leases_of(beat)) not in self._by_workload:
+                    self._by_workload[leases] = _by_workload(await self._checkpoint(leases))
+                found.append(self._by_workload[leases].get(workload_key(workload.key)))
+        return max(filter(None, found), default=None)
+
+    async def _checkpoint(self, leases: Leases) -> Checkpoint:
+        if leases not in self._checkpoints:
+            checkpoint = self._checkpoints[leases] = Checkpoint()
+            if self._client and leases.checkpoint:
+                await CheckpointStore(self._client, leases).read_into(checkpoint, 0.0)
+        return self._checkpoints[leases]
+
+
+def _leases_of(beat: Beat) -> Leases:
+    return Leases(beat.home, beat.leases[0])
+
+
+def _by_workload(checkpoint: Checkpoint) -> dict[int, Saved]:
+    found: dict[int, Saved] = {}
+    for saved in sorted(checkpoint.records()):
+        with contextlib.suppress(msgspec.DecodeError):
+            found |= dict.fromkeys(decode_record(saved[1]).workloads, saved)
+    return found
+
+
+async def _heartbeat_in(client: Client, namespace: str) -> _Lease | None:
+    try:
+        return _decode(await client.request("GET", LEASES.path(namespace, HEARTBEAT_LEASE)))
+    except (ApiError, ValueError, RecursionError):
+        return None

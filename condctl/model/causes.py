@@ -1,0 +1,130 @@
+"""Why a workload's pods fail, as a message says it."""
+
+import re
+import zlib
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.conditions import Cause
+from condctl.model.faults import NAME, Fault, Root
+from condctl.model.pods import Pod, stranded, unready
+
+_MOST = 3
+_REFUSERS = {
+    "Webhook": re.compile(rf'webhook "({NAME})"'),
+    "ResourceQuota": re.compile(rf"(?:exceeded|failed) quota: ({NAME})"),
+    "ValidatingAdmissionPolicy": re.compile(rf"ValidatingAdmissionPolicy '({NAME})'"),
+    "ServiceAccount": re.compile(rf'serviceaccount "({NAME})" not found'),
+}
+# A replacement is made within this time of the eviction that it makes up for.
+REPLACED_WITHIN = 60.0
+
+_Counted = TypeVar("_Counted", str, Fault)
+
+
+class Causes(Struct, frozen=True, gc=False):
+    """The end of a message, and what the rules ask of it."""
+
+    text: str = ""
+    # Checksums of the text without exit codes, and without what Events have added either.
+    gist: int = 0
+    gist_without_events: int = 0
+    has_crash_loop: bool = False
+    cause: Cause = Cause.OTHER
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
+NO_CAUSES = Causes()
+
+
+def describe(words: str, pods: Sequence[Pod]) -> Causes:
+    """`words` are the pods' commonest, as their workload's kind has put them."""
+    if not (words or pods):
+        return NO_CAUSES
+
+    def text(faults: Iterable[Fault]) -> str:
+        listed = ", ".join(map(str, faults))
+        return f"{words} ({listed})" if words and listed else words or listed
+
+    found = _particulars(pods)
+    uncoded = [replace(fault, exit_code=None) for fault in found]
+    unexplained = [replace(fault, killed_by="") for fault in uncoded]
+    gists = (zlib.crc32(text(faults).encode()) for faults in (uncoded, unexplained))
+    has_crash_loop = any(pod.is_looping for pod in unready(pods))
+    cause = min((fault.cause for fault in found), key=[*Cause].index, default=Cause.OTHER)
+    return Causes(text(found), next(gists), next(gists), has_crash_loop, cause)
+
+
+def cause_of_refusal(refusal: str) -> Cause:
+    if _REFUSERS["Webhook"].search(refusal):
+        return Cause.WEBHOOK
+    return Cause.QUOTA if _REFUSERS["ResourceQuota"].search(refusal) else Cause.ADMISSION
+
+
+def steady(before: Causes, now: Causes) -> Causes:
+    """Keep causes whose only news is another exit code, or that an Event has expired."""
+    is_same = now.gist in (before.gist, before.gist_without_events)
+    if is_same and before.cause is Cause.OTHER:
+        # A checkpoint keeps only the words.
+        return replace(before, cause=now.cause)
+    return before if is_same or not now else now
+
+
+def roots_of(pods: Sequence[Pod], refusal: str) -> frozenset[Root]:
+    """What these pods, and the server's words on those that it refuses, may share with others."""
+    waiting = unready(pods)
+    found = {fault.root for pod in waiting for fault in pod.faults if fault.root}
+    found |= {Root("Node", pod.node) for pod in (*waiting, *stranded(pods)) if pod.on_dead_node}
+    refusers = ((kind, pattern.search(refusal)) for kind, pattern in _REFUSERS.items())
+    return frozenset(found | {Root(kind, named[1]) for kind, named in refusers if named})
+
+
+def commonest_words(pods: Sequence[Pod]) -> str:
+    return ", ".join(_commonest(cause for pod in unready(pods) for cause in pod.causes))
+
+
+def _particulars(pods: Sequence[Pod]) -> list[Fault]:
+    waiting = unready(pods)
+    # Pods that exit with different codes have one fault between them.
+    faults = [(replace(fault, exit_code=None), fault) for pod in waiting for fault in pod.faults]
+    alike = dict(reversed(faults))
+    common = (alike[fault] for fault in _commonest(uncoded for uncoded, _ in faults))
+    found = [*(Fault(text, Cause.NODE_DOWN) for text in _dead_nodes(pods)), *common]
+    if any(pod.waits_for_cordon for pod in waiting):
+        found.append(Fault("a node is cordoned", Cause.CORDON))
+    if not (found or waiting) and any(pod.due for pod in pods):
+        found.append(Fault("it is still terminating", Cause.TERMINATING))
+    return list(dict.fromkeys([*found, *_evictions(pods, waiting)]))
+
+
+def _commonest(items: Iterable[_Counted]) -> list[_Counted]:
+    counts = Counter(items)
+    return sorted(sorted(counts, key=lambda item: (-counts[item], str(item)))[:_MOST], key=str)
+
+
+def _dead_nodes(pods: Sequence[Pod]) -> list[str]:
+    nodes = sorted({pod.node for pod in [*unready(pods), *stranded(pods)] if pod.on_dead_node})
+    more = f" and {len(nodes) - _MOST} more" if len(nodes) > _MOST else ""
+    if len(nodes) == 1:
+        return [f"node {nodes[0]} is down"]
+    return [f"nodes {', '.join(nodes[:_MOST])}{more} are down"] if nodes else []
+
+
+def _evictions(pods: Sequence[Pod], waiting: Sequence[Pod]) -> list[Fault]:
+    """An evicted pod can linger for days, so it counts only while its replacement is unready."""
+    evicted = [pod for pod in pods if pod.gone and pod.faults and not pod.on_dead_node]
+    made = sorted(pod.created for pod in waiting)
+    replaced = (
+        pod
+        for pod in evicted
+        if (at := bisect_left(made, pod.since - REPLACED_WITHIN)) < len(made)
+        and made[at] <= pod.since + REPLACED_WITHIN
+    )
+    return _commonest(fault for pod in replaced for fault in pod.faults)[:1]

@@ -1,0 +1,68 @@
+"""CEL expressions over an object's top-level fields. The library is loaded at the first one."""
+
+import re
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from condctl.model.text import CondctlError, InputError, printable, shorten
+
+T = TypeVar("T", bool, int)
+_LONGEST = 4096
+_PLACE = re.compile(r"<input>:([0-9]+):([0-9]+): (.*)")
+
+
+class ExpressionError(CondctlError):
+    """An expression cannot be evaluated on one object."""
+
+
+def check_expression(text: str) -> str:
+    if not text.strip() or len(text) > _LONGEST:
+        raise InputError(f"expected a CEL expression of up to {_LONGEST} characters")
+    try:
+        _compiled(text)
+    except ImportError:
+        raise InputError(
+            "an expression needs the package cel-expr-python, which is not installed. It is built "
+            "for Python up to 3.14 on x86-64 and ARM, and not for musl. Run condctl in its own "
+            "image, or do without the expression"
+        ) from None
+    except (RuntimeError, TypeError) as error:
+        found = _PLACE.search(str(error))
+        where = f" at line {found[1]}, column {found[2]}" if found else ""
+        raise InputError(f"bad CEL{where}: {found[3] if found else error}") from None
+    return text
+
+
+def evaluate(text: str, thing: dict[str, Any], expected: type[T]) -> T:
+    # An object that has no spec or status yet can still be asked `has(status.phase)`.
+    variables: dict[str, Any] = {"spec": {}, "status": {}} | {
+        k: v for k, v in thing.items() if v is not None
+    }
+    try:
+        result = _compiled(text).eval(data=variables)
+        value, failed = result.value(), "ERROR" in str(result.type())
+    except (RuntimeError, TypeError, ValueError) as error:
+        value, failed = error, True
+    if failed or type(value) is not expected:
+        wanted = "true or false" if expected is bool else "a whole number"
+        cause = _cause(str(value), text) if failed else f"it does not give {wanted}"
+        raise ExpressionError(printable(f"{shorten(text, 80)}: {shorten(cause, 120)}"))
+    return value
+
+
+def _cause(error: str, expression: str) -> str:
+    """The library's words can quote the object's values, so only its own names are repeated."""
+    key = re.search(r'Key not found in map : "(\w+)"', error)
+    if key and key[1] in expression:
+        return f"it has no field {key[1]}"
+    return "a value is absent, or of the wrong type"
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str) -> Any:
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+    from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
+
+    # The top-level fields differ from kind to kind, so names are looked up when it runs.
+    extensions = [ext_optional.ExtOptional(), ext_strings.ExtStrings()]
+    return cel.NewEnv(extensions=extensions).compile(text, disable_check=True)

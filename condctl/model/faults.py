@@ -1,0 +1,203 @@
+"""Says in a few words what is wrong with a pod.
+
+These words are published, so they come from names and codes alone. Nothing that a container or a
+probe printed is read here, and nothing that changes while a fault lasts, such as a count.
+"""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.conditions import Cause
+from condctl.model.pod_api import ContainerStatus, WirePod
+from condctl.model.text import shorten
+
+EVICTED = "Evicted"
+# A node shuts down, a more important pod comes, or a Job's time is up.
+_ROUTINE_ENDS = (
+    "Terminated",
+    "Shutdown",
+    "NodeShutdown",
+    "NodeLost",
+    "Preempting",
+    "DeadlineExceeded",
+)
+NAME = r"[a-z0-9][-a-z0-9.]*"
+_PULL_FAILURES = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
+_START_FAILURES = ("RunContainerError", "CreateContainerError")
+_ABSENT = re.compile(rf'\b(secret|configmap) "({NAME})" not found')
+_ABSENT_KEY = re.compile(
+    rf"(?:couldn't find key (?P<key>[-\w.]+) in (?P<kind>Secret|ConfigMap) {NAME}/(?P<name>{NAME}))"
+    r"|references non-existent (?:secret|config) key: (?P<mounted>[-\w.]+)"
+)
+# The words of runc and of crun. Only the first word is taken, as the rest may be arguments.
+_PROGRAM = re.compile(r"""(?:exec: \\?"|executable file [`'])([-\w./+@]+)""")
+# A node that is refused for one of these was never a candidate, and such nodes come and go.
+_NO_CANDIDATE = re.compile(r"untolerated taint|were unschedulable|affinity/selector|NodeAffinity")
+CORDONED = "were unschedulable"
+_SHORTAGE = re.compile(r"low on resource: ([-\w]+)|had condition: \[(\w+)")
+
+
+class Root(Struct, frozen=True, order=True, gc=False):
+    """One thing that can explain the faults of many workloads."""
+
+    # Such as Node, Secret or Image.
+    kind: str
+    name: str
+
+
+class Fault(Struct, frozen=True, gc=False):
+    words: str
+    cause: Cause = Cause.OTHER
+    # These three are about a container that has exited.
+    container: str = ""
+    exit_code: int | None = None
+    killed_by: str = ""
+    # A container that is only starting has this fault too.
+    is_unready: bool = False
+    # What other pods may fail for too.
+    root: "Root | None" = None
+
+    def __str__(self) -> str:
+        code = "" if self.exit_code is None else f" {self.exit_code}"
+        return self.words + code + (f" because {self.killed_by}" if self.killed_by else "")
+
+
+def role(pod: WirePod, container: ContainerStatus) -> str:
+    is_init = any(status is container for status in pod.status.init_container_statuses)
+    return f"{'init ' * is_init}container {container.name}"
+
+
+def crash(pod: WirePod, container: ContainerStatus) -> Fault:
+    last = container.last_end
+    if last is None or last.exit_code is None:
+        return Fault("")
+    # Only for a container that never started is the message the runtime's, and not its own.
+    if last.reason == "StartError":
+        return _cannot_start(role(pod, container), last.message)
+    cause = Cause.OUT_OF_MEMORY if last.reason == "OOMKilled" else Cause.CRASH
+    return Fault(f"{role(pod, container)} exited with code", cause, container.name, last.exit_code)
+
+
+def blockage(pod: WirePod, container: ContainerStatus) -> Fault | None:
+    """Why the kubelet cannot start it at all."""
+    waiting, who = container.state.waiting, role(pod, container)
+    if waiting is None:
+        return None
+    if waiting.reason in _PULL_FAILURES:
+        # The kubelet gives the failure of an image volume as that of each container that mounts it.
+        image = container.image
+        for volume in pod.spec.volumes:
+            own = volume.image.reference if volume.image else container.image
+            if own != container.image and f'"{own}"' in waiting.message:
+                who, image = f"volume {volume.name}", own
+        image = shorten(image, 160)
+        root = Root("Image", image) if image else None
+        return Fault(f"{who} cannot pull image {image}".rstrip(), Cause.IMAGE_PULL, root=root)
+    if waiting.reason in _START_FAILURES:
+        return _cannot_start(who, waiting.message)
+    if waiting.reason != "CreateContainerConfigError":
+        return None
+    if lack := absent_object(waiting.message):
+        return replace(lack, words=f"{who} needs {lack.words}")
+    return Fault(f"{who} would run as root") if "runAsNonRoot" in waiting.message else None
+
+
+def absent_object(message: str) -> Fault | None:
+    if found := _ABSENT.search(message):
+        root = Root("Secret" if found[1] == "secret" else "ConfigMap", found[2])
+        return Fault(f"missing {root.kind} {root.name}", Cause.MISSING_CONFIG, root=root)
+    if found := _ABSENT_KEY.search(message):
+        owner = f" of {found['kind']} {found['name']}" if found["key"] else ""
+        return Fault(f"missing key {found['key'] or found['mounted']}{owner}", Cause.MISSING_CONFIG)
+    return None
+
+
+def unreadiness(pod: WirePod, container: ContainerStatus) -> Fault:
+    """Why a container that runs is not ready. One that is merely starting looks the same."""
+    who = role(pod, container)
+    if pod.runs_once(container):
+        return Fault(f"{who} has not finished", is_unready=True)
+    probe = "startup" if container.started is False else "readiness"
+    return Fault(f"{who} fails its {probe} probe", Cause.PROBE, is_unready=True)
+
+
+def unscheduled(pod: WirePod) -> Fault:
+    if gates := [gate.name for gate in pod.spec.scheduling_gates]:
+        return Fault(f"scheduling gate {_listed(gates)} holds it", Cause.GATE)
+    message = pod.status.condition("PodScheduled").message
+    text = re.sub(r"^0/[0-9]+ nodes are available: ", "", message).partition(". ")[0].rstrip(".")
+    if found := re.search(rf'persistentvolumeclaim "({NAME})" (not found|is being deleted)', text):
+        return Fault(f"claim {found[1]} is missing", Cause.VOLUME)
+    claims = sorted(
+        v.persistent_volume_claim.claim_name if v.persistent_volume_claim else f"for {v.name}"
+        for v in pod.spec.volumes
+        if v.persistent_volume_claim or v.ephemeral
+    )
+    if claims and re.search("unbound immediate|persistent volumes to bind", text):
+        # The scheduler does not say which of several it is.
+        return Fault(f"claim {' or '.join(claims[:3])} is unbound", Cause.VOLUME)
+    reasons = {
+        re.sub(r"^[0-9]+ ", "", r).replace("node(s)", "nodes")
+        for r in re.split(r", (?=[0-9]+ )", text)
+    }
+    telling = {reason for reason in reasons if not _NO_CANDIDATE.search(reason)} or reasons
+    telling = {reason for reason in telling if CORDONED not in reason}
+    listed = shorten(" and ".join(sorted(telling)), 200)
+    return Fault(listed and f"no node fits: {listed}", Cause.UNSCHEDULABLE)
+
+
+def failure(reason: str, message: str) -> Fault | None:
+    """Why the kubelet has given up on a pod, by its status or its Event, unless that is routine."""
+    if not reason.isalnum() or reason in _ROUTINE_ENDS:
+        return None
+    if reason != EVICTED:
+        return Fault(f"the kubelet rejected a pod: {shorten(reason, 60)}", Cause.REJECTED)
+    why = " for exceeding its storage limit" if re.search("EmptyDir|ephemeral", message) else ""
+    if found := _SHORTAGE.search(message):
+        why = f" for its node's {found[2] or f'lack of {found[1]}'}"
+    return Fault(f"a pod was evicted{why}", Cause.EVICTED)
+
+
+def eviction(pod: WirePod) -> Fault | None:
+    if pod.status.phase == "Failed" and (fault := failure(pod.status.reason, pod.status.message)):
+        return fault
+    reason = pod.status.condition("DisruptionTarget").reason
+    is_known = pod.status.says("DisruptionTarget") and reason.isalpha()
+    return Fault(f"a pod was evicted: {shorten(reason, 60)}") if is_known else None
+
+
+def unmet_gates(pod: WirePod) -> Fault:
+    gates = (gate.condition_type for gate in pod.spec.readiness_gates)
+    unmet = _listed([gate for gate in gates if not pod.status.says(gate)])
+    return Fault(
+        f"{f'readiness gate {unmet}' if unmet else 'a readiness gate'} is not met", Cause.GATE
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(shorten(name, 100) for name in sorted(names)[:3])
+
+
+def is_on_a_dead_node(pod: WirePod) -> bool:
+    """The node controller marks such a pod unready, and no kubelet updates its containers."""
+    status = pod.status
+    return (
+        status.says("Ready") is False
+        and status.says("ContainersReady") is not False
+        and not waits_for_a_gate(pod)
+        and bool(status.container_statuses and pod.spec.node_name)
+        and all(container.ready for container in status.container_statuses)
+    )
+
+
+def waits_for_a_gate(pod: WirePod) -> bool:
+    return pod.status.condition("Ready").reason == "ReadinessGatesNotReady"
+
+
+def _cannot_start(who: str, runtime_text: str) -> Fault:
+    found = _PROGRAM.search(runtime_text)
+    words = f"cannot run {shorten(found[1], 100)}" if found else "cannot be started"
+    return Fault(f"{who} {words}", Cause.CRASH)

@@ -1,0 +1,285 @@
+"""What all objects share: names, a kind's place in the API, and the metadata that is decoded."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.model.text import InputError, quoted, suggestion
+
+ALL_NAMESPACES = "*"
+KIND_PATTERN = r"[A-Za-z][-A-Za-z0-9]*"
+_PLACEHOLDERS = ("{name}", "{namespace}")
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+_LABEL_WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+def has_placeholder(text: str) -> bool:
+    return "{" in text
+
+
+def fill(text: str, name: str, namespace: str) -> str:
+    if not has_placeholder(text):
+        return text
+    return text.replace("{namespace}", namespace).replace("{name}", name)
+
+
+def _sample(text: str, placeholders: bool) -> str:
+    """The text as it could read once filled in."""
+    for found in re.findall(r"\{[^{}]*\}", text):
+        if not placeholders:
+            raise InputError(f"{quoted(found)}: placeholders work only in workload entries")
+        if found not in _PLACEHOLDERS:
+            hint = suggestion(found, _PLACEHOLDERS)
+            raise InputError(f"unknown placeholder {quoted(found)}; {hint}")
+    return fill(text, "x", "x")
+
+
+def check_name(text: str, *, placeholders: bool = False) -> str:
+    if len(text) > 253 or not _SUBDOMAIN.fullmatch(_sample(text, placeholders)):
+        raise InputError(
+            f"expected a name of lower-case letters, digits, '-' and '.', got {quoted(text)}"
+        )
+    return text
+
+
+def check_namespace(text: str, *, placeholders: bool = False) -> str:
+    if text != ALL_NAMESPACES and (
+        len(text) > 63 or not re.fullmatch(_DNS_LABEL, _sample(text, placeholders))
+    ):
+        raise InputError(
+            f"expected a namespace of lower-case letters, digits and '-', got {quoted(text)}"
+        )
+    return text
+
+
+def check_label_key(text: str) -> str:
+    prefix, slash, word = text.rpartition("/")
+    if not _LABEL_WORD.fullmatch(word) or (
+        slash and (len(prefix) > 253 or not _SUBDOMAIN.fullmatch(prefix))
+    ):
+        raise InputError(f"expected a label key such as app or example.com/app, got {quoted(text)}")
+    return text
+
+
+def is_label_value(text: str) -> bool:
+    return not text or bool(_LABEL_WORD.fullmatch(text))
+
+
+def check_label_value(text: str, *, placeholders: bool = False) -> str:
+    if not is_label_value(_sample(text, placeholders)):
+        raise InputError(
+            "expected a label value of at most 63 letters, digits, '-', '_' and '.', "
+            f"got {quoted(text)}"
+        )
+    return text
+
+
+class KindRef(Struct, frozen=True):
+    """A kind as a person names it: a kind, plural, singular or short name, in any case."""
+
+    name: str
+    group: str | None = None
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.group}" if self.group else self.name
+
+    @property
+    def key(self) -> str:
+        """Equal for one kind in any letter case or version."""
+        return str(self).lower()
+
+    def may_be_in(self, group: str) -> bool:
+        """As with kubectl, the start of a group is enough where no version is given."""
+        if self.group and not self.version:
+            return group.startswith(self.group)
+        return self.group in (None, group)
+
+    def same_as(self, other: "KindRef") -> bool:
+        return self.key == other.key and self.version == other.version
+
+
+class Resource(Struct, frozen=True):
+    group: str
+    version: str
+    plural: str
+    kind: str = ""
+    namespaced: bool = True
+    has_status: bool = True
+    # The server is asked for each object's metadata, and sends nothing else of it.
+    metadata_only: bool = False
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def ref(self) -> KindRef:
+        return KindRef(self.kind, self.group, self.version)
+
+    def path(self, namespace: str, name: str = "", subresource: str = "") -> str:
+        parts = ["apis", self.group] if self.group else ["api"]
+        parts.append(self.version)
+        if self.namespaced and namespace not in ("", ALL_NAMESPACES):
+            parts += ["namespaces", namespace]
+        parts += [self.plural, name, subresource]
+        return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+PODS = Resource("", "v1", "pods", "Pod")
+EVENTS = Resource("", "v1", "events", "Event")
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+
+
+def guess_resource(ref: KindRef) -> Resource:
+    """The usual plural of a kind, for when there is no cluster to ask."""
+    name = ref.name.lower()
+    if ref.name.islower() and name.endswith("s"):
+        plural = name
+    elif name.endswith(("s", "x", "z", "ch", "sh")):
+        plural = name + "es"
+    elif name.endswith("y") and name[-2:-1] not in "aeiou":
+        plural = name[:-1] + "ies"
+    else:
+        plural = name + "s"
+    return Resource(ref.group or "", ref.version, plural, ref.name)
+
+
+OPERATOR_STATUSES = Resource("condctl.io", "v1alpha1", "operatorstatuses", "OperatorStatus")
+
+
+class Wire(Struct, rename="camel", gc=False):
+    """Base for the structs that mirror API objects."""
+
+
+class OwnerReference(Wire):
+    uid: str = ""
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+class Annotations(
+    Struct,
+    gc=False,
+    rename={
+        "deployment_revision": "deployment.kubernetes.io/revision",
+        "daemon_set_revision": "deprecated.daemonset.template.generation",
+        "mute": "condctl.io/mute",
+        "ignore": "condctl.io/ignore",
+        "helm_release": "meta.helm.sh/release-name",
+        "helm_namespace": "meta.helm.sh/release-namespace",
+    },
+):
+    deployment_revision: str | int = ""
+    daemon_set_revision: str | int = ""
+    mute: str | bool = ""
+    ignore: str | bool = ""
+    helm_release: str | int = ""
+    helm_namespace: str | int = ""
+
+
+class Metadata(Wire):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str | int = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: Annotations | None = None
+    owner_references: tuple[OwnerReference, ...] | None = None
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.annotations is not None and str(self.annotations.ignore).lower() == "true"
+
+    @property
+    def parent(self) -> OwnerReference | None:
+        """The controller, or else the first owner."""
+        return max(self.owner_references or (), key=lambda o: bool(o.controller), default=None)
+
+
+class Head(Wire):
+    """An object of any kind."""
+
+    metadata: Metadata
+
+
+decode_head = msgspec.json.Decoder(Head).decode
+
+
+class WireCondition(Wire):
+    type: str = ""
+    status: str | bool = ""
+    reason: str = ""
+    message: str = ""
+    last_update_time: str | None = None
+    last_transition_time: str | None = None
+
+
+def is_earlier(version: str, other: str) -> bool:
+    """Compares two resourceVersions. Only an aggregated API has ones that are not numbers."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+T = TypeVar("T")
+# Nothing that condctl reads lies this deep, and the decoder gives up at about ten times this.
+DEEPEST = 100
+# This JSON string stands where a part was left out.
+LEFT_OUT = b'"<condctl: nested too deeply>"'
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
+
+
+def shallow(data: bytes) -> bytes:
+    """The same JSON, with whatever lies below `DEEPEST` levels left out."""
+    if data.count(b"{") + data.count(b"[") <= DEEPEST:
+        return data
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[1]:
+            depth += 1
+            if depth == DEEPEST + 1:
+                kept += [data[start : token.start()], LEFT_OUT]
+                start = len(data)
+        elif token[2]:
+            if depth == DEEPEST + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, data[start:]])
+
+
+def at_any_depth(decode: Callable[[bytes | Raw], T], data: bytes | Raw) -> T:
+    """Decode it as it is or, failing that, without its deepest parts."""
+    try:
+        return decode(data)
+    except RecursionError:
+        return decode(shallow(bytes(data)))
+
+
+def read_whole(data: bytes | Raw) -> dict[str, Any]:
+    """An object as plain values, without its managedFields, which nothing reads this way."""
+    whole = msgspec.json.decode(shallow(bytes(data)), type=dict[str, Any])
+    if isinstance(metadata := whole.get("metadata"), dict):
+        metadata.pop("managedFields", None)
+    return whole
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

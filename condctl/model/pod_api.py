@@ -1,0 +1,139 @@
+"""A pod as the API gives it, as far as condctl reads it."""
+
+import msgspec
+from msgspec import field
+
+from condctl.model.meta import Metadata, Wire, WireCondition
+
+_NO_CONDITION = WireCondition()
+
+
+class ContainerRun(Wire):
+    reason: str = ""
+    # The kubelet's or the runtime's words. For a run that ended, they may be the container's own.
+    message: str = ""
+    exit_code: int | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+
+
+class ContainerState(Wire):
+    waiting: ContainerRun | None = None
+    running: ContainerRun | None = None
+    terminated: ContainerRun | None = None
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    image: str = ""
+    ready: bool = False
+    started: bool | None = None
+    restart_count: int = 0
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
+
+    @property
+    def last_end(self) -> ContainerRun | None:
+        return self.state.terminated or self.last_state.terminated
+
+
+class PodStatus(Wire):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    start_time: str | None = None
+    conditions: tuple[WireCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def condition(self, kind: str) -> WireCondition:
+        return next((c for c in self.conditions if c.type == kind), _NO_CONDITION)
+
+    def says(self, kind: str) -> bool | None:
+        found = self.condition(kind)
+        return None if found is _NO_CONDITION else found.status in ("True", True)
+
+
+class _Probe(Wire):
+    pass
+
+
+class _Lifecycle(Wire):
+    post_start: _Probe | None = None
+
+
+class _ResizePolicy(Wire):
+    restart_policy: str = ""
+
+
+class _Gate(Wire):
+    name: str = ""
+    condition_type: str = ""
+
+
+class ContainerSpec(Wire):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""
+    liveness_probe: _Probe | None = None
+    startup_probe: _Probe | None = None
+    lifecycle: _Lifecycle | None = None
+    resize_policy: tuple[_ResizePolicy, ...] = ()
+
+
+class _Claim(Wire):
+    claim_name: str = ""
+
+
+class _Image(Wire):
+    reference: str = ""
+
+
+class _Volume(Wire):
+    name: str = ""
+    image: _Image | None = None
+    persistent_volume_claim: _Claim | None = None
+    ephemeral: _Claim | None = None
+
+
+class PodSpec(Wire):
+    node_name: str = ""
+    containers: tuple[ContainerSpec, ...] = ()
+    init_containers: tuple[ContainerSpec, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    scheduling_gates: tuple[_Gate, ...] = ()
+    readiness_gates: tuple[_Gate, ...] = ()
+
+
+class WirePod(Wire):
+    metadata: Metadata
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        return tuple(
+            sorted(
+                volume.persistent_volume_claim.claim_name
+                if volume.persistent_volume_claim
+                else f"{self.metadata.name}-{volume.name}"
+                for volume in self.spec.volumes
+                if volume.persistent_volume_claim or volume.ephemeral
+            )
+        )
+
+    def spec_of(self, container: ContainerStatus) -> ContainerSpec:
+        specs = self.spec.containers + self.spec.init_containers
+        return next((spec for spec in specs if spec.name == container.name), ContainerSpec())
+
+    def runs_once(self, container: ContainerStatus) -> bool:
+        """An init container does, unless it is a sidecar."""
+        inits = self.spec.init_containers
+        return any(c.name == container.name and c.restart_policy != "Always" for c in inits)
+
+
+decode_pod = msgspec.json.Decoder(WirePod).decode

@@ -1,0 +1,320 @@
+"""Pods, as far as they explain why a workload is unhealthy. Times here are times of day."""
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from condctl.model.clocks import ROUNDING
+from condctl.model.faults import (
+    CORDONED,
+    Fault,
+    blockage,
+    crash,
+    eviction,
+    failure,
+    is_on_a_dead_node,
+    unmet_gates,
+    unreadiness,
+    unscheduled,
+    waits_for_a_gate,
+)
+from condctl.model.meta import Metadata
+from condctl.model.pod_api import ContainerSpec, ContainerStatus, WirePod, decode_pod
+from condctl.model.text import parse_time, shorten
+
+_Said = TypeVar("_Said", str, Fault)
+
+CRASH_LOOP = "CrashLoopBackOff"
+# Kubernetes cuts a longer name, so that a hash of ten characters still fits after it.
+LONGEST_OWNER = 242
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+# The kubelet alternates between these two for one fault, and a message should not.
+_SAME_AS = {"ErrImagePull": "ImagePullBackOff"}
+# The ways to end that are worth naming beside the loop, in the words that kubectl shows.
+_ENDINGS = {"OOMKilled": "OOMKilled", "StartError": "RunContainerError"}
+# A container ends with one of these when its node reboots, which is no crash.
+_NODE_RESTARTED = ("Unknown", "ContainerStatusUnknown")
+# After a run this long the kubelet forgets a container's crashes, and so does condctl.
+LONG_RUN = 600.0
+# A container that crashes at once has a run of 0 s, yet the kubelet shows it as Ready for seconds.
+SHORTEST_PROOF = 5.0
+
+
+class Pod(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    created: float
+    ready: bool
+    # When it last turned ready or unready.
+    since: float
+    # Terminating or finished: no controller counts on it any more.
+    gone: bool = False
+    causes: tuple[str, ...] = ()
+    revision: str = ""
+    # It is unready now, and has been ready before.
+    was_ready: bool = False
+    node: str = ""
+    # KIND/NAME of its controller. A ReplicaSet's name is given without the template's hash.
+    controller: str = ""
+    # A container that keeps restarting is running now, and is not trusted until this time.
+    looping_until: float = 0.0
+    loop_causes: tuple[str, ...] = ()
+    # What `pod_faults` says of it. No rule depends on these, as a starting pod has them too.
+    faults: tuple[Fault, ...] = ()
+    loop_faults: tuple[Fault, ...] = ()
+    # When a container last ended, and for how long it had run. Both are 0 after a long run.
+    ended_at: float = 0.0
+    ran_for: float = 0.0
+    on_dead_node: bool = False
+    # Only an Event can say whether a probe kills it, or why its containers are not made.
+    may_be_killed: bool = False
+    unmounted: bool = False
+    # When a container of its last started, or 0.
+    started: float = 0.0
+    # It has no node. These may be the claims that it waits for, or a cordon may keep it off one.
+    claims: tuple[str, ...] = ()
+    waits_for_cordon: bool = False
+    # When its grace period ends, if it is being deleted.
+    due: float = 0.0
+    # The kubelet's reason for having evicted or rejected it.
+    failure: str = ""
+    # It was never made, and these are the server's words.
+    refusal: str = ""
+    # A DaemonSet's revision when it made this pod.
+    template_generation: str = ""
+    # No Deployment, StatefulSet, DaemonSet or Job runs it.
+    is_loose: bool = False
+    # Why a pod that has failed for good did so.
+    endings: tuple[Fault, ...] = ()
+
+    @property
+    def has_run(self) -> bool:
+        """It has crashed or been ready, as opposed to being on its way up for the first time."""
+        return self.was_ready or self.is_looping
+
+    @property
+    def is_looping(self) -> bool:
+        """Its container keeps ending, or the pods before it have kept failing."""
+        return CRASH_LOOP in self.causes or any(word in self.causes for word in self.loop_causes)
+
+
+def read_pod(data: bytes | Raw) -> Pod:
+    return pod_record(decode_pod(data))
+
+
+def pod_record(wire: WirePod) -> Pod:
+    meta, status, labels = wire.metadata, wire.status, wire.metadata.labels or {}
+    created = parse_time(meta.creation_timestamp) or 0.0
+    ready = bool(status.says("Ready"))
+    since = parse_time(status.condition("Ready").last_transition_time) or created
+    ran = any(c.restart_count or c.state.running or c.last_end for c in status.container_statuses)
+    # The kubelet first reports a pod unready when it takes it on, however long it waited for that.
+    taken_on = parse_time(status.start_time) or created
+    template_hash = labels.get("pod-template-hash", "")
+    pod = Pod(
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid,
+        created=created,
+        ready=ready,
+        since=since,
+        was_ready=not ready and ran and since > taken_on + ROUNDING,
+        gone=meta.deletion_timestamp is not None or status.phase in ("Failed", "Succeeded"),
+        revision=sys.intern(labels.get("controller-revision-hash", template_hash)),
+        node=sys.intern(wire.spec.node_name),
+        controller=sys.intern(_controller(meta, template_hash)),
+        is_loose=is_loose(meta),
+        due=parse_time(meta.deletion_timestamp) or 0.0,
+        template_generation=sys.intern(labels.get("pod-template-generation", "")),
+    )
+    well = ready and not pod.gone and not any(c.last_state.terminated for c in wire.containers)
+    return pod if well else _with_troubles(pod, wire)
+
+
+def _with_troubles(pod: Pod, wire: WirePod) -> Pod:
+    causes, loop_causes = set[str](), set[str]()
+    faults, loop_faults = set[Fault](), set[Fault]()
+    if wire.status.says("PodScheduled") is False:
+        scheduled = wire.status.condition("PodScheduled")
+        causes.add(scheduled.reason)
+        faults.add(unscheduled(wire))
+        pod = replace(pod, claims=wire.claims, waits_for_cordon=CORDONED in scheduled.message)
+    if waits_for_a_gate(wire):
+        faults.add(unmet_gates(wire))
+    looping_until, latest_end, may_be_killed = 0.0, (0.0, 0.0), False
+    for container in wire.containers:
+        run = _last_short_run(container, one_off=wire.runs_once(container))
+        latest_end = max(latest_end, run or latest_end)
+        looping = run is not None and _crashes(wire, container) > 1
+        may_be_killed |= looping and _may_be_killed(wire.spec_of(container))
+        if running := container.state.running:
+            if not container.ready:
+                faults.add(unreadiness(wire, container))
+            if run and looping:
+                started = parse_time(running.started_at) or 0.0
+                looping_until = max(looping_until, started + proof_after(run[1]))
+                loop_causes.update(_loop_causes(container))
+                loop_faults.add(crash(wire, container))
+        elif stopped := _stopped_causes(container, looping=looping):
+            causes.update(stopped)
+            faults.add(blockage(wire, container) or crash(wire, container))
+    waiting = [c.state.waiting and c.state.waiting.reason for c in wire.containers]
+    runs = (c.state.running or c.last_end for c in wire.containers)
+    has_failed = wire.status.phase == "Failed" and failure(wire.status.reason, "")
+    return replace(
+        pod,
+        started=max((parse_time(run.started_at) or 0.0 for run in runs if run), default=0.0),
+        failure=sys.intern(shorten(wire.status.reason, 60)) if has_failed else "",
+        causes=_shared(frozenset(causes)),
+        faults=_shared(frozenset(filter(None, [eviction(wire)]) if pod.gone else faults)),
+        endings=_shared(frozenset(_endings(wire))) if wire.status.phase == "Failed" else (),
+        looping_until=looping_until,
+        loop_causes=_shared(frozenset(loop_causes)),
+        loop_faults=_shared(frozenset(loop_faults)),
+        ended_at=latest_end[0],
+        ran_for=latest_end[1],
+        on_dead_node=is_on_a_dead_node(wire),
+        may_be_killed=may_be_killed,
+        unmounted=bool(wire.spec.volumes and waiting)
+        and all(reason in _STARTING for reason in waiting)
+        and not wire.status.says("PodReadyToStartContainers"),
+    )
+
+
+@lru_cache(maxsize=1024)  # The pods of a workload fail alike, so they share one value.
+def _shared(words: frozenset[_Said]) -> tuple[_Said, ...]:
+    return tuple(sorted(filter(str, words), key=str))
+
+
+def as_of(pods: Sequence[Pod], wall: float) -> list[Pod]:
+    """The pods, with each that is between two crashes counted as crashing."""
+    return [_as_crashing(pod) if pod.looping_until > wall else pod for pod in pods]
+
+
+def _as_crashing(pod: Pod) -> Pod:
+    causes = tuple(sorted({*pod.causes, *pod.loop_causes}))
+    if pod.gone:
+        return replace(pod, ready=False, causes=causes)
+    # That it is not ready yet after its latest start says nothing more.
+    others = (fault for fault in pod.faults if not fault.is_unready)
+    return replace(
+        pod, ready=False, causes=causes, faults=tuple(sorted({*others, *pod.loop_faults}, key=str))
+    )
+
+
+def stranded(pods: Sequence[Pod]) -> list[Pod]:
+    """The pods that are stuck terminating, because their node cannot confirm their end."""
+    return [pod for pod in pods if pod.gone and pod.on_dead_node]
+
+
+def last_refusal(pods: Sequence[Pod]) -> Pod | None:
+    """An Event outlasts its refusal, so it counts only while no pod has been made since."""
+    refused = max((pod for pod in pods if pod.refusal), key=lambda pod: pod.since, default=None)
+    if refused is None or any(
+        pod.created > refused.since or (pod.created == refused.since and not pod.ready)
+        for pod in pods
+    ):
+        return None
+    return refused
+
+
+def unready(pods: Sequence[Pod]) -> list[Pod]:
+    return sorted((pod for pod in pods if not pod.ready and not pod.gone), key=lambda p: p.name)
+
+
+def at_fault(pods: Sequence[Pod]) -> list[Pod]:
+    """The unready pods. Those that are only starting count only if there is no other."""
+    waiting = unready(pods)
+    return [pod for pod in waiting if pod.has_run or pod.causes] or waiting
+
+
+def most_telling_first(pods: Sequence[Pod]) -> list[Pod]:
+    """The unready pods, those that show a cause before those that do not."""
+    return sorted(unready(pods), key=lambda pod: not pod.causes)
+
+
+def is_loose(meta: Metadata) -> bool:
+    owner = meta.parent
+    if owner is None or not owner.controller:
+        return True
+    # Others make ReplicaSets too, and label their pods in their own way.
+    if owner.kind == "ReplicaSet":
+        return "pod-template-hash" not in (meta.labels or ())
+    return owner.group not in ("apps", "batch", "") or owner.kind in (
+        "Node",
+        "ReplicationController",
+    )
+
+
+def _endings(wire: WirePod) -> list[Fault]:
+    if evicted := eviction(wire):
+        return [evicted]
+    failed = (c for c in wire.containers if c.state.terminated and c.state.terminated.exit_code)
+    reason = wire.status.reason if wire.status.reason.isalnum() else ""
+    return [crash(wire, container) for container in failed] or [
+        Fault(shorten(reason, 60) or "it has failed")
+    ]
+
+
+def _controller(meta: Metadata, template_hash: str) -> str:
+    for owner in meta.owner_references or ():
+        if owner.controller:
+            return f"{owner.kind}/{owner.name.removesuffix(f'-{template_hash}')[:LONGEST_OWNER]}"
+    return ""
+
+
+def _last_short_run(container: ContainerStatus, *, one_off: bool) -> tuple[float, float] | None:
+    """When it last ended, and after how long. What it exits with makes no difference."""
+    last = container.last_end
+    if last is None or last.reason in _NODE_RESTARTED or (one_off and last.reason == "Completed"):
+        return None
+    # A container that could not be started has the start time 1970.
+    started, finished = parse_time(last.started_at), parse_time(last.finished_at)
+    seconds = max(0.0, finished - started) if started and finished else 0.0
+    return (finished or 0.0, seconds) if seconds < LONG_RUN else None
+
+
+def proof_after(run: float) -> float:
+    """For how long it must last to be trusted, when the one before it lasted for this long."""
+    return min(max(2 * run, SHORTEST_PROOF), LONG_RUN)
+
+
+def _crashes(wire: WirePod, container: ContainerStatus) -> int:
+    """How often it has ended, less the resizes that restart it. Each raises the generation."""
+    last, waiting = container.last_end, container.state.waiting
+    policies = {policy.restart_policy for policy in wire.spec_of(container).resize_policy}
+    is_plainly_crashing = (last and last.reason in _ENDINGS) or (
+        waiting and waiting.reason == CRASH_LOOP
+    )
+    may_be_resized = "RestartContainer" in policies and not is_plainly_crashing
+    resizes = max(0, wire.metadata.generation - 1) if may_be_resized else 0
+    return container.restart_count + (not container.state.running) - resizes
+
+
+def _may_be_killed(spec: ContainerSpec) -> bool:
+    return bool(
+        spec.liveness_probe or spec.startup_probe or (spec.lifecycle and spec.lifecycle.post_start)
+    )
+
+
+def _loop_causes(container: ContainerStatus) -> list[str]:
+    return [CRASH_LOOP, *_ending(container)]
+
+
+def _ending(container: ContainerStatus) -> list[str]:
+    last = container.last_end
+    return [_ENDINGS[last.reason]] if last and last.reason in _ENDINGS else []
+
+
+def _stopped_causes(container: ContainerStatus, *, looping: bool) -> list[str]:
+    if container.ready:
+        return []
+    causes = _loop_causes(container) if looping else _ending(container)
+    if (waiting := container.state.waiting) and waiting.reason not in _STARTING:
+        causes.append(_SAME_AS.get(waiting.reason, waiting.reason))
+    return causes

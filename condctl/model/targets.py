@@ -1,0 +1,163 @@
+"""A target: the object whose status gets the conditions."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.model.conditions import Condition, as_generation
+from condctl.model.managed_fields import Claim, read_claims
+from condctl.model.meta import (
+    Metadata,
+    OwnerReference,
+    Wire,
+    at_any_depth,
+    is_earlier,
+    read_whole,
+    shallow,
+)
+
+# This holds the 100 entries that the CRD allows, each with the longest name and a whole policy.
+LARGEST_SPEC = 64 * 1024
+COMPANION_LABEL = "condctl.io/companion"
+# A companion has this where its rule has a selector, so that a reader can tell whose it is.
+SHARD_LABEL = "condctl.io/shard"
+_NO_LABELS: dict[str, str] = {}
+
+
+class Target(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    generation: int
+    labels: dict[str, str]
+    # The operator's own status.observedGeneration.
+    acted_on: int | None = None
+    # Kept as JSON, which is a fifth of the size of its parsed form. None: there is no status.
+    conditions_json: bytes | None = None
+    claims: tuple[Claim, ...] = ()
+    # Only under a rule that reads the spec: that spec, and the status without the conditions.
+    spec_json: bytes = b""
+    extras_json: bytes = b""
+    # An annotation asks that no alert fire for it.
+    muted: bool = False
+    deleting: bool = False
+    # Only under a rule that has an expression or writes versions: the object itself.
+    whole_json: bytes = b""
+    # Only a companion has this.
+    parent: OwnerReference | None = None
+    # Nothing but its metadata could be decoded.
+    is_undecodable: bool = False
+    created: str = ""
+    is_ignored: bool = False
+
+    @property
+    def is_companion(self) -> bool:
+        """It holds the conditions of another object, which owns it."""
+        return COMPANION_LABEL in self.labels
+
+    def whole(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.whole_json or b"{}", type=dict[str, Any])
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def entries(self) -> Any:
+        """status.conditions as stored: a list, None, or whatever an untyped schema let in."""
+        return msgspec.json.decode(self.conditions_json) if self.conditions_json else None
+
+    def published(self) -> dict[str, Condition]:
+        entries = self.entries()
+        return {
+            entry["type"]: Condition.from_entry(entry)
+            for entry in (reversed(entries) if isinstance(entries, list) else ())
+            if isinstance(entry, dict) and isinstance(entry.get("type"), str)
+        }
+
+    def is_older_than(self, other: "Target") -> bool:
+        return self.uid == other.uid and is_earlier(self.version, other.version)
+
+
+TargetReader = Callable[[bytes | Raw], Target]
+
+
+class _Metadata(Metadata):
+    managed_fields: Raw = Raw(b"[]")
+
+
+class _Status(Wire):
+    conditions: Raw = Raw(b"null")
+    observed_generation: Any = None
+
+
+class _Object(Wire):
+    metadata: _Metadata
+    spec: Raw = Raw(b"{}")
+    status: _Status | list[Any] | str | float | bool | None = None
+
+
+class _WholeStatus(Wire):
+    status: dict[str, Raw]
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+_decode_status = msgspec.json.Decoder(_WholeStatus).decode
+
+
+def read_target(data: bytes | Raw) -> Target:
+    return at_any_depth(lambda readable: _target(_decode(readable)), data)
+
+
+def read_whole_target(data: bytes | Raw) -> Target:
+    whole = msgspec.json.encode(read_whole(data))
+    return msgspec.structs.replace(read_target(data), whole_json=whole)
+
+
+def read_target_with_spec(data: bytes | Raw) -> Target:
+    return at_any_depth(_with_spec, data)
+
+
+def _with_spec(data: bytes | Raw) -> Target:
+    wire = _decode(data)
+    extras = _decode_status(data).status if isinstance(wire.status, _Status) else {}
+    extras.pop("conditions", None)
+    # One byte past the limit is enough to refuse a spec, so the rest is not held.
+    spec = bytes(memoryview(wire.spec)[: LARGEST_SPEC + 1])
+    return msgspec.structs.replace(
+        _target(wire),
+        acted_on=None,  # Here condctl is the operator.
+        spec_json=spec if len(spec) > LARGEST_SPEC else shallow(spec),
+        extras_json=shallow(msgspec.json.encode(extras)),
+    )
+
+
+def _target(wire: _Object) -> Target:
+    meta, status = wire.metadata, wire.status
+    acted_on = None
+    conditions: bytes | None
+    if isinstance(status, _Status):
+        conditions = shallow(bytes(status.conditions))
+        acted_on = as_generation(status.observed_generation)
+    else:
+        # A status that is not an object reads as conditions that are not a list.
+        conditions = None if status is None else b"false"
+    return Target(
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid,
+        version=str(meta.resource_version),
+        generation=meta.generation,
+        labels=meta.labels or _NO_LABELS,
+        acted_on=acted_on,
+        conditions_json=conditions,
+        parent=meta.parent if COMPANION_LABEL in (meta.labels or ()) else None,
+        created=meta.creation_timestamp or "",
+        is_ignored=meta.is_ignored,
+        deleting=meta.deletion_timestamp is not None,
+        claims=read_claims(meta.managed_fields),
+        muted=meta.annotations is not None and str(meta.annotations.mute).lower() == "true",
+    )

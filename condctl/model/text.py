@@ -1,0 +1,96 @@
+"""Text that people read and write: errors, names in messages, times and durations."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from difflib import get_close_matches
+
+
+class CondctlError(Exception):
+    """Something failed, and the message says what."""
+
+
+class InputError(CondctlError):
+    """A flag, file or spec is wrong."""
+
+
+CUT = "..."
+
+
+def printable(text: str) -> str:
+    """Spell out control and direction characters, so that a terminal cannot act on them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return text[: limit - len(CUT)] + CUT if limit > len(CUT) else text[:limit]
+
+
+def quoted(value: object) -> str:
+    return shorten(repr(value), 80)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, or else all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word[:100].lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]!r}?"
+    return "expected one of " + ", ".join(by_lower.values())
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
+
+
+def parse_time(value: object) -> float | None:
+    """Seconds since the epoch, or None for anything but an RFC 3339 time."""
+    if not isinstance(value, str):
+        return None
+    try:
+        moment = datetime.fromisoformat(value)
+        return moment.astimezone(UTC).timestamp() if moment.tzinfo else None
+    except (ValueError, OverflowError):
+        return None
+
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_PART = re.compile(_NUMBER + "(ms|s|m|h)")
+PATTERN = f"^(?:{_PART.pattern})+$"
+_LONGEST = 365 * 24 * 3600
+_EXPECTED = "expected a duration such as 90s, 1m30s or 1.5h"
+
+
+def parse_duration(value: object) -> float:
+    """The duration in seconds."""
+    text = str(value).strip()
+    if text.startswith("-"):
+        raise InputError(f"{quoted(value)} is negative; {_EXPECTED}")
+    if re.fullmatch(_NUMBER, text):
+        raise InputError(f"{quoted(value)} has no unit; {_EXPECTED}")
+    if len(text) > 64 or not re.fullmatch(PATTERN, text):
+        raise InputError(f"{_EXPECTED} (units: ms, s, m, h), got {quoted(value)}")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+    if seconds > _LONGEST:
+        raise InputError(f"{quoted(value)} is longer than a year; {_EXPECTED}")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The inverse of `parse_duration`, to the millisecond."""
+    minutes, millis = divmod(round(seconds * 1000), 60_000)
+    hours, minutes = divmod(minutes, 60)
+    parts = ((hours, "h"), (minutes, "m"), (millis / 1000, "s"))
+    return "".join(f"{count:g}{unit}" for count, unit in parts if count) or "0s"
+
+
+def format_age(seconds: float) -> str:
+    """One unit, as in kubectl's AGE column."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"

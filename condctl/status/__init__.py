@@ -1,0 +1,1 @@
+"""Whether a status needs a write, the body of that write, and the one module that sends it."""

@@ -1,0 +1,404 @@
+"""The health of Kubernetes' own kinds, each by an exact rule. One with no rule has no health."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.causes import commonest_words
+from condctl.model.clocks import ROUNDING
+from condctl.model.conditions import FALSE, TRUE, UNKNOWN, as_generation
+from condctl.model.meta import PODS, KindRef, Resource, dig
+from condctl.model.pods import read_pod
+from condctl.model.text import parse_time
+from condctl.workloads.conventions import by_convention
+from condctl.workloads.health import CURRENT, Health, Sign, of_stale_status, shown, worst
+from condctl.workloads.table import KINDS
+
+Json = dict[str, Any]
+
+SERVICES = Resource("", "v1", "services", "Service")
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")
+SECRETS = Resource("", "v1", "secrets", "Secret", metadata_only=True)
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", metadata_only=True)
+JOBS = Resource("batch", "v1", "jobs", "Job")
+CRON_JOBS = Resource("batch", "v1", "cronjobs", "CronJob")
+CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+INGRESSES = Resource("networking.k8s.io", "v1", "ingresses", "Ingress")
+NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
+API_SERVICES = Resource(
+    "apiregistration.k8s.io", "v1", "apiservices", "APIService", namespaced=False
+)
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
+)
+SERVICE_LABEL = "kubernetes.io/service-name"
+# Only its EndpointSlices can make a Service Current.
+NO_ENDPOINTS = Sign(Health.IN_PROGRESS, "it has no ready endpoint", is_routine=True)
+# No node or provisioner has been asked for its volume yet.
+UNCLAIMED = "it is not bound"
+RUN_UNDER_WAY = "a run is under way"
+_GATEWAY_API = ("gateway.networking.k8s.io", "gateway.networking.x-k8s.io")
+_UNDER_K8S_IO = (
+    "admissionregistration apiextensions apiregistration certificates coordination discovery "
+    "events flowcontrol.apiserver internal.apiserver networking node rbac.authorization resource "
+    "scheduling storage"
+)
+_GROUPS = {"", "apps", "autoscaling", "batch", "policy", *_GATEWAY_API}
+_GROUPS |= {f"{name}.k8s.io" for name in _UNDER_K8S_IO.split()}
+
+
+def is_built_in(group: str | None) -> bool:
+    return group in _GROUPS
+
+
+def has_health(group: str, kind: str) -> bool:
+    """False for a kind that is all it can be once it exists, such as a Secret or a Role."""
+    return not is_built_in(group) or _rule_of(group, kind) is not None
+
+
+def health_of(group: str, kind: str, body: Json) -> Sign:
+    made = parse_time(dig(body, "metadata", "creationTimestamp")) or 0.0
+    rule = _rule_of(group, kind) if is_built_in(group) else by_convention
+    try:
+        sign = rule(body) if rule else CURRENT
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return Sign(Health.UNKNOWN, "it is not shaped like its kind")
+    if deleted := dig(body, "metadata", "deletionTimestamp"):
+        detail = sign.detail if kind == NAMESPACES.kind else ""
+        return Sign(Health.IN_PROGRESS, "it is being deleted", detail, parse_time(deleted) or 0.0)
+    # A condition that a CRD sets by default, or that was restored, can be older than its object.
+    return replace(sign, since=max(sign.since, made)) if sign.since else sign
+
+
+def built_in_resource(group: str, kind: str) -> Resource | None:
+    if kind in KINDS and KINDS[kind].resource.group == group:
+        return KINDS[kind].resource
+    return _RESOURCES.get((group, kind))
+
+
+def built_in_named(ref: KindRef) -> Resource | None:
+    """The kind that a person means by `job`, `pvc` or `cronjobs.batch`."""
+    for resource, short_name in _resources().items():
+        is_named = ref.name.lower() in (resource.kind.lower(), resource.plural, short_name)
+        if is_named and (
+            ref.group is None
+            or (resource.group and ref.may_be_in(resource.group))
+            or ref.group == resource.group
+        ):
+            return resource
+    return None
+
+
+def built_in_spelling(group: str, kind: str) -> str:
+    """A config may give a kind in any letter case, or by its plural."""
+    same = (
+        r for r in _resources() if r.group == group and kind.lower() in (r.kind.lower(), r.plural)
+    )
+    return next((resource.kind for resource in same), kind)
+
+
+def _resources() -> dict[Resource, str]:
+    return _SHORT_NAMES | {kind.resource: kind.short_name for kind in KINDS.values()}
+
+
+def _rule_of(group: str, kind: str) -> Callable[[Json], Sign] | None:
+    if group in _GATEWAY_API:
+        return None if kind == "ReferenceGrant" else _gateway_api
+    if kind in KINDS and KINDS[kind].resource.group == group:
+        return partial(_workload, kind)
+    return _RULES.get((group, kind))
+
+
+def _conditions(body: Json) -> dict[str, Json]:
+    return {entry["type"]: entry for entry in dig(body, "status", "conditions") or ()}
+
+
+def _is(conditions: Mapping[str, Json], name: str, status: str) -> Json | None:
+    return conditions[name] if conditions.get(name, {}).get("status") == status else None
+
+
+def _age(body: Json) -> float:
+    return parse_time(dig(body, "metadata", "creationTimestamp")) or 0.0
+
+
+def _workload(kind: str, body: Json) -> Sign:
+    """This serves only beside an expression. Otherwise a workload is judged as one."""
+    if KINDS[kind].is_settled(KINDS[kind].read(msgspec.json.encode(body))):
+        return CURRENT
+    return Sign(Health.IN_PROGRESS, "not every pod is updated and available")
+
+
+def _replica_set(body: Json) -> Sign:
+    if refused := _is(_conditions(body), "ReplicaFailure", TRUE):
+        return Sign.by(Health.FAILED, refused)
+    wanted = dig(body, "spec", "replicas")
+    is_whole = (dig(body, "status", "availableReplicas") or 0) >= (1 if wanted is None else wanted)
+    return of_stale_status(body) or (
+        CURRENT if is_whole else Sign(Health.IN_PROGRESS, "not every pod is available")
+    )
+
+
+def _job(job: Json) -> Sign:
+    conditions = _conditions(job)
+    if failed := _is(conditions, "Failed", TRUE) or _is(conditions, "FailureTarget", TRUE):
+        return replace(
+            Sign.by(Health.FAILED, failed, is_final=True), why=shown(failed.get("reason", ""))
+        )
+    if complete := _is(conditions, "Complete", TRUE):
+        return Sign(
+            Health.CURRENT,
+            "it has completed",
+            since=Sign.by(Health.CURRENT, complete).since,
+            is_final=True,
+        )
+    if dig(job, "spec", "suspend"):
+        return Sign(Health.SUSPENDED, "spec.suspend is true")
+    started = parse_time(dig(job, "status", "startTime")) or 0.0
+    return Sign(Health.IN_PROGRESS, "it has not completed", since=started, is_routine=True)
+
+
+def _cron_job(cron: Json) -> Sign:
+    if dig(cron, "spec", "suspend"):
+        return Sign(Health.SUSPENDED, "spec.suspend is true")
+    run = Run.of(cron)
+    if run.is_active:
+        return Sign(Health.CURRENT, RUN_UNDER_WAY, since=run.scheduled)
+    if run.scheduled > run.succeeded:
+        return Sign(Health.FAILED, "its last run did not succeed", since=run.scheduled)
+    return Sign(Health.CURRENT, since=run.succeeded)
+
+
+class Run(Struct, frozen=True, gc=False):
+    """What a CronJob says of its runs. Its times are times of day."""
+
+    scheduled: float
+    succeeded: float
+    is_active: bool
+
+    @classmethod
+    def of(cls, cron: Json) -> "Run":
+        times = (dig(cron, "status", key) for key in ("lastScheduleTime", "lastSuccessfulTime"))
+        scheduled, succeeded = (parse_time(time) or 0.0 for time in times)
+        return cls(scheduled, succeeded, bool(dig(cron, "status", "active")))
+
+
+def _claim(claim: Json) -> Sign:
+    phase = dig(claim, "status", "phase")
+    if phase == "Lost":
+        return Sign(Health.FAILED, "its volume is lost")
+    if phase == "Bound":
+        return CURRENT
+    is_asked_for = dig(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+    return Sign(
+        Health.IN_PROGRESS,
+        "its volume is not made yet" if is_asked_for else UNCLAIMED,
+        since=_age(claim),
+    )
+
+
+def _volume(volume: Json) -> Sign:
+    phase = dig(volume, "status", "phase")
+    health = {"Failed": Health.FAILED, "Pending": Health.IN_PROGRESS, None: Health.IN_PROGRESS}
+    return Sign(health[phase], f"its phase is {phase}") if phase in health else CURRENT
+
+
+def _address(body: Json) -> Sign:
+    if dig(body, "status", "loadBalancer", "ingress"):
+        return CURRENT
+    return Sign(Health.IN_PROGRESS, "its load balancer has no address", is_routine=True)
+
+
+def _service(service: Json) -> Sign:
+    kind = dig(service, "spec", "type")
+    if kind == "LoadBalancer" and (sign := _address(service)) is not CURRENT:
+        return sign
+    return CURRENT if kind == "ExternalName" else NO_ENDPOINTS
+
+
+def _endpoint_slice(part: Json) -> Sign:
+    # publishNotReadyAddresses makes each one `ready`, and only `serving` is then the pod's own.
+    # An endpoint that does not say is taken to be well, as kube-proxy takes it.
+    states = (endpoint.get("conditions") or {} for endpoint in part.get("endpoints") or ())
+    is_served = any(
+        False not in (state.get("ready"), state.get("serving")) and not state.get("terminating")
+        for state in states
+    )
+    return CURRENT if is_served else NO_ENDPOINTS
+
+
+def _pod(body: Json) -> Sign:
+    pod, phase = read_pod(msgspec.json.encode(body)), dig(body, "status", "phase")
+    if phase == "Succeeded" or (pod.ready and phase != "Failed"):
+        return CURRENT
+    words = commonest_words([pod])
+    if phase == "Failed":
+        return Sign(Health.FAILED, ", ".join(map(str, pod.endings)), is_final=True)
+    if words not in ("", "Unschedulable", "SchedulingGated"):
+        return Sign(Health.FAILED, words)
+    return Sign(Health.IN_PROGRESS, words or "it is not Ready")
+
+
+def _autoscaler(body: Json) -> Sign:
+    conditions = _conditions(body)
+    if (unable := _is(conditions, "AbleToScale", FALSE)) and unable.get("reason", "").startswith(
+        "Failed"
+    ):
+        return Sign.by(Health.FAILED, unable)
+    # ScalingLimited only says that it is at its minimum or maximum, and zero replicas turn it off.
+    if (inactive := _is(conditions, "ScalingActive", FALSE)) and inactive.get(
+        "reason"
+    ) != "ScalingDisabled":
+        if inactive.get("reason", "").startswith("FailedGet"):
+            return replace(Sign.by(Health.IN_PROGRESS, inactive), is_routine=True)
+        return Sign.by(Health.FAILED, inactive)
+    return (
+        CURRENT
+        if conditions
+        else Sign(Health.IN_PROGRESS, "it has no metrics yet", is_routine=True)
+    )
+
+
+def _disruption_budget(body: Json) -> Sign:
+    """One that allows no disruption just now is doing its job."""
+    refused = _is(_conditions(body), "DisruptionAllowed", FALSE)
+    return (
+        Sign.by(Health.FAILED, refused)
+        if refused and refused.get("reason") == "SyncFailed"
+        else CURRENT
+    )
+
+
+def _by_condition(name: str, body: Json) -> Sign:
+    if found := _conditions(body).get(name):
+        return Sign.by(Health.CURRENT if found.get("status") == TRUE else Health.FAILED, found)
+    return Sign(Health.IN_PROGRESS, f"it is not {name} yet", since=_age(body))
+
+
+def _crd(crd: Json) -> Sign:
+    conditions = _conditions(crd)
+    if refused := _is(conditions, "NamesAccepted", FALSE) or _is(
+        conditions, "NonStructuralSchema", TRUE
+    ):
+        return Sign.by(Health.FAILED, refused)
+    return (
+        CURRENT
+        if _is(conditions, "Established", TRUE)
+        else Sign(Health.IN_PROGRESS, "it is not Established yet")
+    )
+
+
+def _namespace(namespace: Json) -> Sign:
+    """Its conditions say only what keeps it from being deleted."""
+    obstacles = [
+        Sign.by(Health.CURRENT, c)
+        for c in _conditions(namespace).values()
+        if c.get("status") == TRUE
+    ]
+    return Sign(Health.CURRENT, detail=obstacles[-1].detail) if obstacles else CURRENT
+
+
+def _node(node: Json) -> Sign:
+    conditions = _conditions(node)
+    sign = _by_condition("Ready", node)
+    if sign.health is Health.FAILED and dig(node, "spec", "unschedulable"):
+        return replace(sign, health=Health.SUSPENDED, why="it is cordoned, and not Ready")
+    # A node that has never been Ready is still joining.
+    if (
+        sign.health is Health.FAILED
+        and _is(conditions, "Ready", FALSE)
+        and sign.since <= _age(node) + ROUNDING
+    ):
+        return replace(sign, health=Health.IN_PROGRESS)
+    troubles = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
+    found = filter(None, (_is(conditions, name, TRUE) for name in troubles))
+    return worst([sign, *(Sign.by(Health.FAILED, condition) for condition in found)], sign)
+
+
+def _certificate_request(request: Json) -> Sign:
+    conditions = _conditions(request)
+    if refused := _is(conditions, "Denied", TRUE) or _is(conditions, "Failed", TRUE):
+        return Sign.by(Health.FAILED, refused, is_final=True)
+    return (
+        CURRENT
+        if dig(request, "status", "certificate")
+        else Sign(Health.IN_PROGRESS, "it is not issued yet")
+    )
+
+
+def _gateway_api(body: Json) -> Sign:
+    """Gateways, routes and policies have the same conditions, on themselves or on their parts."""
+    status, signs = body.get("status") or {}, []
+    generation = as_generation(dig(body, "metadata", "generation")) or 0
+    parts = [
+        part for key in ("parents", "listeners", "ancestors") for part in status.get(key) or ()
+    ]
+    for condition in (c for part in (status, *parts) for c in part.get("conditions") or ()):
+        name, reason = condition["type"], condition.get("reason")
+        is_well = condition["status"] == (
+            FALSE if name in ("Conflicted", "PartiallyInvalid") else TRUE
+        )
+        if name not in ("Accepted", "Programmed", "ResolvedRefs", "Conflicted", "PartiallyInvalid"):
+            continue
+        if (as_generation(condition.get("observedGeneration")) or generation) < generation:
+            signs.append(Sign(Health.IN_PROGRESS, f"{name} is about an earlier spec"))
+        elif is_well:
+            signs.append(CURRENT)
+        elif condition["status"] == UNKNOWN or reason in (
+            "Pending",
+            "Waiting",
+            "AddressNotAssigned",
+        ):
+            signs.append(replace(Sign.by(Health.IN_PROGRESS, condition), is_routine=True))
+        else:
+            signs.append(Sign.by(Health.FAILED, condition))
+    return worst(signs, Sign(Health.IN_PROGRESS, "no controller has taken it yet", is_routine=True))
+
+
+# Each has kubectl's short name, and its rule.
+_TABLE: list[tuple[Resource, str, Callable[[Json], Sign] | None]] = [
+    (SECRETS, "", None),
+    (CONFIG_MAPS, "cm", None),
+    (JOBS, "", _job),
+    (CRON_JOBS, "cj", _cron_job),
+    (CLAIMS, "pvc", _claim),
+    (Resource("", "v1", "persistentvolumes", "PersistentVolume", False), "pv", _volume),
+    (SERVICES, "svc", _service),
+    (ENDPOINT_SLICES, "", _endpoint_slice),
+    (INGRESSES, "ing", _address),
+    (PODS, "po", _pod),
+    (Resource("apps", "v1", "replicasets", "ReplicaSet"), "rs", _replica_set),
+    (Resource("", "v1", "replicationcontrollers", "ReplicationController"), "rc", _replica_set),
+    (
+        Resource("autoscaling", "v2", "horizontalpodautoscalers", "HorizontalPodAutoscaler"),
+        "hpa",
+        _autoscaler,
+    ),
+    (
+        Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget"),
+        "pdb",
+        _disruption_budget,
+    ),
+    (API_SERVICES, "", partial(_by_condition, "Available")),
+    (CRDS, "crd", _crd),
+    (NAMESPACES, "ns", _namespace),
+    (NODES, "no", _node),
+    (
+        Resource(
+            "certificates.k8s.io",
+            "v1",
+            "certificatesigningrequests",
+            "CertificateSigningRequest",
+            False,
+        ),
+        "csr",
+        _certificate_request,
+    ),
+]
+_SHORT_NAMES = {resource: short_name for resource, short_name, _ in _TABLE}
+_RESOURCES = {(resource.group, resource.kind): resource for resource in _SHORT_NAMES}
+_RULES = {(resource.group, resource.kind): rule for resource, _, rule in _TABLE}

@@ -1,0 +1,245 @@
+"""Objects that bear on a target without being its workloads, and how each is read."""
+
+from collections.abc import Container, Iterable, Mapping
+from enum import Enum, auto
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from condctl.model.conditions import as_generation
+from condctl.model.expressions import ExpressionError, evaluate
+from condctl.model.meta import (
+    OPERATOR_STATUSES,
+    KindRef,
+    Resource,
+    Wire,
+    decode_head,
+    dig,
+    read_whole,
+)
+from condctl.model.targets import Target, read_target_with_spec
+from condctl.model.text import parse_time
+from condctl.model.workloads import Workload, identity, label_sums
+from condctl.workloads.builtin import (
+    CLAIMS,
+    CRON_JOBS,
+    JOBS,
+    NO_ENDPOINTS,
+    SERVICE_LABEL,
+    Run,
+    built_in_resource,
+    health_of,
+)
+from condctl.workloads.health import Health, Sign, of_stale_status, shown
+from condctl.workloads.table import KINDS
+
+
+class Purpose(Enum):
+    NEED = auto()
+    # It stands between a target and what the target owns through it.
+    OWNER = auto()
+    ENDPOINTS = auto()
+    COMPANION = auto()
+    # It is the operator's own workload.
+    OPERATOR = auto()
+    # These three tell why a workload has vanished: Helm's records, Services, and their pods.
+    RELEASE = auto()
+    SERVICE = auto()
+    BACKEND = auto()
+
+
+SIDECAR_FLAG = "--operator-sidecar"
+
+
+class RelatedKind(Struct, frozen=True, cache_hash=True):
+    """A kind, and how its objects are read."""
+
+    ref: KindRef
+    purpose: Purpose = Purpose.NEED
+    # CEL, in place of the kind's own rules.
+    current: str = ""
+    failed: str = ""
+    in_progress: str = ""
+    # Only a workload with an init container that gives `SIDECAR_FLAG` this value is read.
+    sidecar: str = ""
+    # Its objects are Helm's records, each of which stands for one revision of a release.
+    is_release: bool = False
+
+    @property
+    def known_resource(self) -> Resource | None:
+        """None: the cluster must be asked."""
+        if self.purpose is Purpose.COMPANION:
+            return OPERATOR_STATUSES
+        found = built_in_resource(self.ref.group or "", self.ref.name)
+        return found and self.narrowed(found)
+
+    @property
+    def is_workload(self) -> bool:
+        return self.ref.name in KINDS and KINDS[self.ref.name].resource.group == self.ref.group
+
+    @property
+    def has_expression(self) -> bool:
+        return bool(self.current or self.failed or self.in_progress)
+
+    def narrowed(self, resource: Resource) -> Resource:
+        """The resource, without its objects' content where that is not needed or not wanted."""
+        known = built_in_resource(resource.group, resource.kind)
+        private = known is not None and known.metadata_only
+        return replace(
+            resource, metadata_only=private or self.purpose in (Purpose.OWNER, Purpose.BACKEND)
+        )
+
+    def __call__(self, data: bytes | Raw) -> "Related | None":
+        """Read one object. Equal kinds are thus equal as functions, and share their sources."""
+        if self.sidecar and not _has_sidecar(bytes(data), f"{SIDECAR_FLAG}={self.sidecar}"):
+            return None
+        facts = identity(self.ref.name, decode_head(data).metadata, Raw(b""))
+        if self.purpose is Purpose.COMPANION:
+            return Related(**facts, read_as=self, companion=read_target_with_spec(data))
+        if self.purpose in (Purpose.OWNER, Purpose.BACKEND):
+            return Related(**facts, read_as=self)
+        if self.purpose is Purpose.RELEASE:
+            writes = _decode_writes(data).metadata.managed_fields or ()
+            written = max([facts["created"], *(write.time or "" for write in writes)])
+            return Related(**facts, read_as=self, written=written)
+        if self.purpose is Purpose.SERVICE:
+            labels = dig(read_whole(data), "spec", "selector") or {}
+            facts["selector_json"] = msgspec.json.encode({"matchLabels": labels})
+            return Related(**facts, read_as=self, pod_labels=label_sums(labels))
+        if self.is_workload and not self.has_expression:
+            inner = KINDS[self.ref.name].read(data)
+            facts["selector_json"] = inner.selector_json
+            return Related(**facts, read_as=self, inner=inner)
+        if self.is_release:
+            return Related(
+                **facts, read_as=self, sign=_release_sign(facts["labels"], facts["created"])
+            )
+        body = read_whole(data)
+        if self.known_resource == JOBS:
+            facts["selector_json"] = msgspec.json.encode(dig(body, "spec", "selector") or {})
+        elif self.known_resource == CRON_JOBS and not self.has_expression:
+            facts["run"] = Run.of(body)
+        elif self.known_resource == CLAIMS:
+            facts["storage_class"] = str(dig(body, "spec", "storageClassName") or "")
+        sign, complaint = self.sign_of(body)
+        return Related(
+            **facts, read_as=self, sign=sign, complaint=complaint, is_blank=not body.get("status")
+        )
+
+    def sign_of(self, body: dict[str, Any]) -> tuple[Sign, str]:
+        """Its sign, and why an expression fails on it."""
+        try:
+            return self._sign(body), ""
+        except ExpressionError as error:
+            return Sign(Health.UNKNOWN, "an expression fails on it", str(error)), str(error)
+
+    def _sign(self, body: dict[str, Any]) -> Sign:
+        # The order is Flux's.
+        if self.has_expression and (stale := of_stale_status(body)):
+            return stale
+        for key, health, text in (
+            ("inProgress", Health.IN_PROGRESS, self.in_progress),
+            ("failed", Health.FAILED, self.failed),
+            ("current", Health.CURRENT, self.current),
+        ):
+            if text and evaluate(text, body, bool):
+                return Sign(health, f"its {key} expression holds")
+        if self.current:
+            return Sign(Health.IN_PROGRESS, "its current expression does not hold")
+        return health_of(self.ref.group or "", self.ref.name, body)
+
+
+def _release_sign(labels: Mapping[str, str], created: str) -> Sign:
+    status, since = labels.get("status", ""), parse_time(created) or 0.0
+    why = f"revision {shown(labels.get('version', ''))} is {shown(status)}"
+    if status == "deployed":
+        return Sign(Health.CURRENT, why, since=since)
+    if status.startswith("pending-") or status == "uninstalling":
+        return Sign(Health.IN_PROGRESS, why, since=since)
+    return Sign(Health.FAILED, why.replace("is failed", "has failed"), since=since, is_final=True)
+
+
+class _Write(Wire):
+    time: str | None = None
+
+
+class _Writes(Wire):
+    managed_fields: list[_Write] | None = None
+
+
+class _Written(Wire):
+    metadata: _Writes
+
+
+_decode_writes = msgspec.json.Decoder(_Written).decode
+
+
+def _has_sidecar(data: bytes, argument: str) -> bool:
+    if argument.encode() not in data:
+        return False
+    containers = dig(read_whole(data), "spec", "template", "spec", "initContainers") or ()
+    return any(argument in (dig(container, "args") or ()) for container in containers)
+
+
+class Related(Workload, frozen=True, kw_only=True):
+    """It is selected as a workload is, but has no say in Available."""
+
+    read_as: RelatedKind
+    sign: Sign = Sign(Health.CURRENT)
+    complaint: str = ""
+    companion: Target | None = None
+    # The object as the workload that it is.
+    inner: Workload | None = None
+    # When a record of Helm's was last written to.
+    written: str = ""
+    # Only a CronJob has the first, and only a claim the second.
+    run: Run | None = None
+    storage_class: str = ""
+    # No controller has written its status yet.
+    is_blank: bool = False
+
+    @property
+    def has_pods(self) -> bool:
+        if self.inner:
+            return KINDS[self.kind].has_pods
+        return (
+            self.read_as.purpose is Purpose.NEED
+            and self.read_as.known_resource == JOBS
+            and self.selector_json not in (b"", b"{}")
+        )
+
+    @property
+    def hides_failures(self) -> bool:
+        return self.inner.hides_failures if self.inner else self.has_pods
+
+    @property
+    def lacks_pods(self) -> bool:
+        return self.inner.lacks_pods if self.inner else self.sign.health is Health.IN_PROGRESS
+
+    @property
+    def revision(self) -> int:
+        """Of a record of Helm's."""
+        return as_generation(self.labels.get("version")) or 0
+
+    @property
+    def pod_controller(self) -> str:
+        return self.inner.pod_controller if self.inner else super().pod_controller
+
+    @property
+    def key(self) -> str:
+        """Checkpoints store a checksum of this."""
+        how = self.read_as
+        words = (how.purpose.name, how.ref.version, how.current, how.failed, how.in_progress)
+        return " ".join((self.uid, *words))
+
+    def with_endpoints(self, served: Container[tuple[str, str]]) -> "Related":
+        """`served` has the namespace and name of each Service with a ready endpoint."""
+        is_served = self.sign == NO_ENDPOINTS and (self.namespace, self.name) in served
+        return replace(self, sign=Sign(Health.CURRENT)) if is_served else self
+
+
+def served_by(slices: Iterable[Related]) -> set[tuple[str, str]]:
+    ready = (part for part in slices if part.sign.health is Health.CURRENT)
+    return {(part.namespace, part.labels.get(SERVICE_LABEL, "")) for part in ready}

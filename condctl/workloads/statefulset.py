@@ -1,0 +1,172 @@
+"""StatefulSets."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Raw, field
+from msgspec.structs import replace
+
+from condctl.model.meta import Metadata, Resource, Wire
+from condctl.model.pods import Pod, at_fault
+from condctl.workloads.replicas import (
+    Replicas,
+    Report,
+    Spec,
+    Strategy,
+    common_facts,
+    observed_generation,
+    ready_and_available,
+)
+from condctl.workloads.replicated import ReplicatedKind
+
+
+class StatefulSet(Replicas, frozen=True, kw_only=True):
+    first_ordinal: int
+    # These have neither of its two revisions, or are terminating and still counted as ready.
+    uncounted: int = 0
+
+    @property
+    def may_mislead(self) -> bool:
+        return (
+            self.observed and self.ready > 0 and (self.total > self.desired or self.uncounted > 0)
+        )
+
+    def presumed(self, before: Replicas) -> Replicas:
+        workload = super().presumed(before)
+        surplus, missing = self.total - self.desired, before.desired - before.present
+        if workload.is_recounted or surplus <= 0 or missing <= 0:
+            return workload
+        # A scale-down is no proof that the pod which was missing is among those to go.
+        certain = max(0, self.present - surplus, self.desired - missing)
+        return replace(self, unproven=max(0, self.present - certain))
+
+    def recounted(self, pods: Sequence[Pod], wall: float) -> Replicas:
+        ready, available = ready_and_available(self.wanted(pods), self.min_ready, wall)
+        counts = {
+            "ready": min(self.ready, len(ready)),
+            "available": min(self.available, len(available)),
+        }
+        return replace(self, is_recounted=True, **counts)
+
+    def wanted(self, pods: Sequence[Pod]) -> Sequence[Pod]:
+        return [pod for pod in pods if 0 <= self._index(pod) < self.desired]
+
+    def blockers(self, pods: Sequence[Pod]) -> list[Pod]:
+        return [pod for pod in super().blockers(pods) if self._index(pod) >= self.partition]
+
+    def _index(self, pod: Pod) -> int:
+        ordinal = pod.name.rpartition("-")[2]
+        return int(ordinal) - self.first_ordinal if ordinal.isdecimal() and len(ordinal) < 19 else 0
+
+    def name_causes(self, causes: str, pods: Sequence[Pod]) -> str:
+        # A StatefulSet waits on one pod, whose name is stable, so the name is worth giving.
+        names = [pod.name for pod in at_fault(pods)] or sorted(p.name for p in pods if p.due)
+        if not names:
+            return causes
+        where = ("pod " if len(names) == 1 else "pods ") + ", ".join(names[:3])
+        return f"{causes} in {where}" if causes else f"waiting for {where}"
+
+    def stage_is_done(self, pods: Sequence[Pod]) -> bool:
+        well = {p.name for p in pods if p.ready and not p.gone and self.is_updated(p)}
+        return self.available >= self.ready and all(
+            f"{self.name}-{self.first_ordinal + ordinal}" in well
+            for ordinal in range(self.partition, self.desired)
+        )
+
+    def new_pods(self, pods: Sequence[Pod]) -> Sequence[Pod]:
+        return [pod for pod in pods if self.is_updated(pod)]
+
+    def is_updated(self, pod: Pod) -> bool:
+        # Only its Event is left of a failed pod, and that does not say.
+        return pod.revision in (self.revision, "")
+
+
+class _Ordinals(Wire):
+    start: int = 0
+
+
+class _Spec(Spec):
+    replicas: int = 1
+    update_strategy: Strategy = field(default_factory=Strategy)
+    ordinals: _Ordinals | None = None
+    pod_management_policy: str = ""
+
+
+class _Status(Wire):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+    ready_replicas: int = 0
+    available_replicas: int = 0
+    current_replicas: int = 0
+    current_revision: str = ""
+    update_revision: str = ""
+
+
+class _Object(Wire):
+    metadata: Metadata
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+
+
+def read_stateful_set(data: bytes | Raw) -> Replicas:
+    wire = _decode(data)
+    spec, status, strategy = wire.spec, wire.status, wire.spec.update_strategy
+    on_delete = strategy.type == "OnDelete"
+    partition = strategy.rolling_update.partition
+    two_revisions = status.current_revision != status.update_revision
+    # `replicas` counts terminating pods and `updatedReplicas` does not, so their difference is no
+    # proof of an old pod. `currentReplicas` is, however long `currentRevision` lags.
+    outdated = max(0, status.current_replicas - partition) if two_revisions else 0
+    if partition >= spec.replicas > 0:
+        replaced = True
+    elif partition and two_revisions:
+        replaced = not outdated and status.updated_replicas >= spec.replicas - partition
+    else:
+        # With one revision, the pods below a partition count as updated too.
+        replaced = status.updated_replicas >= max(status.replicas, spec.replicas)
+    if on_delete:
+        moving = status.updated_replicas < status.replicas <= spec.replicas
+    else:
+        moving = two_revisions and not partition
+    recreate, rolling = strategy.type == "Recreate", strategy.rolling_update
+    allowance = (
+        spec.replicas if recreate else max(1, rolling.allowance(spec.replicas, 1, round_up=False))
+    )
+    # With maxUnavailable, even Parallel waits once that many pods are unready.
+    is_ordered = spec.pod_management_policy != "Parallel" or rolling.max_unavailable is not None
+    counted = status.updated_replicas + (status.current_replicas if two_revisions else 0)
+    settled = Report.NOTHING if two_revisions else Report.ONE_REVISION
+    return StatefulSet(
+        **common_facts(KIND.resource.kind, wire.metadata, spec),
+        observed_generation=observed_generation(
+            wire.metadata, status.observed_generation, status.replicas, status.ready_replicas
+        ),
+        revision=status.update_revision,
+        desired=spec.replicas,
+        total=status.replicas,
+        updated=status.updated_replicas,
+        ready=status.ready_replicas,
+        # Older clusters, and manifests saved from them, have no availableReplicas.
+        available=max(
+            status.available_replicas, status.ready_replicas * (not spec.min_ready_seconds)
+        ),
+        allowance=0 if on_delete else allowance,
+        is_ordered=is_ordered and not recreate,
+        uncounted=status.replicas - counted,
+        outdated=outdated,
+        replaced=replaced,
+        on_delete=on_delete,
+        partition=partition,
+        first_ordinal=spec.ordinals.start if spec.ordinals else 0,
+        report=Report.MOVING if moving else settled,
+        completion=status.current_revision,
+    )
+
+
+KIND = ReplicatedKind(
+    Resource("apps", "v1", "statefulsets", "StatefulSet"), "sts", read_stateful_set
+)

@@ -1,0 +1,36 @@
+"""Every kind of workload, by the name that a config gives it."""
+
+from typing import Any
+
+from condctl.model.meta import KindRef
+from condctl.workloads import daemonset, deployment, pod, statefulset
+from condctl.workloads.protocol import Kind
+
+_ROWS: list[Kind[Any, Any]] = [
+    deployment.KIND,
+    statefulset.KIND,
+    daemonset.KIND,
+]
+KINDS = {kind.resource.kind: kind for kind in _ROWS}
+# What an entry means when it names no kind.
+DEFAULT_KIND = deployment.KIND.resource.kind
+# An entry of this kind finds workloads of every kind.
+ANY_KIND = "*"
+
+
+# An entry may name this kind too, but no default has it, as most pods are some workload's.
+POD_KIND = pod.KIND.resource.kind
+read_loose_pod = pod.read_loose_pod
+
+
+def kind_named(name: str) -> Kind[Any, Any]:
+    return pod.KIND if name == POD_KIND else KINDS[name]
+
+
+def workload_kind(ref: KindRef) -> str | None:
+    """The kind that a person means by `deploy`, `deployments.apps` and the like."""
+    for name, kind in KINDS.items():
+        spellings = (name.lower(), kind.resource.plural, kind.short_name)
+        if ref.name.lower() in spellings and ref.may_be_in(kind.resource.group):
+            return name
+    return None

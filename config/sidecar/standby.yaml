@@ -1,0 +1,84 @@
+# One more replica, outside the operator's pod, which takes over when that pod is gone.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: condctl-standby
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: condctl-standby
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: condctl
+subjects:
+  - kind: ServiceAccount
+    name: condctl-standby
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: condctl-standby
+  labels:
+    condctl.io/sidecar: "false"
+    condctl.io/standby: "true"
+spec:
+  selector:
+    matchLabels:
+      condctl.io/standby: "true"
+  template:
+    metadata:
+      labels:
+        condctl.io/standby: "true"
+    spec:
+      serviceAccountName: condctl-standby
+      enableServiceLinks: false
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                # This becomes the operator's selector.
+                labelSelector: {}
+      containers:
+        - name: condctl
+          image: condctl:0.2.0
+          args: [run, --sidecar, --leader-elect]
+          envFrom:
+            - configMapRef:
+                name: condctl-lease
+            - configMapRef:
+                name: condctl
+                optional: true
+          volumeMounts:
+            - name: condctl-config
+              mountPath: /etc/condctl
+              readOnly: true
+          ports:
+            - name: condctl
+              containerPort: 9753
+          livenessProbe:
+            httpGet: {path: /healthz, port: condctl}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 128Mi
+            limits:
+              memory: 416Mi
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+      volumes:
+        - name: condctl-config
+          configMap:
+            name: condctl
+            optional: true

@@ -1,0 +1,169 @@
+"""`init` on the shapes that operators have, and `check` on what CI can give it."""
+
+import pytest
+import yaml
+
+from condctl.sandbox import manifests
+from tests.support import objects, schemas
+from tests.support.deployed import run_as_deployed
+from tests.support.helm import CHART, helm, one, render, write_chart
+from tests.support.history import History, conditions_of
+from tests.support.objects import head
+from tests.support.plane import ROOT, eventually
+from tests.support.proxy import Proxy
+from tests.support.rivals import condition
+
+RELEASED = """
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: "{{ .Release.Name }}-db"}
+spec:
+  selector: {matchLabels: {app: "{{ .Release.Name }}"}}
+  template:
+    metadata: {labels: {app: "{{ .Release.Name }}"}}
+    spec: {containers: [{name: app, image: "{{ .Values.image }}"}]}
+"""
+
+
+def init(world, *flags, **options):
+    done = world.cli("init", world.crd["metadata"]["name"], *flags, **options)
+    return yaml.safe_load(done.stdout), done
+
+
+def test_an_operator_that_installs_a_helm_release_for_each_object(world):
+    def reconcile(name, image):
+        helm(world, "upgrade", "--install", f"gadget-{name}", chart, f"--set=image={image}")
+
+    world.use_own_kind(schemas.status())
+    chart = write_chart(world.folder / "chart", RELEASED)
+    world.create_target("main-2", spec={})
+    for name in ("main", "main-2"):
+        reconcile(name, "app:v1")
+    world.set_status({"conditions": [condition("Progressing", status="False")]})
+    world.deploy("bystander", image="app:crash")
+    world.grant((world.crd["spec"]["group"], "gadgets", "list watch"), account="gadgets")
+    operator = manifests.workload("op")
+    operator["spec"]["template"]["spec"]["serviceAccountName"] = "gadgets"
+    objects.apply(world, operator)
+
+    proxy = Proxy(world)
+    config, done = init(world, env=proxy.env)
+    assert all(request.startswith("GET") for request in proxy.requests)
+    [rule] = config["targets"]
+    assert rule["workloads"] == [{"kind": "StatefulSet", "helmRelease": "gadget-{name}"}]
+    assert (rule["conditions"], config["operator"]) == ({"omit": ["Progressing"]}, {"name": "op"})
+    assert "No owner reference confirms" in done.stderr
+    advice = world.cli("check", "--target", world.crd["metadata"]["name"], code=None).stdout
+    assert "helmRelease: 'gadget-{name}'" in advice
+
+    def is_available(name):
+        return conditions_of(world.read(name)).get("Available", {}).get("status")
+
+    world.start("--config", world.file(done.stdout))
+    eventually(lambda: is_available("main") == is_available("main-2") == "True")
+    reconcile("main-2", "app:crash")
+    eventually(lambda: is_available("main-2") == "False")
+    assert is_available("main") == "True"
+
+
+def test_pods_jobs_labels_and_names_under_a_crd_with_no_room(world):
+    world.use_own_kind({"type": "object"}, scope="Cluster")
+    main = world.create_target(world.name, spec={"instances": 2, "port": 2})
+    world.api.delete(f"{world.targets}/main")
+    between = head("example.com/v1", "Widget", "set", ownerReferences=manifests.owned_by(main))
+    between = world.api.create(world.collection("example.com/v1", "widgets"), between)
+    job = objects.job("migrate")
+    job["metadata"]["ownerReferences"] = manifests.owned_by(main)
+    objects.apply(world, job, *(objects.pod(f"broker-{n}", owner=between) for n in range(2)))
+    world.deploy("ui", labels={"example.com/cluster": world.name})
+    world.deploy(f"{world.name}-exporter")
+
+    values, _ = init(world, "-o", "values")
+    [rule] = values["targets"]
+    through = [{"apiVersion": "example.com/v1", "kind": "Widget"}]
+    assert rule["workloads"] == [
+        {"kind": "Pod", "owned": True, "through": through, "desired": "spec.instances"},
+        {"kind": "Deployment", "selector": "example.com/cluster={name}"},
+        {"kind": "Deployment", "name": "{name}-exporter"},
+    ]
+    assert rule["needs"] == [
+        {"apiVersion": "batch/v1", "kind": "Job", "owned": True, "optional": True}
+    ]
+    assert (rule["scope"], rule["namespace"]) == ("Cluster", world.name)
+
+    helm(world, "install", "condctl", CHART, values=values)
+    run_as_deployed(world, "condctl")
+    statuses = world.collection("condctl.io/v1alpha1", "operatorstatuses")
+    history = History(world.api, statuses, f"gadget-{world.name}")
+    world.callback(history.stop)
+    history.settled()
+
+
+def test_with_no_object_or_few_rights_it_says_what_it_could_not_decide(world):
+    world.use_own_kind(schemas.status())
+    world.grant((world.crd["spec"]["group"], "gadgets", "list"), account="reader")
+    _, done = init(world, env=world.pod_environment(world.token("reader")))
+    assert "You may not list" in done.stderr and "Nothing that runs now" in done.stderr
+    world.api.delete(f"{world.targets}/main")
+    _, done = init(world)
+    assert "There is no Gadget yet" in done.stderr
+    world.cli("check", "--offline", "--config", world.file(done.stdout))
+    assert "custom resource" in world.cli("init", "deployments", code=2).stderr
+
+
+@pytest.mark.parametrize("form", ["values", "a parent's values", "rendered"])
+def test_check_takes_values_a_config_map_and_a_crd_offline(world, form):
+    def check(code, status=None, **rule):
+        values = {"targets": [world.rule(resource="widgets") | rule], "replicaCount": 2}
+        given = {"values": [values], "a parent's values": [{"condctl": values, "image": "x"}]}
+        text = yaml.safe_dump_all(given.get(form) or [one(render(world, values), "ConfigMap")])
+        crd = world.file(manifests.crd("Widget", status or schemas.status()))
+        words = ("check", "--offline", "--config", world.file(text), "--crd", crd)
+        done = world.cli(*words, code=code, env={"KUBECONFIG": ""})
+        return done.stdout + done.stderr
+
+    assert "takes the conditions" in check(0, policy={"minAvailable": "51%"})
+    assert "did you mean 'Widget.example.com'" in check(1, kind="Widgit")
+    assert "does not serve v2" in check(1, apiVersion="example.com/v2")
+    assert "kubectl patch crd" in check(1, {"type": "object"})
+    assert "workloads[0].selector" in check(2, workloads=[{"selector": "=="}])
+
+
+def test_a_quorum_is_a_share_of_the_desired_count(world):
+    world.use_operator_status(
+        spec={"workloads": [{"name": "web"}], "policy": {"minAvailable": "51%"}}
+    )
+    world.deploy(replicas=4)
+    world.start()
+    history = world.watch().settled()
+    world.set_pods("crash", *world.pods()[:2])
+    history.until("FFF", "BelowMinimumAvailable", "2 of 4 available, 3 needed")
+
+
+def test_view_can_run_an_alerts_command_and_only_edit_can_write(world):
+    def as_role(role):
+        world.kubectl(
+            "create",
+            "rolebinding",
+            role,
+            f"--clusterrole={role}",
+            f"--serviceaccount={world.name}:{role}",
+        )
+        return {"KUBECONFIG": str(world.write_kubeconfig(world.account_api(role)))}
+
+    world.kubectl("apply", "--server-side", "-f", ROOT / "config/crd/aggregated-roles.yaml")
+    world.use_operator_status(spec={"workloads": [{"name": "web"}]})
+    world.deploy()
+    world.start()
+    world.watch().settled()
+    viewer, editor = as_role("view"), as_role("edit")
+    words = ("explain", "OperatorStatus/main", "-n", world.name)
+    eventually(lambda: "Kept by condctl" in world.cli(*words, env=viewer, code=None).stdout)
+    world.kubectl("label", "opstatus/main", "a=b", env=viewer, code=1)
+    eventually(
+        lambda: not world.kubectl("label", "opstatus/main", "a=b", env=editor, code=None).returncode
+    )
+    world.kubectl("get", "lease", world.checkpoints()[0]["metadata"]["name"], env=viewer, code=1)
+    words = ("template", CHART, "--include-crds")
+    assert "condctl-view" in helm(world, *words).stdout
+    assert "kind: Cluster" not in helm(world, *words, "--set=crds.enabled=false").stdout

@@ -1,0 +1,176 @@
+"""`status` and `explain` on every kind, root causes, and pods that an operator makes itself."""
+
+import json
+
+import pytest
+
+from condctl.sandbox import manifests
+from condctl.sandbox.cluster import Cluster
+from tests.support import objects, schemas
+from tests.support.objects import apply, head
+from tests.support.plane import eventually, install_common_crds
+from tests.support.rivals import condition
+from tests.support.world import World
+
+
+def status(world, *words, code=1, **options):
+    return json.loads(world.cli("status", *words, "-o", "json", code=code, **options).stdout)
+
+
+def rows(world, *words, **options):
+    return {row["reference"]: row for row in status(world, *words, **options)["items"]}
+
+
+def add_pod(world, name, image="app:v1", owner=None, **metadata):
+    return world.api.create(f"{world.path}/pods", objects.pod(name, image, owner, **metadata))
+
+
+def test_each_kind_of_trouble_has_a_row_that_every_command_takes(world):
+    world.use_own_kind(schemas.UNTYPED)
+    shards = world.collection("example.com/v1", "widgets")
+    between = world.api.create(
+        shards,
+        head("example.com/v1", "Widget", "set", ownerReferences=manifests.owned_by(world.target)),
+    )
+    for name in ("broker-0", "broker-1"):
+        add_pod(world, name, "app:crash", between)
+    rollout = world.create_target("rollout")
+    world.set_status({"phase": "Degraded"}, name="rollout")
+    add_pod(world, "stable", owner=rollout)
+    add_pod(world, "bare", "app:unpullable")
+    apply(
+        world, objects.job("migrate", "app:crash"), objects.job("done"), objects.cron_job("backup")
+    )
+    last_run = {"status": {"lastScheduleTime": "2026-01-01T00:00:00Z"}}
+    world.api.merge(f"{world.collection('batch/v1', 'cronjobs')}/backup/status", last_run)
+    expected = {
+        "gadget/main": ("Unavailable", "CrashLoopBackOff"),
+        "gadget/rollout": ("Failed", "phase is Degraded"),
+        "pod/bare": ("Unavailable", "ImagePullBackOff"),
+        "job/migrate": ("Failed", "exited with code 1"),
+        "cronjob/backup": ("Failed", "its last run did not succeed"),
+    }
+
+    def is_as_expected():
+        found = rows(world, "all", "--unhealthy", code=None)
+        return found.keys() == expected.keys() and all(
+            (found[name]["state"], cause in found[name]["cause"]) == (state, True)
+            and found[name]["since"]
+            for name, (state, cause) in expected.items()
+        )
+
+    eventually(is_as_expected, lambda: rows(world, "all", code=None))
+    for name, (state, cause) in expected.items():
+        name = (
+            name.replace("gadget", world.crd["metadata"]["name"]) if name == "gadget/main" else name
+        )
+        assert [row["state"] for row in rows(world, name).values()] == [state]
+        first, second, *_ = world.cli("explain", name, code=1).stdout.splitlines()
+        assert second.startswith(state) and cause in second, (first, second)
+    assert rows(world, "jobs,cj").keys() == {"job/migrate", "job/done", "cronjob/backup"}
+    world.cli("explain", "job/done", f"ns/{world.name}")
+    assert (
+        "Pod broker-1"
+        in world.cli("explain", f"{world.crd['metadata']['name']}/main", code=1).stdout
+    )
+
+
+def test_what_has_no_rule_or_may_not_be_read_is_named_and_never_healthy(world):
+    found = status(world, "widgets", code=0)
+    assert (found["items"][0]["state"], found["notJudged"][0]["name"]) == ("NotJudged", "main")
+    assert "NotJudged" in world.cli("explain", "widget/main", code=1).stdout
+    assert "namespace typo not found" in world.cli("status", "all", "-n", "typo", code=1).stderr
+    world.deploy()
+    world.counts(availableReplicas=1)
+    world.grant(("apps", "deployments statefulsets daemonsets", "list"), account="reader")
+    env = world.pod_environment(world.token("reader"))
+    unread = {one["kind"] for one in status(world, "all", env=env, code=0)["notJudged"]}
+    assert unread == {"Job", "CronJob", "Pod", "Helm", "Node", "APIService", "Namespace"}
+
+
+@pytest.mark.slow
+def test_the_clusters_own_faults_are_named(tmp_path):
+    """A dead APIService would disturb the discovery of other tests."""
+    with Cluster(controllers=False) as cluster:
+        install_common_crds(cluster.api)
+        with World(cluster.api, tmp_path) as world:
+            dead = objects.api_service(world)
+            assert (
+                "ServiceNotFound"
+                in world.cli("wait", "-f", apply(world, dead), "--fail-after=1s", code=1).stderr
+            )
+            world.api.create(
+                "/api/v1/nodes",
+                {
+                    "metadata": {"name": "a"},
+                    "status": {"conditions": [condition("Ready", status="Unknown")]},
+                },
+            )
+            assert len(status(world, "all", code=0)["elsewhere"]) == 2
+            world.api.delete(world.path)
+            found = {name: row["state"] for name, row in rows(world, "all", "-A").items()}
+            assert found == {
+                f"apiservice/{dead['metadata']['name']}": "Failed",
+                "node/a": "Failed",
+                f"namespace/{world.name}": "InProgress",
+            }
+            assert "Ready is Unknown" in world.cli("explain", "node/a", code=1).stdout
+
+
+def test_one_cause_of_many_rows_comes_first_and_no_name_is_cut_at_80_columns(world):
+    names = [f"a-workload-whose-name-is-as-long-as-a-chart-makes-it-{n}" for n in range(4)]
+    for name in names:
+        world.deploy(name, image="app:unpullable")
+    eventually(
+        lambda: [len(root["affected"]) for root in status(world, "all")["rootCauses"]] == [4]
+    )
+    world.api.create(
+        f"{world.path}/resourcequotas",
+        {"metadata": {"name": "small"}, "spec": {"hard": {"pods": "0"}}},
+    )
+    eventually(lambda: world.api.get(f"{world.path}/resourcequotas/small").get("status"))
+    for name in "ab":
+        world.deploy(name)
+    eventually(
+        lambda: (
+            [r["kind"] for r in status(world, "all")["rootCauses"]] == ["Image", "ResourceQuota"]
+        )
+    )
+    narrow = {"COLUMNS": "80", "TTY_COMPATIBLE": "1", "NO_COLOR": "1"}
+    lines = world.cli("status", "all", env=narrow, code=1).stdout.splitlines()
+    assert lines[0].startswith("Image app:unpullable cannot be pulled: 4")
+    assert lines[3].strip().startswith("kubectl describe resourcequota small")
+    table = lines[5:]
+    assert all(any(f"deployment/{name}" in line for line in table) for name in names)
+    assert max(map(len, table)) <= 80 and len(table) <= 2 * 7 + 1
+
+
+@pytest.mark.slow
+def test_an_entry_of_pods_is_a_pool(world):
+    def replace_pod(name, image):
+        world.evict(name)
+        eventually(lambda: name not in str(world.api.get(f"{world.path}/pods")))
+        add_pod(world, name, image, world.target, labels={"cluster": "main"})
+
+    for name in ("db-1", "db-2"):
+        add_pod(world, name, owner=world.target, labels={"cluster": "main"})
+    assert "Pod db-1 and 1 more pods" in world.cli("check", "--config", world.config()).stdout
+    world.api.merge(f"{world.targets}/main", {"spec": {"instances": 2}})
+    entry = {"kind": "Pod", "selector": "cluster={name}", "desired": "spec.instances"}
+    config = world.config(workloads=[entry], policy={"degradedAfter": "6s"})
+    world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", "--config", config).stdout)
+    world.start("--config", config, env=world.pod_environment(world.token()))
+    history = world.watch().settled().begin()
+    replace_pod("db-1", "app:v1")
+    assert history.settled().states == ["TFF"]
+    replace_pod("db-1", "app:v2")
+    history.until("TTF", "RollingOut", "1 of 2 updated")
+    replace_pod("db-2", "app:v2")
+    history.settled().begin()
+    world.set_pods("crash", "db-2")
+    history.until("TFT", "ReplicasUnavailable", "CrashLoopBackOff")
+    world.new_pods("pending")
+    replace_pod("db-2", "app:v2")
+    history.until("TFT", "ReplicasUnavailable", "1 of 2 available")
+    world.set_pods("ready", "db-2")
+    assert history.settled().states == ["TFF", "TFT", "TFF"]

@@ -1,0 +1,114 @@
+"""What is left once an install is gone, and whose companions are whose."""
+
+import json
+
+from condctl.sandbox import manifests
+from tests.support import schemas
+from tests.support.helm import CHART, helm
+from tests.support.history import conditions_of
+from tests.support.plane import eventually, install_crd
+
+
+def elected(world, name, **rule):
+    return world.run("--leader-elect", f"--leader-elect-resource-name={name}", **rule)
+
+
+def test_release_by_name_takes_that_installs_conditions_and_leases_and_no_others(world):
+    world.deploy()
+    for name in ("kept", "moved"):
+        world.create_target(name, {"team": "b"} if name == "kept" else None)
+    ours = elected(world, "ours", selector="!team", conditions={"prefix": "Web", "kstatus": True})
+    eventually(lambda: all("status" in world.read(name) for name in ("main", "moved")))
+    eventually(world.checkpoints)
+    ours.kill()
+    rules = [world.rule(selector="team"), world.rule(name="moved", conditions={"prefix": "Web"})]
+    flags = ("--leader-elect", "--leader-elect-resource-name=theirs")
+    world.start("--config", world.config(*rules), *flags).has_judged()
+    before = world.watch("kept").settled().versions[-1]
+    assert "there is ours, theirs" in world.cli("release", "typo", code=1).stderr
+    assert "would remove the election" in world.cli("release", "ours", "--dry-run").stdout
+    assert "moved: left to the install theirs" in world.cli("release", "ours").stdout
+    assert world.read()["status"]["conditions"] == []
+    assert world.read("kept") == before
+    assert "WebAvailable" in str(world.read("moved"))
+    assert {lease["metadata"]["name"].partition("-")[0] for lease in world.leases()} == {"theirs"}
+    assert {beat.leases[0] for beat in world.beats()} == {"theirs"}
+
+
+def test_an_uninstall_ends_although_its_job_cannot_run(world):
+    helm(world, "install", "condctl", CHART, values={"uninstall": {"timeoutSeconds": 2}})
+    world.new_pods("unpullable")
+    helm(world, "uninstall", "condctl", code=None)
+    assert helm(world, "list", "--short").stdout.strip() == ""
+    assert world.kubectl("get", "roles,rolebindings,serviceaccounts,jobs", "-o=name").stdout == ""
+
+
+def test_a_standby_is_no_workload_of_any_set(world):
+    world.use_operator_status()
+    labels = {"app.kubernetes.io/instance": "main"}
+    world.deploy(labels=labels)
+    world.deploy("standby", image="app:unpullable", labels=labels | {"condctl.io/standby": "true"})
+    world.start()
+    world.watch().settled()
+
+
+def companions(world):
+    items = world.api.get(world.collection("condctl.io/v1alpha1", "operatorstatuses"))["items"]
+    return {item["metadata"]["name"]: item for item in items if conditions_of(item)}
+
+
+TO_COMPANION = {"write": {"to": "OperatorStatus"}}
+
+
+def test_the_companions_of_a_shard_whose_instance_is_gone_are_stale(world):
+    def staleness():
+        rows = json.loads(world.cli("status", "-o", "json", code=None).stdout)["items"]
+        return {row["name"]: row["stale"] for row in rows}
+
+    world.deploy()
+    for name in "ab":
+        world.create_target(name, {"shard": name})
+    first, _ = (world.run(selector=f"shard={name}", **TO_COMPANION) for name in "ab")
+    eventually(lambda: staleness() == {"widget-a": False, "widget-b": False})
+    first.kill()
+    lease = world.api.get(
+        path := f"{world.collection('coordination.k8s.io/v1', 'leases')}/condctl-heartbeat"
+    )
+    beats = {k: json.loads(text) for k, text in lease["metadata"]["annotations"].items()}
+    # This saves waiting for the beat to expire.
+    expired = {k: json.dumps(b | {"seconds": 0}) for k, b in beats.items() if "shard=a" in str(b)}
+    world.api.merge(path, {"metadata": {"annotations": expired}})
+    assert staleness() == {"widget-a": True, "widget-b": False}
+    world.api.merge(f"{world.targets}/a", {"metadata": {"labels": {"shard": "b"}}})
+    eventually(lambda: staleness() == {"widget-a": False, "widget-b": False})
+
+
+def test_an_orphaned_companion_is_stale_until_a_restored_target_adopts_it(world):
+    config = world.config(**TO_COMPANION)
+    world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", "--config", config).stdout)
+    world.deploy()
+    world.start("--config", config, env=world.pod_environment(world.token()))
+    before = eventually(lambda: companions(world))["widget-main"]
+    world.kubectl("delete", "widget/main", "--cascade=orphan")
+    assert "no target owns it" in world.cli("status", code=1).stderr
+    world.change(replicas=0)
+    restored = world.create_target("main")
+    eventually(lambda: "ScaledToZero" in str(companions(world)))
+    after = companions(world)["widget-main"]["metadata"]
+    assert after["uid"] == before["metadata"]["uid"]
+    assert [owner["uid"] for owner in after["ownerReferences"]] == [restored["metadata"]["uid"]]
+
+
+def test_the_later_of_two_kinds_of_one_name_gets_its_group_in_the_companions_name(world):
+    world.deploy()
+    world.use_own_kind(schemas.UNTYPED)
+    world.run(**TO_COMPANION)
+    eventually(lambda: companions(world))
+    group = f"other.{world.name}.example.com"
+    install_crd(world.api, manifests.crd("Gadget", schemas.UNTYPED, group=group))
+    world.api_version, world.targets = f"{group}/v1", world.collection(f"{group}/v1", "gadgets")
+    world.create_target("main")
+    world.run(name="main", **TO_COMPANION)
+    eventually(lambda: companions(world).keys() == {"gadget-main", f"gadget.{group}-main"})
+    rows = json.loads(world.cli("status", "-o", "json", code=None).stdout)["items"]
+    assert [row["stale"] for row in rows] == [False, False]

@@ -1,0 +1,80 @@
+"""condctl's own `main` in a process that is forked with its imports done.
+
+Importing costs more than all else that most commands do. What is tested of a start, such as the
+installed programs, kubectl's plugin or a variable that Python reads, runs the real program.
+"""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_forks = multiprocessing.get_context("forkserver")
+_COMMANDS = ("main", "init", "run", "status", "explain", "wait", "check", "rbac", "release")
+_forks.set_forkserver_preload(
+    [__name__, "condctl.kube.transport", *(f"condctl.cli.{name}" for name in _COMMANDS)]
+)
+
+
+def can_fork(env):
+    trusts_none = env.get("SSL_CERT_FILE") == os.devnull
+    return trusts_none and not any(key.startswith(("PYTHON", "LC_")) for key in env)
+
+
+def _main(words, env, stdin, stdout, stderr):
+    from condctl.cli.main import main
+
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(env)
+    for number, path in enumerate((stdin, stdout, stderr)):
+        os.dup2(
+            os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT if number else os.O_RDONLY), number
+        )
+    sys.stdin, sys.argv = os.fdopen(0), ["condctl", *words]
+    main()
+
+
+class Forked:
+    """It has the parts of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, words, env, stdout, stderr, stdin=os.devnull):
+        arguments = ([str(word) for word in words], dict(env), stdin, stdout, stderr)
+        self._process = _forks.Process(target=_main, args=arguments, daemon=True)
+        Path(stdout).touch()
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("condctl", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def run(words, env, stdin=None):
+    with tempfile.TemporaryDirectory() as folder:
+        given, out, err = (Path(folder, name) for name in ("in", "out", "err"))
+        given.write_bytes(stdin or b"")
+        process = Forked(words, env, out, err, given)
+        try:
+            code = process.wait(240)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(words, code, out.read_text(), err.read_text())

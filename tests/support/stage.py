@@ -1,0 +1,221 @@
+"""The real sidecar and the real commands, on a simulated cluster behind an API server in memory."""
+
+import asyncio
+import copy
+import time
+
+from condctl.cache.cache import ListedCache, WatchedCache
+from condctl.cache.source import target_reader
+from condctl.controller.controller import Runtime
+from condctl.controller.manager import Manager, Settings
+from condctl.inspect.explain import explain_live
+from condctl.inspect.gate import Limits
+from condctl.inspect.instances import Instances
+from condctl.inspect.manifests import Manifest
+from condctl.inspect.overview import Overview
+from condctl.inspect.owners import Owners
+from condctl.inspect.subjects import RuleChooser, Wanted
+from condctl.inspect.summary import summarise
+from condctl.inspect.survey import Survey
+from condctl.inspect.waiter import Gates, Waiter
+from condctl.model.conditions import KSTATUS_TYPES
+from condctl.model.targets import read_target
+from condctl.model.text import CondctlError
+from condctl.selection.rbac import Leases
+from condctl.selection.scopes import Scope
+from condctl.telemetry.metrics import Metrics
+from tests.support.bench import WIDGET
+from tests.support.fake_api import FakeApi
+from tests.support.history import conditions_of
+from tests.support.simulation import SimCluster, stamp
+
+MAIN = Wanted(WIDGET, Scope("ns", "main"))
+LEASES = Leases("ns", "condctl")
+
+
+async def settled(*kinds):
+    """A stage with workloads w0, w1 and so on, which have long been at rest."""
+    stage = Stage().open()
+    for number, kind in enumerate(kinds):
+        stage.owners[f"w{number}"] = "main"
+        stage.add(kind, f"w{number}", desired=3).converge()
+    await asyncio.sleep(1000)
+    return stage
+
+
+class Stage(SimCluster):
+    """Run it in virtual time. Its controllers and kubelets act by themselves, once it is opened."""
+
+    now = property(lambda _: time.monotonic(), lambda *_: None)
+
+    def __init__(self, seed=0):
+        super().__init__(seed=seed)
+        self.api, self.judges, self.startup = FakeApi(), [self], 0
+        # The error for each plural, and the uid of each workload's owner.
+        self.refusals, self.owners = {}, {}
+        # Each change of the published statuses: when, and to which.
+        self.published = []
+        self._shown = {}
+        self.api.intercept = self._admit
+        self.api.put("widgets", {"metadata": {"name": "main", "generation": 1}})
+
+    def open(self):
+        self._running = asyncio.create_task(self._run_controllers())
+        return self
+
+    def start(self, *rules, api=None, leases=LEASES, **settings):
+        runtime = Runtime(api or self.api, Metrics())
+        manager = Manager(runtime, Settings(rules, leases, **settings))
+        manager.start()
+        manager.kill = runtime.supervisor.stop
+        return manager
+
+    def account(self, intercept):
+        """The same server, as it is to someone with other rights."""
+        api = copy.copy(self.api)
+
+        async def admit(*request):
+            await intercept(*request)
+            await self._admit(*request)
+
+        api.intercept, api.requests = admit, []
+        return api
+
+    def states(self):
+        return [state for _, state in self.published]
+
+    def watches(self, plural):
+        return len(self.api.streams[plural])
+
+    def refuse(self, plural, error):
+        self.refusals[plural] = error
+        self.api.cut(plural)
+
+    def conditions(self):
+        found = conditions_of(self.api.objects["widgets"]["main"]).values()
+        return [(c["status"], c["reason"]) for c in found]
+
+    def message(self, condition):
+        return conditions_of(self.api.objects["widgets"]["main"])[condition]["message"]
+
+    async def status(self):
+        instances = Instances(self.api)
+        async with ListedCache(self.api) as cache:
+            resource = await cache.resolve(WIDGET)
+            [target] = await cache.read(target_reader(resource, read_target), MAIN.scope)
+        await instances.look_in([])
+        [row] = summarise(resource, target, instances.heartbeats)
+        return row
+
+    async def status_all(self, *wanted):
+        async with ListedCache(self.api) as cache:
+            survey = Survey(cache, Instances(self.api), RuleChooser(), "ns")
+            await survey.look_at(wanted)
+            return await Overview(survey, Owners(cache, "ns")).rows()
+
+    async def explain(self, wanted=MAIN):
+        """An error is returned, as it is one more way not to say healthy."""
+        try:
+            [report] = await explain_live(
+                self.api, Instances(self.api), RuleChooser(), "ns", [wanted]
+            )
+        except CondctlError as error:
+            return error
+        return report
+
+    async def wait_for(self, *wanted, timeout=60, fail_after=30):
+        """The outcome or the error, and the text of the last rows."""
+        async with WatchedCache.for_command(self.api) as cache:
+            gates = Gates(cache, Instances(self.api), RuleChooser(), "ns", Limits(fail_after, 10))
+            waiter = Waiter(
+                self.api, gates, Manifest([*(wanted or [MAIN])]), time.monotonic() + timeout
+            )
+            try:
+                while waiter.outcome is None:
+                    await waiter.step()
+            except CondctlError as error:
+                return error, str(error)
+        rows = (f"{row.label} {row.text}" for rows in gates.rows.values() for row in rows)
+        return waiter.outcome, "; ".join(rows)
+
+    def emit(self, workload):
+        stored = workload.json()
+        stored["spec"]["template"]["metadata"] = {"labels": {"app": workload.name}}
+        if owner := self.owners.get(workload.name):
+            stored["metadata"]["ownerReferences"] = [{"uid": owner}]
+        self._put(f"{workload.kind.lower()}s", stored)
+
+    def remove(self, name):
+        gone = self.by_name.pop(name)
+        self.api.delete(f"{gone.kind.lower()}s", name)
+        self.look()
+
+    def change_spec(self, **status):
+        """It raises the target's generation."""
+        target = self.api.objects["widgets"]["main"]
+        generation = target["metadata"].get("generation", 1) + 1
+        self.api.put(
+            "widgets", target | {"metadata": target["metadata"] | {"generation": generation}}
+        )
+
+    def set_status(self, **fields):
+        target = self.api.objects["widgets"]["main"]
+        self.api.put("widgets", target | {"status": target.get("status", {}) | fields})
+
+    def kstatus(self):
+        """Ready, Reconciling and Stalled, with a dash for one that is absent."""
+        found = conditions_of(self.api.objects["widgets"]["main"])
+        return "".join(found[name]["status"][0] if name in found else "-" for name in KSTATUS_TYPES)
+
+    def events(self, reason):
+        return [
+            event for event in self.api.objects["events"].values() if event.get("reason") == reason
+        ]
+
+    def look(self):
+        """A simulated workload calls this when its pods have changed."""
+        pods = {}
+        for workload in self.by_name.values():
+            kind = "ReplicaSet" if workload.kind == "Deployment" else workload.kind
+            # The other controllers delete a failed pod at once, and only its Event is left.
+            for pod in workload.failed if workload.kind != "Deployment" else ():
+                self.warn("Pod", pod.name, f"{pod.name}@{pod.created}", "Evicted", "EmptyDir", pod)
+            for pod in workload.pods + (workload.failed if workload.kind == "Deployment" else []):
+                stored = pods[pod.name] = pod.json()
+                stored["metadata"]["uid"] += f"@{pod.created}"
+                owner = {"kind": kind, "name": workload.name, "controller": True}
+                stored["metadata"]["ownerReferences"] = [owner]
+        for name, old in list(self.api.objects["pods"].items()):
+            if name not in pods or pods[name]["metadata"]["uid"] != old["metadata"]["uid"]:
+                self.api.delete("pods", name)
+        for stored in pods.values():
+            self._put("pods", stored)
+
+    def warn(self, kind, name, uid, reason, message, pod=None):
+        event = {"metadata": {"name": f"{uid}.{reason}"}, "type": "Warning", "reason": reason}
+        event |= {"involvedObject": {"kind": kind, "name": name, "uid": uid}, "message": message}
+        event |= {"source": {"host": f"node-{pod.slot}"}} if pod else {}
+        self._put("events", event | {"lastTimestamp": stamp(pod.since if pod else self.now)})
+
+    def _put(self, plural, stored):
+        key = plural, stored["metadata"]["name"]
+        if self._shown.get(key) != stored or key[1] not in self.api.objects[plural]:
+            self._shown[key] = stored
+            self.api.put(plural, stored)
+
+    async def _admit(self, method, plural, query):
+        if method == "PATCH":
+            asyncio.get_running_loop().call_soon(self._note_published)
+        elif plural in self.refusals:
+            raise self.refusals[plural]
+
+    def _note_published(self):
+        if [state := self.api.state()] != [last for _, last in self.published[-1:]]:
+            self.published.append((self.now, state))
+
+    async def _run_controllers(self):
+        while True:
+            await asyncio.sleep(5)
+            for workload in self.by_name.values():
+                while workload.step() | workload.start_pods(after=self.startup):
+                    pass

@@ -1,0 +1,103 @@
+"""When `wait` gives up, and what it blames."""
+
+import asyncio
+import time
+
+import pytest
+
+from condctl.inspect.gate import Outcome
+from condctl.inspect.manifests import is_same_image
+from condctl.inspect.subjects import Wanted
+from condctl.model.meta import KindRef
+from condctl.selection.scopes import Scope
+from tests.support.stage import settled
+from tests.support.virtual_time import in_virtual_time
+
+pytestmark = pytest.mark.usefixtures("logs")
+
+
+def lone(*names):
+    return [Wanted(KindRef("Deployment"), Scope("ns", name)) for name in names]
+
+
+@in_virtual_time
+async def test_readiness_that_flaps_until_the_timeout_times_out():
+    async def flap():
+        for state in ("unready", "ready") * 100:
+            workload.set_pod(workload.pods[0], state)
+            await asyncio.sleep(1 if state == "unready" else 7)
+
+    stage = await settled("Deployment")
+    workload = stage.by_name["w0"]
+    flapping = asyncio.create_task(flap())
+    assert (await stage.wait_for(*lone("w0"), timeout=60))[0] is Outcome.WAITING
+    flapping.cancel()
+
+
+@in_virtual_time
+async def test_the_fault_of_the_new_pods_is_blamed():
+    stage = await settled("Deployment")
+    workload = stage.by_name["w0"]
+    for pod in workload.pods:
+        workload.set_pod(pod, "crash")
+    await asyncio.sleep(300)
+    workload.change(template=-2, strategy="Surge")
+    workload.step = lambda: False
+    workload._observe_template()
+    workload._create()
+    workload.sync()
+    outcome, rows = await stage.wait_for(*lone("w0"))
+    assert outcome is Outcome.FAILED and "ImagePullBackOff" in rows and "Crash" not in rows
+
+
+@in_virtual_time
+async def test_a_pause_with_a_change_outstanding_fails_at_once():
+    stage = await settled("Deployment")
+    stage.by_name["w0"].change(paused=True, template=2)
+    await asyncio.sleep(10)
+    began = time.monotonic()
+    outcome, rows = await stage.wait_for(*lone("w0"))
+    assert outcome is Outcome.FAILED and "paused" in rows and time.monotonic() - began < 1
+
+
+@pytest.mark.parametrize(("after", "outcome"), [("ready", Outcome.DONE), ("crash", Outcome.FAILED)])
+@in_virtual_time
+async def test_crashes_count_only_once_nothing_else_is_starting(after, outcome):
+    async def restart_the_app():
+        # Its backoff outlasts the database's start by more than --fail-after.
+        for seconds, state in (
+            (6, "ready"),
+            (1, "crash"),
+            (10, "ready"),
+            (1, "crash"),
+            (150, "ready"),
+            (1, after),
+        ):
+            await asyncio.sleep(seconds)
+            app.set_pod(app.pods[0], state)
+
+    stage = await settled()
+    stage.startup = 100
+    app, _ = (stage.add("Deployment", name, desired=1) for name in ("app", "db"))
+    restarts = asyncio.create_task(restart_the_app())
+    assert (await stage.wait_for(*lone("app", "db"), timeout=400))[0] is outcome
+    assert restarts.done()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live", "is_same"),
+    [
+        ("nginx", "docker.io/library/nginx:latest", True),
+        ("quay.io/team/app:1", "mirror:5000/quay/team/app:1", True),
+        ("team/app:1", "mirror.example/app:1@sha256:aa", True),
+        ("app:1", "app@sha256:aa", True),
+        ("app:1@sha256:aa", "mirror.example/app@sha256:aa", True),
+        ("app:1@sha256:aa", "app:1@sha256:bb", False),
+        ("app@sha256:aa", "app:1", False),
+        ("app:2", "app:1@sha256:aa", False),
+        ("team/app:1", "other/app:1", False),
+        ("app:1", "myapp:1", False),
+    ],
+)
+def test_what_admission_does_to_an_image_is_no_difference(wanted, live, is_same):
+    assert is_same_image(wanted, live) == is_same

@@ -1,0 +1,163 @@
+"""The sidecar and the commands say the same of the same objects, and neither trusts a silence."""
+
+import asyncio
+import time
+
+import pytest
+
+from condctl.config.rules import Rule
+from condctl.inspect.gate import Outcome
+from condctl.inspect.states import State
+from condctl.inspect.subjects import Wanted
+from condctl.kube.errors import Forbidden
+from condctl.model.meta import KindRef
+from condctl.model.text import CondctlError
+from condctl.selection.rbac import Leases
+from condctl.selection.scopes import Scope
+from tests.support.bench import WIDGET, scrape
+from tests.support.stage import settled
+from tests.support.virtual_time import in_virtual_time
+
+pytestmark = pytest.mark.usefixtures("logs")
+OWNED = Rule(WIDGET, "ns")
+LONE = Wanted(KindRef("Deployment"), Scope("ns", "w0"))
+
+
+def verdicts(report):
+    return [(c.status, c.reason) for c in report.conditions]
+
+
+def spoil(stage, plural, name, **fields):
+    stage.api.put(plural, stage.api.objects[plural][name] | fields)
+
+
+@pytest.mark.parametrize("delay", [0.4, 5, 30])
+@in_virtual_time
+async def test_a_recovery_that_a_reopened_watch_replays_late_is_not_overtaken_by_the_clock(delay):
+    stage = await settled("Deployment")
+    stage.start(OWNED)
+    await asyncio.sleep(10)
+    [workload] = stage.by_name.values()
+    workload.set_pod(workload.pods[0], "unready")
+    await asyncio.sleep(119.7)
+    workload.set_pod(workload.pods[0], "ready")
+    stage.api.replay_delay = delay
+    for plural in ("deployments", "pods"):
+        stage.api.cut(plural)
+    await asyncio.sleep(200)
+    assert stage.states() == ["TFF"] and stage.api.count("VERIFY", "deployments")
+
+
+@in_virtual_time
+async def test_every_command_knows_from_the_checkpoint_that_an_unpullable_pod_is_a_scale_ups():
+    stage = await settled("Deployment")
+    manager, [workload] = stage.start(OWNED), stage.by_name.values()
+    await asyncio.sleep(10)
+    workload.change(desired=4)
+    workload.step()
+    workload.set_pod(workload.pods[-1], "unpullable")
+    await asyncio.sleep(180)
+    published = stage.conditions()
+    assert published[1:] == [("False", "Scaling"), ("False", "AsExpected")]
+    assert verdicts(await stage.explain()) == verdicts(await stage.explain(LONE)) == published
+    [row] = await stage.status_all(Wanted(LONE.kind, Scope("ns")))
+    assert (row.degraded, row.state) == ("False", State.FAILING)
+
+    await manager.stop()
+    stage.api.objects["leases"].clear()
+    assert verdicts(await stage.explain(LONE))[2] == ("True", "ReplicasUnavailable")
+
+
+@in_virtual_time
+async def test_a_published_fault_from_before_a_deploy_only_delays_wait():
+    stage = await settled("Deployment")
+    stage.start(OWNED)
+    [workload] = stage.by_name.values()
+    workload.change(template=-1)
+    await asyncio.sleep(700)
+    assert stage.api.state()[2] == "T" and (await stage.wait_for())[0] is Outcome.FAILED
+    workload.change(template=2)
+    assert (await stage.wait_for(timeout=200))[0] is Outcome.DONE
+    assert stage.api.state() == "TFF"
+
+
+@in_virtual_time
+async def test_no_command_is_healthier_than_a_live_instance():
+    """The pod is back, and the instance still wants proof that it stays."""
+    stage = await settled("Deployment")
+    stage.start(OWNED, leases=Leases("ns", "condctl", checkpoint=False))
+    [workload] = stage.by_name.values()
+    workload.set_pod(workload.pods[0], "unready")
+    await asyncio.sleep(200)
+    workload.set_pod(workload.pods[0], "ready")
+    await asyncio.sleep(1)
+    assert stage.api.state() == "TFT" and (await stage.explain()).unhealthy
+    assert (await stage.wait_for(timeout=5))[0] is Outcome.WAITING
+    assert (await stage.wait_for())[0] is Outcome.DONE and stage.api.state() == "TFF"
+
+
+@in_virtual_time
+async def test_a_workload_that_cannot_be_decoded_is_unknown_to_all_and_stops_no_other():
+    stage = await settled("Deployment", "Deployment")
+    stage.start(OWNED)
+    await asyncio.sleep(10)
+    good = stage.api.objects["deployments"]["w0"]
+    spoil(stage, "deployments", "w0", status={"replicas": "three"})
+    await asyncio.sleep(10)
+    assert stage.conditions() == [("Unknown", "Unreadable")] * 3
+    assert verdicts(await stage.explain()) == stage.conditions()
+    assert (await stage.status()).unhealthy
+    assert (await stage.wait_for())[0] is (await stage.wait_for(LONE))[0] is Outcome.FAILED
+    [row] = await stage.status_all(Wanted(LONE.kind, Scope("ns")))
+    assert row.state is State.UNKNOWN and row.unhealthy
+
+    for pod in stage.by_name["w1"].pods:
+        stage.by_name["w1"].set_pod(pod, "unready")
+    await asyncio.sleep(1)
+    assert stage.api.state()[0] == "F"
+    for pod in stage.by_name["w1"].pods:
+        stage.by_name["w1"].set_pod(pod, "ready")
+    stage.api.put("deployments", good)
+    await asyncio.sleep(1)
+    assert stage.api.state() == "TFF"
+
+
+@in_virtual_time
+async def test_a_target_that_cannot_be_decoded_is_stale():
+    stage = await settled("Deployment")
+    manager = stage.start(OWNED)
+    await asyncio.sleep(10)
+    meta = stage.api.objects["widgets"]["main"]["metadata"]
+    spoil(stage, "widgets", "main", metadata=meta | {"generation": "two"})
+    await asyncio.sleep(30)
+    assert "\ncondctl_target_stale{" in scrape(manager) and (await stage.status()).unhealthy
+    assert isinstance(await stage.explain(), CondctlError)
+    assert (await stage.wait_for())[0] is Outcome.FAILED
+
+
+@in_virtual_time
+async def test_a_pod_watch_that_was_refused_is_tried_again():
+    stage = await settled(*["Deployment"] * 12)
+    stage.refuse("pods", Forbidden("starting", 403))
+    stage.start(OWNED)
+    for workload in stage.by_name.values():
+        workload.set_pod(workload.pods[0], "crash")
+    await asyncio.sleep(130)
+    assert stage.api.state() == "TFT" and "CrashLoopBackOff" not in stage.message("Degraded")
+    stage.refusals.clear()
+    await asyncio.sleep(90)
+    assert "CrashLoopBackOff" in stage.message("Degraded") and stage.watches("pods") == 1
+
+
+@pytest.mark.parametrize("plural", ["widgets", "deployments", "pods", "leases"])
+@in_virtual_time
+async def test_the_timeout_of_wait_holds_whichever_request_hangs(plural):
+    async def hang(method, asked, query):
+        if asked == plural:
+            await asyncio.Future()
+
+    stage = await settled("Deployment")
+    stage.by_name["w0"].change(template=-1)
+    stage.api.intercept, began = hang, time.monotonic()
+    outcome, _ = await stage.wait_for(timeout=20)
+    assert outcome is Outcome.WAITING and time.monotonic() - began == pytest.approx(20, abs=3.5)

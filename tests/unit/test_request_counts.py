@@ -1,0 +1,85 @@
+"""Requests and watches grow no faster than the job. The benchmark has the CPU and the memory."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from condctl.config.rules import Entry, Rule
+from condctl.inspect.gate import Outcome
+from condctl.inspect.subjects import Wanted
+from condctl.kube.errors import Forbidden
+from condctl.model.meta import KindRef
+from condctl.selection.scopes import Scope
+from condctl.workloads.related import RelatedKind
+from tests.support.bench import WIDGET
+from tests.support.stage import settled
+from tests.support.virtual_time import in_virtual_time
+
+pytestmark = pytest.mark.usefixtures("logs")
+SECRET = RelatedKind(KindRef("Secret", "", "v1"))
+
+
+async def targets(count):
+    stage = await settled()
+    for name in map(str, range(count)):
+        stage.api.put("widgets", {"metadata": {"name": name}})
+        stage.api.put("secrets", {"metadata": {"name": f"{name}-tls"}})
+        stage.owners[name] = name
+        stage.api.put("deployments", healthy(name))
+    stage.api.delete("widgets", "main")
+    return stage
+
+
+def healthy(name):
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "availableReplicas"), 1)
+    return {
+        "metadata": {"name": name, "generation": 1, "ownerReferences": [{"uid": name}]},
+        "spec": {"replicas": 1, "template": {"v": 1}},
+        "status": counts | {"observedGeneration": 1},
+    }
+
+
+@pytest.mark.parametrize(("count", "watches"), [(2, 2), (200, 1)])
+@in_virtual_time
+async def test_named_secrets_share_a_watch_once_they_are_many(count, watches):
+    stage = await targets(count)
+    need = Entry("Secret", "{name}-tls", read_as=SECRET)
+    stage.start(Rule(WIDGET, "ns", needs=(need,)))
+    await asyncio.sleep(120)
+    assert stage.watches("secrets") == watches and stage.api.count("LIST", "secrets") <= 10
+    stage.api.requests.clear()
+    await asyncio.sleep(60)
+    assert len([plural for _, plural in stage.api.requests if plural == "secrets"]) <= 4 * watches
+    stage.api.delete("secrets", "1-tls")
+    await asyncio.sleep(130)
+    assert (stage.api.state("0"), stage.api.state("1")) == ("TFF", "TFT")
+
+
+@in_virtual_time
+async def test_named_secrets_keep_their_own_watches_where_the_right_goes_by_name():
+    async def only_by_name(method, plural, query):
+        if plural == "secrets" and "fieldSelector" not in query:
+            raise Forbidden("no", 403)
+
+    stage = await targets(12)
+    need = Entry("Secret", "{name}-tls", read_as=SECRET)
+    stage.start(Rule(WIDGET, "ns", needs=(need,)), api=stage.account(only_by_name))
+    await asyncio.sleep(300)
+    assert {stage.api.state(str(number)) for number in range(12)} == {"TFF"}
+    assert stage.watches("secrets") == 12
+
+
+@pytest.mark.parametrize("kind", [WIDGET, KindRef("Deployment")], ids=["targets", "workloads"])
+@pytest.mark.parametrize("by_name", [False, True], ids=["by kind", "by name"])
+@in_virtual_time
+async def test_wait_makes_the_same_requests_for_ten_times_as_many(kind, by_name):
+    async def requests(count):
+        stage = await targets(count)
+        names = map(str, range(count)) if by_name else [""]
+        outcome, rows = await stage.wait_for(*(Wanted(kind, Scope("ns", name)) for name in names))
+        assert outcome is Outcome.DONE and rows.count("is rolled out and available") == count
+        return Counter(request for request in stage.api.requests if request[1] != "leases")
+
+    few = await requests(20)
+    assert few == await requests(200) and few["WATCH", "pods"] == (2 if kind == WIDGET else 1)

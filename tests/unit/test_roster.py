@@ -1,0 +1,129 @@
+"""Whether a workload that vanishes from a set was removed, or is missing."""
+
+import asyncio
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.config.rules import Entry, Operator, Rule
+from condctl.kube.errors import Forbidden
+from condctl.model.text import format_time
+from tests.support.bench import WIDGET
+from tests.support.stage import settled
+from tests.support.virtual_time import in_virtual_time
+
+pytestmark = pytest.mark.usefixtures("logs")
+RULE = Rule(WIDGET, "ns", operator=Operator("op"))
+
+
+def service(stage, selector="w1"):
+    body = {"metadata": {"name": "front"}, "spec": {"selector": {"app": selector}}}
+    stage.api.put("services", body)
+
+
+def annotate(stage, **metadata):
+    for name in ("w0", "w1"):
+        stored = stage.api.objects["deployments"][name]
+        merged = {key: stored["metadata"].get(key, {}) | value for key, value in metadata.items()}
+        stage.api.put("deployments", stored | {"metadata": stored["metadata"] | merged})
+
+
+def record(stage, plural, version, age, status="deployed"):
+    labels = {"owner": "helm", "name": "shop", "version": str(version), "status": status}
+    made = {"creationTimestamp": format_time(time.time() - age)}
+    stage.api.put(plural, {"metadata": {"name": f"shop.v{version}", "labels": labels, **made}})
+
+
+def foreign_pod(stage):
+    stage.api.put("pods", {"metadata": {"name": "elsewhere", "labels": {"app": "w1"}}})
+    stage.look = lambda: None
+
+
+CASES = {
+    "a Service is left": (lambda s: None, "missing"),
+    "the spec has changed": (lambda s: s.change_spec(), "upgraded"),
+    "the chart has changed": (lambda s: annotate(s, labels={"helm.sh/chart": "2"}), "upgraded"),
+    "the operator has changed": (lambda s: s.by_name["op"].change(template=2), "upgraded"),
+    "a revision in a Secret": (lambda s: record(s, "secrets", 2, 3), "upgraded"),
+    "a revision in a ConfigMap": (lambda s: record(s, "configmaps", 3, 3), "upgraded"),
+    "Helm's hooks were slow": (
+        lambda s: record(s, "secrets", 2, 200, "pending-upgrade"),
+        "upgraded",
+    ),
+    "Helm was killed long ago": (
+        lambda s: record(s, "secrets", 2, 9000, "pending-upgrade"),
+        "missing",
+    ),
+    "an old revision, and no Service": (
+        lambda s: record(s, "secrets", 2, 900) or s.api.delete("services", "front"),
+        "missing",
+    ),
+    "Services are forbidden": (
+        lambda s: s.refuse("services", Forbidden("no", 403)) or service(s, "w0"),
+        "missing",
+    ),
+    "its Service went too": (lambda s: s.api.delete("services", "front"), "removed"),
+    "the Service is another's": (lambda s: service(s, "w0"), "removed"),
+    "the Service has other pods": (foreign_pod, "removed"),
+}
+
+
+async def two_members():
+    stage = await settled("Deployment", "Deployment")
+    stage.add("Deployment", "op", desired=1, strategy="Surge").converge()
+    service(stage)
+    await asyncio.sleep(100)
+    annotate(stage, annotations={"meta.helm.sh/release-name": "shop"})
+    stage.manager = stage.start(RULE)
+    await asyncio.sleep(100)
+    return stage
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("is_watched", [True, False])
+@in_virtual_time
+async def test_the_first_sign_that_fits_decides(case, is_watched):
+    stage, (prepare, fate) = await two_members(), CASES[case]
+    if not is_watched:
+        await stage.manager.stop()
+    prepare(stage)
+    await asyncio.sleep(1)
+    stage.remove("w1")
+    if not is_watched:
+        stage.start(RULE)
+    await asyncio.sleep(200)
+    assert stage.states() == (["TFF", "FFF", "FFT"] if fate == "missing" else ["TFF"])
+    assert len(stage.events("WorkloadRemoved")) == (fate == "removed")
+    assert [(c.status, c.reason) for c in (await stage.explain()).conditions] == stage.conditions()
+    assert stage.watches("services") == (case == "a Service is left")
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+@pytest.mark.parametrize("end", ["return", "spec", "service"])
+@in_virtual_time
+async def test_a_missing_member_outlasts_a_restart_and_ends_with_its_cause(forgets, end):
+    stage = await two_members()
+    stage.remove("w1")
+    await asyncio.sleep(200)
+    await stage.manager.stop()
+    if forgets:
+        stage.api.objects["leases"].clear()
+    stage.start(RULE)
+    await asyncio.sleep(200)
+    assert stage.states() == ["TFF", "FFF", "FFT"]
+    {
+        "return": lambda: stage.add("Deployment", "w1"),
+        "spec": stage.change_spec,
+        "service": lambda: stage.api.delete("services", "front"),
+    }[end]()
+    await asyncio.sleep(30)
+    assert stage.api.state() == "TFF"
+
+
+@in_virtual_time
+async def test_a_rule_that_no_longer_finds_a_workload_has_not_lost_it():
+    stage = await two_members()
+    stage.manager.apply([replace(RULE, workloads=(Entry(name="w0"),))])
+    await asyncio.sleep(200)
+    assert stage.states() == ["TFF"]

@@ -1,0 +1,100 @@
+"""An instance that can read, serve and write a target beats one that cannot, however new it is."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from condctl.config.load import rule_for
+from condctl.config.rules import Entry, Rule
+from condctl.kube.errors import Forbidden
+from condctl.model.meta import OPERATOR_STATUSES, KindRef
+from condctl.model.workloads import Policy
+from tests.support.bench import WIDGET
+from tests.support.history import conditions_of
+from tests.support.stage import LEASES, settled
+from tests.support.virtual_time import in_virtual_time
+
+pytestmark = pytest.mark.usefixtures("logs")
+OLDER = Rule(WIDGET, "ns")
+# It finds three pods too few, so each of its writes can be told from the other's.
+NEWER = Rule(WIDGET, "ns", workloads=(Entry("*", policy=Policy(min_available=4)),))
+with_and_without_an_election = pytest.mark.parametrize(
+    "leases", [LEASES, replace(LEASES, election=True)], ids=["bare", "elected"]
+)
+
+
+@with_and_without_an_election
+@pytest.mark.parametrize(
+    "refused", [("PATCH", "widgets"), ("GET", "statefulsets")], ids=["patch", "read"]
+)
+@in_virtual_time
+async def test_a_newer_instance_gives_way_while_it_lacks_a_right(leases, refused):
+    lacks = {refused}
+
+    async def rights(method, plural, query):
+        if (method, plural) in lacks:
+            raise Forbidden("no", 403)
+
+    stage = await settled("Deployment", "StatefulSet")
+    stage.start(OLDER, leases=leases)
+    await asyncio.sleep(30)
+    stage.start(NEWER, leases=leases, api=stage.account(rights))
+    await asyncio.sleep(300)
+    assert stage.states() == ["TFF"] and not (await stage.status()).unhealthy
+    workload = stage.by_name["w0"]
+    workload.change(desired=0)
+    await asyncio.sleep(30)
+    assert stage.conditions()[0] == ("False", "ScaledToZero")
+
+    workload.change(desired=3)
+    lacks.clear()
+    await asyncio.sleep(120)
+    assert stage.conditions()[0] == ("False", "BelowMinimumAvailable")
+
+
+@with_and_without_an_election
+@in_virtual_time
+async def test_a_newer_instance_that_lacks_a_need_kind_gives_way(leases):
+    database = KindRef("Database", "example.com", "v1")
+    need = {"apiVersion": "example.com/v1", "kind": "Database", "name": "db"}
+    stage = await settled("Deployment")
+    stage.api.put("databases", {"metadata": {"name": "db"}, "status": {"phase": "Running"}})
+    spec = {"workloads": [{"name": "w0"}], "needs": [need]}
+    stage.api.put("operatorstatuses", {"metadata": {"name": "main"}, "spec": spec})
+    rule = rule_for(OPERATOR_STATUSES.ref, namespace="ns")
+
+    def reasons():
+        found = conditions_of(stage.api.objects["operatorstatuses"]["main"]).values()
+        return {condition["reason"] for condition in found}
+
+    stage.start(replace(rule, need_kinds=(database,)), leases=leases)
+    await asyncio.sleep(30)
+    stage.start(replace(rule, need_kinds=()), leases=leases)
+    for _ in range(120):
+        await asyncio.sleep(1)
+        assert reasons() == {"AsExpected"}
+    stage.api.delete("databases", "db")
+    await asyncio.sleep(130)
+    assert "DependencyMissing" in reasons()
+
+
+@in_virtual_time
+async def test_refused_writes_share_one_rate_and_all_follow_soon_after_they_are_allowed():
+    lacks = {"PATCH"}
+
+    async def rights(method, plural, query):
+        if method in lacks:
+            raise Forbidden("no", 403)
+
+    stage, names = await settled(), [str(number) for number in range(500)]
+    for name in names:
+        stage.api.put("widgets", {"metadata": {"name": name}})
+    stage.start(OLDER, api=(api := stage.account(rights)))
+    await asyncio.sleep(30)
+    api.requests.clear()
+    await asyncio.sleep(100)
+    assert 0 < len(api.requests) <= 5 * 100
+    lacks.clear()
+    await asyncio.sleep(30)
+    assert all(map(stage.api.state, names))
