@@ -156,12 +156,13 @@ class Cache:
         self._events.has_news.set()
 
     def _tidy(self) -> None:
-        touched, self._touched = self._touched, set()
         ended = {pool for pool in self._pools.values() if pool.has_trial_ended}
+        if not (ended or self._touched):
+            return
+        touched, self._touched = self._touched, set()
         for pool in ended | {pool for pool in touched if not pool.reader.widens}:
             pool.fit()
-        if touched or ended:
-            self._start_and_stop()
+        self._start_and_stop()
 
     def _start_and_stop(self) -> None:
         self._pools = {reader: pool for reader, pool in self._pools.items() if pool.subscriptions}

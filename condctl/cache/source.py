@@ -170,7 +170,7 @@ class SourceState(Enum):
     FORBIDDEN = auto()
 
 
-class Changed(NamedTuple):
+class Changed(Struct, frozen=True):
     source: "Source"
     old: Any
     new: Any
@@ -249,8 +249,10 @@ class Source:
         self.store: Store[Any] = Store()
         self.freshness = Freshness()
         self.subscriptions: set[Subscription] = set()
-        # The resourceVersion that it has come to, and when its last list began.
-        self.version, self.listed_at = "", -math.inf
+        # When its last list began.
+        self.listed_at = -math.inf
+        self._listed_version = ""
+        self._last_watched: Raw | None = None
         # Why it is not synced, and how many attempts in a row have failed.
         self.error: ApiError | None = None
         self.failures = 0
@@ -263,6 +265,12 @@ class Source:
         return str(self.resource) + ("" if everywhere else f" in {self.scope.namespace}")
 
     @property
+    def version(self) -> str:
+        """The resourceVersion that it has come to. Decoding that at each event would be wasted."""
+        watched = self._last_watched and read_identity(self._last_watched).resource_version
+        return watched or self._listed_version
+
+    @property
     def state(self) -> SourceState:
         # With no CRD there is nothing of its kind, and that is known.
         if self.freshness.current or (self.reader.related and self._is_absent):
@@ -271,7 +279,7 @@ class Source:
 
     @property
     def is_synced(self) -> bool:
-        return self.freshness.current or self.state is SourceState.SYNCED
+        return not self.freshness.problem or self.state is SourceState.SYNCED
 
     @property
     def problem(self) -> ApiError | None:
@@ -324,7 +332,7 @@ class Source:
         return found
 
     def replace(self, listed: dict[str, Any], version: str) -> None:
-        before, self.version = self.store.items, version
+        before, self._listed_version, self._last_watched = self.store.items, version, None
         self.store.replace(listed)
         for uid in before.keys() - listed.keys():
             self._tell(before[uid], None, is_listed=True)
@@ -337,17 +345,15 @@ class Source:
         event = read_reply(_decode_event, line)
         if event.type == "ERROR":
             raise error_for(0, bytes(event.object))
-        meta = read_identity(event.object)
-        if event.type != "BOOKMARK":
-            old = self.store.items.get(meta.uid)
-            new = None if event.type == "DELETED" else self._record(event.object)
-            if new != old:
-                if new:
-                    self.store.put(new)
-                else:
-                    self.store.delete(meta.uid)
-                self._tell(old, new, is_listed=False)
-        self.version = meta.resource_version or self.version
+        new = None if event.type in ("DELETED", "BOOKMARK") else self._record(event.object)
+        uid = new.uid if new else read_identity(event.object).uid
+        if event.type != "BOOKMARK" and new != (old := self.store.items.get(uid)):
+            if new:
+                self.store.put(new)
+            else:
+                self.store.delete(uid)
+            self._tell(old, new, is_listed=False)
+        self._last_watched = event.object
 
     @property
     def _is_absent(self) -> bool:

@@ -69,12 +69,14 @@ class Timers:
 def judge_reported(tracker: Tracker, timers: Timers, result: Result) -> list[Judgement]:
     """The operator's own conditions that `include` names, where they are bad."""
     rule, found = tracker.rule, []
-    # Where condctl writes elsewhere, even its usual types are the operator's.
-    ours = [*filter(tracker.writes, rule.types)] if tracker.status_object is tracker.target else ()
     patterns = (
         (*rule.include, READY) if rule.kstatus and not tracker.writes(READY) else rule.include
     )
-    for name, condition in sorted(tracker.target.published().items()) if patterns else ():
+    if not patterns:
+        return []
+    # Where condctl writes elsewhere, even its usual types are the operator's.
+    ours = [*filter(tracker.writes, rule.types)] if tracker.status_object is tracker.target else ()
+    for name, condition in sorted(tracker.target.published().items()):
         included = name not in ours and any(fnmatchcase(name, p) for p in patterns)
         # A type that has just been left to the operator can still hold condctl's words.
         if included and name in rule.types and is_ours(condition, tracker.target):

@@ -172,7 +172,8 @@ def _run_clocks(
     link: Link, memory: object, at: Moment, evidence: Evidence, result: Result
 ) -> object:
     kind, key, policy = link.kind, link.workload.key, link.policy
-    needed = kind.pods_needed_at(memory, policy) <= at.now
+    before, needed_at = memory, kind.pods_needed_at(memory, policy)
+    needed = needed_at <= at.now
     listed = evidence.pods(link.workload, needed=needed)
     if listed.pending:
         result.pods_pending, result.wait = True, min(result.wait, listed.patience)
@@ -180,7 +181,9 @@ def _run_clocks(
     else:
         at = Moment(at.now, at.wall, max(at.lag, listed.lag), max(at.unverified, listed.unverified))
         memory = kind.expire(memory, listed.pods, policy, at)
-    if (until_needed := kind.pods_needed_at(memory, policy) - at.now) <= 0:
+    if memory is not before:
+        needed_at = kind.pods_needed_at(memory, policy)
+    if (until_needed := needed_at - at.now) <= 0:
         result.pods_wanted.append(key)
     if until_needed > 0 or not needed:
         result.wait = min(result.wait, max(0.0, until_needed))

@@ -145,7 +145,7 @@ class Tracker:
 
         The object may be joining the target, or leaving it.
         """
-        if not (matched := tuple(query for query in self.all_queries if query.matches(workload))):
+        if not (matched := tuple([query for query in self.all_queries if query.matches(workload)])):
             return self.forget(workload)
         if isinstance(workload, Related) and not matched[0].entry.is_need:
             return self._see_helper(workload)
@@ -162,8 +162,9 @@ class Tracker:
             if self.begun:
                 memory = link.kind.first_sight(workload, history().prior(), link.policy, at)
         else:
-            memory = link.kind.observe(link.memory, workload, matched[0].entry.policy, at.now)
-            news = news or link.matched != matched or link.kind.is_news(link.memory, memory)
+            kind = link.kind
+            memory = kind.observe(link.memory, workload, matched[0].entry.policy, at.now)
+            news = news or link.matched != matched or kind.is_news(link.memory, memory)
             news = news or link.workload.unobserved_since != workload.unobserved_since
             if self.state.roster:
                 before = link.workload

@@ -138,6 +138,12 @@ class Destination(StrEnum):
     METRICS = "metrics"
 
 
+@lru_cache(maxsize=64)
+def _types(prefix: str, kstatus: bool) -> tuple[str, ...]:
+    # Helm and Flux look for these three by name, so they take no prefix.
+    return (*(prefix + name for name in MAIN_TYPES), *(KSTATUS_TYPES if kstatus else ()))
+
+
 class Rule(Struct, frozen=True):
     """Which objects get conditions, from which workloads, written how."""
 
@@ -190,9 +196,7 @@ class Rule(Struct, frozen=True):
 
     @property
     def types(self) -> tuple[str, ...]:
-        # Helm and Flux look for these three by name, so they take no prefix.
-        extra = KSTATUS_TYPES if self.kstatus else ()
-        return (*(self.prefix + name for name in MAIN_TYPES), *extra)
+        return _types(self.prefix, self.kstatus)
 
     @property
     def written_types(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
-from structlog.contextvars import bound_contextvars
+from structlog.contextvars import bind_contextvars, reset_contextvars
 
 from condctl.cache.cache import Cache
 from condctl.cache.pods import Pods
@@ -229,27 +229,29 @@ class Controller(Generic[T]):
 
     async def _reconcile(self, tracked: T, reconciler: Reconciler[T]) -> Requeue:
         target = tracked.target
-        with bound_contextvars(
+        context = bind_contextvars(
             kind=tracked.resource.kind, namespace=target.namespace, name=target.name
-        ):
-            try:
-                if tracked.is_torn:
-                    tracked.reset()
-                    tracked.requery()
-                    self._attach(tracked)
-                    tracked.is_torn = False
-                requeue = await reconciler.reconcile(tracked)
-            except Exception:  # A fault with one object must not stop the others.
-                self._report_error()
-                tracked.has_error = True
-                return Requeue(has_failed=True)
+        )
+        try:
+            if tracked.is_torn:
+                tracked.reset()
+                tracked.requery()
+                self._attach(tracked)
+                tracked.is_torn = False
+            requeue = await reconciler.reconcile(tracked)
+        except Exception:  # A fault with one object must not stop the others.
+            self._report_error()
+            tracked.has_error = True
+            return Requeue(has_failed=True)
+        finally:
+            reset_contextvars(**context)
         tracked.has_error = tracked.is_torn
         return requeue
 
     def _observe(self, event: Event) -> None:
         match event:
-            case Changed(source, old, new) if routes := self._routes.get(source.reader):
-                for key in routes.concerned(old, new):
+            case Changed() if (routes := self._routes.get(event.source.reader)) is not None:
+                for key in routes.concerned(event.old, event.new):
                     self._show_change(self.targets[key], event)
             case Changed():
                 for key in self._pods.concerned(event):

@@ -86,9 +86,9 @@ class ServedRules:
 
     def handle(self, event: Event) -> None:
         match event:
-            case Changed(source, old, new) if source.reader.is_target:
-                for served in self._users_of(source):
-                    self._follow(served, (new or old).uid, is_listed=event.is_listed)
+            case Changed():
+                for served in self._users_of(event.source) if event.source.reader.is_target else ():
+                    self._follow(served, (event.new or event.old).uid, is_listed=event.is_listed)
             case StateChanged(source) if source.state is SourceState.FORBIDDEN:
                 self._rewire()
             case StateChanged(source) if source.is_synced:

@@ -90,11 +90,10 @@ class Tracked(Tracker):
 
     def unsynced(self) -> list[tuple[Query, Source]]:
         """Whatever its verdict rests on that is not synced. This is the one place that asks."""
-        sources = ((query, one.source) for query, one in self.subscriptions.items())
         return [
             (query, source)
-            for query, source in sources
-            if not source.is_synced
+            for query, one in self.subscriptions.items()
+            if not (source := one.source).is_synced
             and not (source.reader.is_optional and source.state is SourceState.FORBIDDEN)
         ]
 

@@ -80,6 +80,12 @@ def _excepts(entry: str, host: str, port: int) -> bool:
     return host.endswith(entry) if entry.startswith(".") else f".{host}".endswith(f".{entry}")
 
 
+class _JsonClient(ApiClient):
+    def sanitize_for_serialization(self, obj: Any) -> Any:
+        """condctl sends plain JSON values, so no body need be searched for the library's models."""
+        return obj
+
+
 # The requests and watches of a session that has been replaced are over within this time.
 _GRACE = 120.0
 
@@ -106,7 +112,7 @@ class Transport:
         configuration.tls_server_name = self._server_name
         configuration.api_key, configuration.api_key_prefix = {"BearerToken": ""}, {}
         configuration.refresh_api_key_hook = self._log_in
-        self.requests = ApiClient(configuration)
+        self.requests: ApiClient = _JsonClient(configuration)
         self.requests.user_agent = f"condctl/{__version__}"
         # A new one would load all the system's certificates again, for an unused session.
         self.watches = copy.copy(self.requests)

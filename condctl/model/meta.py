@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -104,6 +105,11 @@ class KindRef(Struct, frozen=True):
         return self.key == other.key and self.version == other.version
 
 
+@lru_cache(maxsize=64)
+def _path_segment(text: str) -> str:
+    return f"/{quote(text, safe='')}"
+
+
 class Resource(Struct, frozen=True):
     group: str
     version: str
@@ -128,7 +134,7 @@ class Resource(Struct, frozen=True):
         if self.namespaced and namespace not in ("", ALL_NAMESPACES):
             parts += ["namespaces", namespace]
         parts += [self.plural, name, subresource]
-        return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+        return "".join(map(_path_segment, filter(None, parts)))
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -211,7 +217,10 @@ class Metadata(Wire):
     @property
     def parent(self) -> OwnerReference | None:
         """The controller, or else the first owner."""
-        return max(self.owner_references or (), key=lambda o: bool(o.controller), default=None)
+        for owner in self.owner_references or ():
+            if owner.controller:
+                return owner
+        return self.owner_references[0] if self.owner_references else None
 
 
 class Head(Wire):

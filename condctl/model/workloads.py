@@ -4,6 +4,8 @@ import math
 import sys
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -90,6 +92,9 @@ def label_sums(labels: Mapping[str, object]) -> tuple[int, ...]:
     return tuple(sorted(zlib.crc32(f"{key}={value}".encode()) for key, value in labels.items()))
 
 
+_uid_of = attrgetter("uid")
+
+
 def identity(kind: str, meta: Metadata, selector: Raw) -> dict[str, Any]:
     """The fields of `Workload`, for the record of any kind."""
     return {
@@ -98,7 +103,7 @@ def identity(kind: str, meta: Metadata, selector: Raw) -> dict[str, Any]:
         "name": meta.name,
         "uid": meta.uid,
         "labels": meta.labels or {},
-        "owners": tuple([owner.uid for owner in meta.owner_references or ()]),
+        "owners": tuple(map(_uid_of, meta.owner_references or ())),
         "selector_json": bytes(selector),
         "created": meta.creation_timestamp or "",
         "deleting": meta.deletion_timestamp is not None,
@@ -109,6 +114,7 @@ def identity(kind: str, meta: Metadata, selector: Raw) -> dict[str, Any]:
     }
 
 
+@lru_cache(maxsize=256)  # Each event asks this several times.
 def share_of(total: int, amount: int | str, *, round_up: bool = False) -> int:
     """A count, or a percentage of `total`, as Kubernetes writes either."""
     if isinstance(amount, int):

@@ -3,7 +3,7 @@
 Both give candidates, which the query itself must still match.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -73,22 +73,22 @@ W = TypeVar("W")
 _NAME, _OWNER, _RELEASE, _ANY = ":name", ":owner", ":release", ":any"
 
 
-class _Axis(Struct, frozen=True):
+class _Axis(Struct, frozen=True, cache_hash=True):
     """A store's index function: by the value of one label, or by one of the four above."""
 
     spans_namespaces: bool
     by: str
 
-    def __call__(self, workload: Workload) -> list[str]:
+    def __call__(self, workload: Workload) -> Sequence[str]:
         if self.by == _OWNER:
-            values = [*workload.owners]
-        elif self.by == _RELEASE:
+            return workload.owners
+        if self.by == _RELEASE:
             values = [workload.release] if workload.release else []
         elif self.by in (_NAME, _ANY):
             values = [workload.name if self.by == _NAME else ""]
         else:
             values = [workload.labels[self.by]] if self.by in workload.labels else []
-        return _qualify(values, self.spans_namespaces or self.by == _OWNER, workload.namespace)
+        return _qualify(values, self.spans_namespaces, workload.namespace)
 
 
 def candidates(store: Store[Workload], query: Query) -> list[Workload]:
@@ -122,13 +122,13 @@ class Routes(Generic[W]):
             del self._watchers[axis]
         return None if by_key else axis
 
-    def concerned(self, old: Workload | None, new: Workload | None) -> list[W]:
+    def concerned(self, old: Workload | None, new: Workload | None) -> Iterable[W]:
         found: list[W] = []
-        for workload in filter(None, (old, new)):
-            for axis, by_key in self._watchers.items():
-                for key in axis(workload):
-                    found += by_key.get(key, ())
-        return list(dict.fromkeys(found))
+        for axis, by_key in self._watchers.items():
+            before, after = axis(old) if old else (), axis(new) if new else ()
+            for key in after if before == after else (*before, *after):
+                found += by_key.get(key, ())
+        return dict.fromkeys(found)
 
 
 def _anchor(query: Query) -> tuple[_Axis, list[str]]:

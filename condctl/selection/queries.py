@@ -36,14 +36,18 @@ class Query(Struct, frozen=True, gc=False, cache_hash=True):
     @property
     def group(self) -> object:
         """Equal for the queries of which one must find something."""
-        return Purpose.OPERATOR if self.entry.purpose is Purpose.OPERATOR else id(self.entry)
+        read_as = self.entry.read_as
+        return (
+            Purpose.OPERATOR if read_as and read_as.purpose is Purpose.OPERATOR else id(self.entry)
+        )
 
     def matches(self, workload: Workload) -> bool:
+        if workload.kind != self.kind or (self.name and workload.name != self.name):
+            return False
         # What a command is asked about is judged while it is being deleted too.
         if (
             (workload.deleting and not (self.entry.is_tentative and self.entry.is_need))
             or (self.entry.is_tentative and workload.is_finished)
-            or workload.kind != self.kind
             or workload.read_as != self.entry.read_as
         ):
             return False
@@ -55,9 +59,9 @@ class Query(Struct, frozen=True, gc=False, cache_hash=True):
             return self.pod_labels.issuperset(workload.pod_labels)
         if self.selector is not None:
             return self.selector.matches(workload.labels)
-        if self.name or self.release:
-            return workload.name == self.name if self.name else workload.release == self.release
-        return not self.owners.isdisjoint(workload.owners)
+        if self.release:
+            return workload.release == self.release
+        return bool(self.name) or not self.owners.isdisjoint(workload.owners)
 
     def label(self, home: str) -> Label:
         """How a message names what was not found. An entry is named by its first query."""

@@ -1,5 +1,6 @@
 """What a kind's schema lets a condition hold."""
 
+import math
 from typing import Any
 
 from msgspec import Struct
@@ -48,7 +49,7 @@ class CrdSchema(Struct, frozen=True):
     defaults: tuple[Condition, ...] = ()
 
     def holds(self, condition_type: str) -> bool:
-        if len(condition_type) > dict(self.limits).get("type", len(condition_type)):
+        if len(condition_type) > dict(self.limits).get("type", math.inf):
             return False
         return self.allowed_types is None or condition_type in self.allowed_types
 
@@ -67,7 +68,9 @@ class CrdSchema(Struct, frozen=True):
             entry[key] = shorten(entry[key], limit) if key == "message" else entry[key][:limit]
         if self.allowed_reasons is not None and condition.reason not in self.allowed_reasons:
             del entry["reason"]
-        return {key: value for key, value in entry.items() if key in self.kept}
+        for key in entry.keys() - self.kept:
+            del entry[key]
+        return entry
 
     def padding(self, now: str) -> dict[str, Any]:
         return dict.fromkeys(self.time_fields, now) | dict(self.blank_fields)

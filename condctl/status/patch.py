@@ -129,7 +129,5 @@ def _escape(key: str) -> str:
 
 def _testable(entry: Json) -> bool:
     """The server compares escaped bytes, and only plain text is escaped alike by Go and Python."""
-    return all(
-        type(value) is int or (isinstance(value, str) and _PLAIN_TEXT.fullmatch(value))
-        for value in entry.values()
-    )
+    is_flat = {int, str}.issuperset(map(type, entry.values()))
+    return is_flat and bool(_PLAIN_TEXT.fullmatch("".join(map(str, entry.values()))))

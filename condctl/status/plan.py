@@ -324,7 +324,7 @@ def stamp(
 def _intact(entries: Sequence[Json], expected: Sequence[Json]) -> bool:
     for wanted in expected:
         found = [entry for entry in entries if entry["type"] == wanted["type"]]
-        if len(found) != 1 or not _agrees(found[0], wanted):
+        if found != [wanted] and (len(found) != 1 or not _agrees(found[0], wanted)):
             return False
     return True
 

@@ -168,13 +168,15 @@ def cause_of(workload: Replicas, pods: Sequence[Pod]) -> Causes:
 
 
 def _replacing_until(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> float:
+    if not memory.loss:
+        return 0.0
     workload, waiting = memory.workload, unready(pods)
     is_starting = pod_review.are_starting(pods) and not any(pod.causes for pod in waiting)
     has_failed = any(pod.failure and pod.since > at.wall - LONG_RUN for pod in pods)
     is_routine = pod_review.are_in_maintenance(workload, pods, at.wall) or (
         is_starting and not has_failed
     )
-    if not (memory.loss and is_routine):
+    if not is_routine:
         return 0.0
     # The first estimate stands, so that pods which are deleted again and again earn no more time.
     began = at.wall - (at.now - memory.loss.clock.since)

@@ -127,14 +127,19 @@ class Memory(Struct, frozen=True, gc=False):
     @property
     def at_rest(self) -> bool:
         """No clock runs and nothing is under way, so the counts alone decide the conditions."""
-        busy = self.loss or self.growth or self.failure or self.shrinking or self.doubt
-        return not (busy or self.workload.misscheduled) and self.rollout.phase is Phase.SETTLED
+        if self.loss or self.growth or self.failure or self.shrinking or self.doubt:
+            return False
+        return not self.workload.misscheduled and self.rollout.phase is Phase.SETTLED
 
     @property
     def degraded(self) -> bool:
-        clocks = (self.failure, self.growth, self.loss and self.loss.clock)
-        stuck = self.rollout.exceeded or self.cannot_shrink
-        return stuck or any(clock and clock.expired for clock in clocks)
+        return bool(
+            (self.loss and self.loss.clock.expired)
+            or (self.failure and self.failure.expired)
+            or (self.growth and self.growth.expired)
+            or (self.shrinkage and self.shrinkage.expired)
+            or self.rollout.exceeded
+        )
 
 
 def end_rollout(memory: Memory) -> Memory:
