@@ -10,7 +10,9 @@ from benchmarks.incident import fresh_fleet
 from condctl.sandbox import manifests
 from condctl.sandbox.cluster import Cluster
 
-SIZES, ROUNDS, EVENTS = (20, 500), 5, 200
+SIZES, ROUNDS = (20, 500), 5
+# For each figure: how many events a round has, and the pause after each.
+PATTERNS = {"stream": (200, 0.01), "lone": (10, 0.4)}
 
 
 async def measure() -> Figures:
@@ -24,11 +26,19 @@ async def measure() -> Figures:
                 named = {"workloads": [{"name": name} for name in fleet.names]}
                 rule = named if way == "named" else None
                 contender = Contender("condctl", cluster, fleet.namespace, rule)
-                running[f"{way}_{size}_cpu_us"] = fleet, stack.enter_context(contender)
+                running[f"{way}_{size}"] = fleet, stack.enter_context(contender)
                 await fleet.visible("main", "True")
                 fleet.stop_following()
-        rounds = [{key: await _cost(*running[key]) for key in running} for _ in range(ROUNDS)]
-    return {key: statistics.median(costs[key] for costs in rounds) for key in running}
+                await contender.idle()
+        rounds = [
+            {
+                f"{key}_{name}_cpu_us": await _cost(*running[key], *pattern)
+                for key in running
+                for name, pattern in PATTERNS.items()
+            }
+            for _ in range(ROUNDS)
+        ]
+    return {key: statistics.median(costs[key] for costs in rounds) for key in rounds[0]}
 
 
 async def _populate(cluster: Cluster, fleet: Fleet) -> None:
@@ -39,10 +49,10 @@ async def _populate(cluster: Cluster, fleet: Fleet) -> None:
     await fleet.follow()
 
 
-async def _cost(fleet: Fleet, contender: Contender) -> float:
-    await contender.idle()
+async def _cost(fleet: Fleet, contender: Contender, events: int, pause: float) -> float:
     before = contender.cpu()
-    for number in range(EVENTS):
+    for number in range(events):
         await fleet.set_available(fleet.names[number // 2 % len(fleet.names)], 2 + number % 2)
-        await asyncio.sleep(0.01)
-    return (contender.cpu() - before) / EVENTS * 1e6
+        await asyncio.sleep(pause)
+    await contender.idle()
+    return (contender.cpu() - before) / events * 1e6

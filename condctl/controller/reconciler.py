@@ -20,6 +20,9 @@ from condctl.model.conditions import TRUE
 from condctl.telemetry.logs import is_debugging, log
 
 _FIRST_WORD = 2.0
+# An evaluation takes time for each object. A pause in step with that keeps a stream of events under
+# one large target from taking the whole process, however many workloads it has.
+_REST_FOR_EACH, _LONGEST_REST = 0.0005, 1.0
 
 
 class StatusReconciler:
@@ -58,8 +61,10 @@ class StatusReconciler:
         if (wait := controller.seconds_until_judgeable(tracked)) > 0:
             log.debug("not judged, because a source that it needs is not synced")
             return Requeue(wait)
+        now, was_urgent = time.monotonic(), tracked.is_urgent
+        if now < tracked.rests_until and not was_urgent:
+            return Requeue(tracked.rests_until - now)
         is_writer = self._take_role(tracked)
-        was_urgent = tracked.is_urgent
         if (result := controller.evaluate(tracked)) is None:
             tracked.is_urgent |= was_urgent
             return Requeue()
@@ -69,6 +74,9 @@ class StatusReconciler:
             self._recorder.record(tracked, Removed(workload))
         tracked.state.removed = ()
         requeue = await self._publish(tracked, result) if is_writer else Requeue(is_settled=True)
+        others = len(tracked.state.workloads) + len(tracked.state.needs) - 1
+        rest = min(others * _REST_FOR_EACH, _LONGEST_REST)
+        tracked.rests_until = now + rest if requeue.is_settled else 0.0
         # A write that has lost a race keeps its place at the front.
         tracked.is_urgent |= was_urgent and requeue.after == 0
         wait = min(result.wait, requeue.after)

@@ -153,7 +153,7 @@ class ServedRule:
 
 
 class KeptTarget(Tracked):
-    __slots__ = ("first_word_by", "renew_at", "served", "told", "write_state")
+    __slots__ = ("first_word_by", "renew_at", "rests_until", "served", "told", "write_state")
 
     def __init__(self, served: ServedRule, target: Target) -> None:
         super().__init__(served.rule, served.resource, target, served.source, served.scopes)
@@ -164,6 +164,8 @@ class KeptTarget(Tracked):
             WriteState(),
         )
         self.first_word_by, self.theirs = 0.0, served.theirs
+        # Until then, only what may change Available has it evaluated again.
+        self.rests_until = 0.0
         # While a clock runs, its record is due again at this time, to say that it was watched.
         self.renew_at: float | None = None
         # The latest warnings about this target, so that each is given once.

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 from condctl.config.rules import Entry, Rule
+from condctl.controller import controller
 from condctl.inspect.gate import Outcome
 from condctl.inspect.subjects import Wanted
 from condctl.kube.errors import Forbidden
@@ -68,6 +70,37 @@ async def test_named_secrets_keep_their_own_watches_where_the_right_goes_by_name
     await asyncio.sleep(300)
     assert {stage.api.state(str(number)) for number in range(12)} == {"TFF"}
     assert stage.watches("secrets") == 12
+
+
+@in_virtual_time
+async def test_a_stream_of_events_under_a_large_target_is_judged_in_few_turns(monkeypatch):
+    def set_available(name, count, template=1):
+        deployment = healthy(name)
+        deployment["metadata"]["generation"] = deployment["spec"]["template"]["v"] = template
+        deployment["metadata"]["ownerReferences"] = [{"uid": "main"}]
+        deployment["spec"]["replicas"] = 2
+        deployment["status"] |= {"replicas": 2, "updatedReplicas": 2, "availableReplicas": count}
+        stage.api.put("deployments", deployment)
+
+    stage, names = await settled(), [f"w{number}" for number in range(400)]
+    for name in names:
+        set_available(name, 2)
+    stage.start(Rule(WIDGET, "ns"))
+    await asyncio.sleep(60)
+    monkeypatch.setattr(controller, "evaluate", counted := Mock(wraps=controller.evaluate))
+    for name in names[:100]:
+        set_available(name, 1)
+        await asyncio.sleep(0.01)
+    assert 2 <= counted.call_count <= 6
+    # The last event is judged too, with no other to follow it.
+    set_available(names[0], 1, template=2)
+    await asyncio.sleep(1)
+    assert stage.api.state() == "TTF"
+    # The first of these begins a pause, which a change of Available does not wait for.
+    for count, state in ((1, "TTF"), (0, "FTF")):
+        set_available(names[-1], count)
+        await asyncio.sleep(0.001)
+        assert stage.api.state() == state
 
 
 @pytest.mark.parametrize("kind", [WIDGET, KindRef("Deployment")], ids=["targets", "workloads"])
