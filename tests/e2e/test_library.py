@@ -118,7 +118,7 @@ def process_wide_state():
     root = logging.getLogger()
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     levels = root.level, logging.getLogger("urllib3").level
-    return handlers, list(root.handlers), levels, warnings.showwarning, gc.get_freeze_count()
+    return handlers, list(root.handlers), levels, warnings.showwarning, gc.get_threshold()
 
 
 @pytest.mark.parametrize("given_as", ["mapping", "path"])
@@ -126,6 +126,7 @@ async def test_run_keeps_the_conditions_until_cancelled(world, client, caplog, c
     caplog.set_level("ERROR", "urllib3")
     caplog.set_level("INFO", "condctl")
     before, tasks, history = process_wide_state(), asyncio.all_tasks(), world.watch()
+    frozen = gc.get_freeze_count()
     config = {"targets": [world.rule()]} if given_as == "mapping" else world.config()
     world.deploy()
     task = asyncio.create_task(condctl.run(client, config, namespace=world.name, leader_elect=True))
@@ -136,6 +137,8 @@ async def test_run_keeps_the_conditions_until_cancelled(world, client, caplog, c
         world.change(replicas=0)
     await asyncio.to_thread(history.until, "FFF")
     assert process_wide_state() == before
+    # The count falls by itself whenever a frozen object is freed.
+    assert gc.get_freeze_count() <= frozen
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task

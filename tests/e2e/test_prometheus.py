@@ -86,6 +86,7 @@ def test_routine_does_not_page_within_its_deadline_and_an_outage_does(world):
     is_quiet_until_its_pods_start()
     world.change(replicas=0)
     history.until("FFF", "ScaledToZero")
+    world.counts(replicas=0)
     world.change(replicas=1)
     is_quiet_until_its_pods_start()
     world.evict(*world.pods())

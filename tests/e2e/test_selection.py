@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
+from condctl.kube.listing import PAGE_SIZE
 from condctl.sandbox import manifests
 from condctl.selection.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE
 from tests.support import schemas
@@ -308,7 +309,8 @@ def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
     history = world.watch()
     world.start(env=proxy.env)
     history.until("FFT", message=f"app:unpullable); and {count - 5} more")
-    assert len(proxy.seen("GET", "/pods?limit")) == 1
+    # A read that verifies a clock has another page size.
+    assert len(proxy.seen("GET", f"/pods?limit={PAGE_SIZE}")) == 1
     assert len(proxy.seen("GET", "/pods?labelSelector")) <= 4 * MOST_PER_NAMESPACE
     assert len(world.read()["status"]["workloads"]) == 50
 
