@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for the cluster, so more of them run at once than there are cores.
-JOBS ?= 10
+JOBS ?= 16
 NODE_JOBS ?= 6
 
 .PHONY: demo test node-supplies test-nodes lint bench image-test generate clean
@@ -10,7 +10,10 @@ NODE_JOBS ?= 6
 demo: $(VENV)/.sandbox
 	@$(BIN)/condctl demo $(ARGS)
 
+# Collecting the tests once compiles them, which each worker would otherwise do for itself.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.dev
+	@$(BIN)/pytest --collect-only >/dev/null || true
 	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
 
 # These two need root on Debian. The first installs containerd's files and builds the image.

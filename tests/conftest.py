@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from condctl.sandbox.cluster import Cluster  # noqa: E402
 from condctl.sandbox.processes import SandboxError  # noqa: E402
 from condctl.telemetry import logs  # noqa: E402
 from tests.nodes.cluster import ISOLATED, WholeCluster  # noqa: E402
@@ -25,8 +24,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# The tests are short of CPU and not of memory, so the servers collect their garbage less often.
-_THRIFT = {"GOGC": "400"}
 
 
 def pytest_configure(config):
@@ -37,7 +34,7 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
     try:
         cluster = stack.enter_context(
-            WholeCluster() if os.environ.get(ISOLATED) else Cluster(nodes=True, environment=_THRIFT)
+            WholeCluster() if os.environ.get(ISOLATED) else plane.new_cluster(nodes=True)
         )
     except SandboxError as error:
         raise pytest.UsageError(str(error)) from None

@@ -14,9 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from condctl.sandbox.cluster import Cluster
 from tests.support import plane
-from tests.support.plane import eventually
+from tests.support.plane import eventually, new_cluster
 from tests.support.proxy import Proxy
 from tests.support.tunnels import Tunnel, http_greeting
 from tests.support.world import World
@@ -149,7 +148,7 @@ def test_a_client_certificate(tmp_path):
         "client-certificate-data": encoded(leaf.cert_chain_pems[0].bytes()),
         "client-key": "me.key",
     }
-    with Cluster(
+    with new_cluster(
         controllers=False, apiserver_flags=[f"--client-ca-file={tmp_path}/clients.crt"]
     ) as cluster:
         plane.install_common_crds(cluster.api)

@@ -8,9 +8,8 @@ import pytest
 from aiohttp import web
 
 from condctl.kube.listing import PAGE_SIZE
-from condctl.sandbox.cluster import Cluster
 from tests.support import plane, schemas
-from tests.support.plane import eventually
+from tests.support.plane import eventually, new_cluster
 from tests.support.proxy import Proxy
 from tests.support.world import PAST_DEGRADED_AFTER, World
 
@@ -59,7 +58,7 @@ def test_a_timer_does_not_trust_a_watch_that_may_be_silent(world):
 
 @pytest.mark.slow
 def test_a_real_outage_leaves_no_mark(tmp_path):
-    with Cluster() as cluster:
+    with new_cluster() as cluster:
         plane.install_common_crds(cluster.api)
         with World(cluster.api, tmp_path) as world:
             world.deploy(replicas=2)

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from condctl.sandbox import manifests
-from condctl.sandbox.cluster import Cluster
 from tests.support import objects, schemas
 from tests.support.objects import apply, head
-from tests.support.plane import eventually, install_common_crds
+from tests.support.plane import eventually, install_common_crds, new_cluster
 from tests.support.rivals import condition
 from tests.support.world import World
 
@@ -91,7 +90,7 @@ def test_what_has_no_rule_or_may_not_be_read_is_named_and_never_healthy(world):
 @pytest.mark.slow
 def test_the_clusters_own_faults_are_named(tmp_path):
     """A dead APIService would disturb the discovery of other tests."""
-    with Cluster(controllers=False) as cluster:
+    with new_cluster(controllers=False) as cluster:
         install_common_crds(cluster.api)
         with World(cluster.api, tmp_path) as world:
             dead = objects.api_service(world)

@@ -7,11 +7,10 @@ import sys
 import pytest
 from aiohttp import web
 
-from condctl.sandbox.cluster import Cluster
 from condctl.sandbox.processes import end, reserve_ports
 from tests.support import plane, schemas, webhook
 from tests.support.history import conditions_of
-from tests.support.plane import eventually
+from tests.support.plane import eventually, new_cluster
 from tests.support.process import BIN, fetch
 from tests.support.proxy import Proxy
 from tests.support.world import World
@@ -35,7 +34,7 @@ def test_a_restore_of_etcd_is_noticed(tmp_path, with_apiserver):
     def available():
         return conditions_of(world.read()).get("Available", {}).get("reason")
 
-    with Cluster(controllers=False) as cluster:
+    with new_cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
         with World(cluster.api, tmp_path) as world:
             world.deploy(replicas=1)
@@ -93,7 +92,7 @@ def test_objects_nested_over_1000_deep_stop_nothing_and_are_named(tmp_path):
         eventually(lambda: condctl.samples("condctl_condition", name="main", reason=reason))
         assert reason in world.cli("status", "widget/main", code=code).stdout
 
-    with Cluster(controllers=False) as cluster:
+    with new_cluster(controllers=False) as cluster:
         plane.install_common_crds(cluster.api)
         with World(cluster.api, tmp_path) as world:
             world.deploy(owner=world.target)

@@ -12,9 +12,8 @@ from aiohttp import web
 
 from condctl.model.targets import COMPANION_LABEL
 from condctl.sandbox import manifests
-from condctl.sandbox.cluster import Cluster
 from tests.support import plane, schemas
-from tests.support.plane import eventually
+from tests.support.plane import eventually, new_cluster
 from tests.support.process import BIN, Running
 from tests.support.proxy import Proxy
 from tests.support.world import World
@@ -272,7 +271,7 @@ def test_a_terminal_gets_a_live_display(world):
 
 @pytest.mark.slow
 def test_it_survives_a_restart_of_the_api_server_and_bare_status_needs_no_crd(tmp_path):
-    with Cluster() as cluster:
+    with new_cluster() as cluster:
         plane.install_crd(cluster.api, manifests.crd("Widget", manifests.standard_status()))
         with World(cluster.api, tmp_path) as world:
             world.new_pods("pending")

@@ -7,11 +7,18 @@ import yaml
 
 from condctl.sandbox import manifests
 from condctl.sandbox.api import Api, Refused
+from condctl.sandbox.cluster import Cluster
 
 ROOT = Path(__file__).parents[2]
 VARIABLE = "CONDCTL_TEST_CONTROL_PLANE"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 PATIENCE = 60
+# The tests are short of CPU and not of memory, so Go programs collect their garbage less often.
+THRIFT = {"GOGC": "800"}
+
+
+def new_cluster(**options):
+    return Cluster(environment=THRIFT, **options)
 
 
 def shared_api():

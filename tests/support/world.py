@@ -17,7 +17,7 @@ from condctl.sandbox.processes import control_plane_folder
 from condctl.selection.rbac import HEARTBEAT_LEASE
 from tests.support import forked
 from tests.support.history import History
-from tests.support.plane import CRDS, attempt, eventually, install_crd
+from tests.support.plane import CRDS, THRIFT, attempt, eventually, install_crd
 from tests.support.process import BIN, Running, environment, run_command
 
 # Seconds. Long enough that a busy machine does not make a healthy step look like a fault.
@@ -288,7 +288,7 @@ class World(contextlib.ExitStack):
         )
 
     def environment(self, **extra):
-        env = environment(self.folder, KUBECONFIG=str(self.kubeconfig))
+        env = environment(self.folder, KUBECONFIG=str(self.kubeconfig), **THRIFT)
         if self.forks:
             # No test trusts the system's certificates, and loading them is much of a start.
             env["SSL_CERT_FILE"] = os.devnull
