@@ -278,11 +278,8 @@ class _Printer:
         for reporter in dict.fromkeys(row.reporter for row in news if row.stale):
             click.echo(printable(f"Stale: {reporter}"), err=True)
         if elsewhere:
-            self._line(
-                "Elsewhere in the cluster: "
-                + ", ".join(f"{r.reference} ({r.state})" for r in elsewhere),
-                "yellow",
-            )
+            troubles = ", ".join(f"{r.reference} ({r.state})" for r in elsewhere)
+            click.echo(printable(f"Elsewhere in the cluster: {troubles}"), err=True)
         if unread := dict.fromkeys(one.kind for one in not_judged if not one.name):
             click.echo(f"Not judged, as you may not list them: {', '.join(unread)}", err=True)
         if ignored := [

@@ -106,6 +106,8 @@ def test_the_clusters_own_faults_are_named(tmp_path):
                 },
             )
             assert len(status(world, "all", code=0)["elsewhere"]) == 2
+            told = world.cli("status", "all")
+            assert "node/a (Failed)" in told.stderr and "node/a" not in told.stdout
             world.api.delete(world.path)
             found = {name: row["state"] for name, row in rows(world, "all", "-A").items()}
             assert found == {
