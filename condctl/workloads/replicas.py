@@ -5,7 +5,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import msgspec
@@ -35,17 +34,6 @@ class _Template(Wire):
 
 
 _decode = msgspec.json.Decoder(_Template).decode
-
-
-@lru_cache(maxsize=32)  # Most events leave the template as it is.
-def _template_facts(template: bytes) -> dict[str, Any]:
-    wire = _decode(template)
-    labels = (wire.metadata and wire.metadata.labels) or {}
-    return {
-        "template": _checksum(template),
-        "version": version_of(labels, [container.image for container in wire.spec.containers]),
-        "pod_labels": label_sums(labels),
-    }
 
 
 def version_of(labels: Mapping[str, object], images: Sequence[str]) -> str:
@@ -258,6 +246,10 @@ def observed_generation(meta: Metadata, given: int, *counts: object) -> int:
 def common_facts(kind: str, meta: Metadata, spec: Spec) -> dict[str, Any]:
     facts = identity(kind, meta, spec.selector)
     facts["generation"] = meta.generation or 1
-    facts |= _template_facts(bytes(spec.template))
+    template = _decode(spec.template)
+    labels = (template.metadata and template.metadata.labels) or {}
+    facts["template"] = _checksum(bytes(spec.template))
+    facts["version"] = version_of(labels, [one.image for one in template.spec.containers])
+    facts["pod_labels"] = label_sums(labels)
     facts["min_ready"] = spec.min_ready_seconds
     return facts

@@ -207,17 +207,10 @@ def with_gap(memory: Memory, seconds: float) -> Memory:
 
 def observe(before: Memory, workload: Replicas, policy: Policy, now: float) -> Memory:
     """The memory after one event."""
-    if before.at_rest and _is_as_before(before.workload, workload):
-        return replace(before, workload=workload)
     doubt = (before.doubt or Clock(now)) if workload.may_mislead else None
     if doubt or before.doubt or before.reported:
         before = replace(before, doubt=doubt, reported=workload if doubt else None)
     return take_counts(before, workload.presumed(before.workload), policy, now)
-
-
-def _is_as_before(old: Replicas, new: Replicas) -> bool:
-    """Most events only raise the generation, as an annotation does."""
-    return old.generation < new.generation and replace(new, generation=old.generation) == old
 
 
 def take_counts(before: Memory, workload: Replicas, policy: Policy, now: float) -> Memory:
