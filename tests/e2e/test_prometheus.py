@@ -53,7 +53,7 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world, honours):
     assert (labels["target_namespace"], labels["cause"]) == (world.name, "ImagePull")
     assert reason == "Reason: ProgressDeadlineExceeded" and command.endswith(f"-n {world.name}")
     assert "ImagePullBackOff" in world.kubectl(*shlex.split(command)[1:], code=1).stdout
-    panels = prometheus.panels()
+    panels = prometheus.panels(namespace=world.name)
     assert len(panels) > 10
 
     def empty():

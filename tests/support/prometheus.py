@@ -3,6 +3,7 @@
 import json
 import re
 import urllib.parse
+from string import Template
 
 from condctl.sandbox.processes import end, install, reserve_ports, spawn
 from tests.support.helm import one, render
@@ -94,18 +95,18 @@ class Prometheus:
         """The queries of each of the dashboard's panels, with the variables filled in."""
         text = one(self.documents, "ConfigMap", "dashboard")["data"]["condctl.json"]
         filled = dict.fromkeys(("job", "kind", "namespace", "name"), ".*") | variables
-        for name, value in (
-            filled
-            | {
-                "__rate_interval": "1m",
-                "__range": "5m",
-                "__interval": "1s",
-                "__interval_ms": "1000",
-            }
-        ).items():
-            text = re.sub(rf"\${name}\b", value, text)
+        filled |= {"__rate_interval": "1m", "__range": "5m"}
+        filled |= {"__interval": "1s", "__interval_ms": "1000"}
+
+        def fill(query):
+            return Template(query).substitute(filled)
+
+        [hidden] = [one for one in json.loads(text)["templating"]["list"] if one.get("hide")]
+        [found] = self.query(fill(hidden["query"]).removeprefix("query_result"))
+        [(key, value)] = found.items()
+        filled[hidden["name"]] = re.search(hidden["regex"].strip("/"), f'{{{key}="{value}"}}')[1]
         return {
-            p["title"] + (f" {t['refId']}" if index else ""): t["expr"]
+            p["title"] + (f" {t['refId']}" if index else ""): fill(t["expr"])
             for p in json.loads(text)["panels"]
             for index, t in enumerate(p["targets"])
         }
