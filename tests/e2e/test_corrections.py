@@ -26,12 +26,14 @@ def daemon_set(world, nodes, policy=None, **spec):
 def test_dead_nodes_are_lost_pods_until_they_return_or_are_removed(world):
     history = daemon_set(world, "abc")
     world.power(False, "a", "b")
-    world.counts(kind=DS, desiredNumberScheduled=1, numberMisscheduled=2)
+    world.misscheduled(2)
+    world.counts(kind=DS, desiredNumberScheduled=1)
     named = f"(1 of 3 available): not ready on nodes {world.name}-a, {world.name}-b"
     history.until("TFT", "ReplicasUnavailable", named)
     assert world.condctl.restart().has_judged().written == 0
     assert "2 more on nodes" in world.cli("explain", "widget/main", code=None).stdout
     world.power(True, "a")
+    world.misscheduled(1)
     history.until("TFT", message="(2 of 3 available)")
     world.remove_node("b")
     assert history.settled().states == ["TFF", "TFT", "TFF"]
@@ -40,9 +42,7 @@ def test_dead_nodes_are_lost_pods_until_they_return_or_are_removed(world):
 def test_a_tainted_node_whose_pod_runs_on_is_no_fault(world):
     history = daemon_set(world, "ab")
     world.kubectl("taint", "node", f"{world.name}-a", "dedicated=db:NoSchedule")
-    # The controller counts again only when something else makes it look.
-    world.kubectl("annotate", "daemonset/web", "looked=again")
-    world.counts(kind=DS, numberMisscheduled=1)
+    world.misscheduled(1)
     history.stays(PAST_DEGRADED_AFTER)
     assert history.states == ["TFF"]
 

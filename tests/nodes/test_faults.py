@@ -49,7 +49,8 @@ def test_a_power_cut_is_lost_pods_and_a_removed_node_is_not(world):
     named = f"(1 of 3 available): not ready on nodes {a.name}, {b.name}"
     history.until("TFT", "ReplicasUnavailable", named, **SLOWLY)
     c.power_off()
-    world.counts(kind=DS, desiredNumberScheduled=0, numberMisscheduled=3)
+    world.misscheduled(3)
+    world.counts(kind=DS, desiredNumberScheduled=0)
     assert history.until("FFT").now["Available"]["reason"] == "NoPodsAvailable"
 
     a.remove()

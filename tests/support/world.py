@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import time
 import uuid
 
 import yaml
@@ -213,6 +214,16 @@ class World(contextlib.ExitStack):
         for name in names:
             change = {"metadata": {"annotations": {OFF: None if on else "true"}}}
             self.api.merge(f"/api/v1/nodes/{self.name}-{name}", change)
+
+    def misscheduled(self, count):
+        """A NoSchedule taint does not make the DaemonSet controller count again, so this does."""
+
+        def is_counted():
+            change = {"metadata": {"annotations": {"looked": str(time.time_ns())}}}
+            changed = self.api.merge(self.workload_path("web", "DaemonSet"), change)
+            return changed["status"]["numberMisscheduled"] == count
+
+        eventually(is_counted)
 
     def pod_on(self, node):
         selector = f"fieldSelector=spec.nodeName%3D{self.name}-{node}"
