@@ -12,7 +12,7 @@ from condctl.cache.source import Reader, Source, Subscription, whole_target_read
 from condctl.config.documents import load_objects
 from condctl.config.load import rule_for
 from condctl.config.schema import Place
-from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, guess_resource
+from condctl.model.meta import ALL_NAMESPACES, PODS, KindRef, Resource, dig, guess_resource
 from condctl.model.pods import read_pod
 from condctl.model.selectors import Selector
 from condctl.model.targets import Target
@@ -68,6 +68,21 @@ class FileCache(Cache):
     def whole(self, kind: str, uid: str) -> bytes | None:
         document = next((of[uid] for of in self._documents.values() if uid in of), None)
         return _encode(document) if document else None
+
+    def unclaimed(self) -> list[tuple[KindRef, Json]]:
+        """The objects with a status, for which nothing else in the files answers as their owner."""
+        uids = {str(body["metadata"]["uid"]) for _, body in self.objects}
+        controllers = {workload.pod_controller for workload in self.workloads}
+
+        def is_claimed(ref: KindRef, body: Json) -> bool:
+            if ref == PODS.ref and read_pod(_encode(body)).controller in controllers:
+                return True
+            owners = body["metadata"].get("ownerReferences")
+            return isinstance(owners, list) and any(str(dig(one, "uid")) in uids for one in owners)
+
+        return [
+            (r, body) for r, body in self.objects if body.get("status") and not is_claimed(r, body)
+        ]
 
     def subscribe(self, reader: Reader, scope: Scope, holder: Hashable) -> Subscription:
         return super().subscribe(reader, Scope(ALL_NAMESPACES), holder)

@@ -40,7 +40,7 @@ from condctl.model.text import (
 )
 from condctl.model.workloads import Workload
 from condctl.selection.scopes import Scope
-from condctl.workloads.builtin import JOBS, built_in_named, is_built_in
+from condctl.workloads.builtin import JOBS, built_in_named, has_health, is_built_in
 from condctl.workloads.table import KINDS, workload_kind
 
 _LOG_LINES, _MOST_LOGS, _LOG_TIMEOUT = 8, 6, 5.0
@@ -160,21 +160,7 @@ async def explain_files(
     if only and _is_pod(only):
         found = await _runners_of_pod(survey, Scope(ALL_NAMESPACES, name))
         workloads = [workload for workload, _ in found if workload]
-    others = [
-        Wanted(
-            ref,
-            Scope(
-                body["metadata"].get("namespace") or ALL_NAMESPACES,
-                body["metadata"].get("name", ""),
-            ),
-        )
-        for ref, body in saved.objects
-        if only
-        and _names(only, ref)
-        and name in ("", body["metadata"].get("name"))
-        and is_built_in(ref.group)
-        and not (workload_kind(ref) or workloads)
-    ]
+    others = [] if only and workloads else _other_built_ins(saved, only, name)
     targets = [
         (
             Wanted(ref, Scope(target.namespace or ALL_NAMESPACES, target.name), is_tentative=True),
@@ -198,11 +184,18 @@ async def explain_files(
     subjects = [s for s in subjects if not (s.choice.is_unruled and s.target.uid in needed)]
     shown = {uid for subject in subjects for uid in subject.state.workloads}
     lone = await survey.look_at([_wanted(w) for w in workloads if w.uid not in shown] + others)
-    subjects += [subject for subject in lone if subject.is_lone]
+    # Beside targets and workloads, any other object is told only for a fault of its own.
+    extra = set(others if (subjects or workloads) and not only else ())
+    shown |= needed
+    subjects += [
+        s
+        for s in lone
+        if s.is_lone and (s.wanted not in extra or (s.target.uid not in shown and _is_at_fault(s)))
+    ]
     positions = {
         uid: i for i, uid in enumerate([t.uid for _, t in targets] + [w.uid for w in workloads])
     }
-    subjects.sort(key=lambda subject: positions.get(subject.target.uid, 0))
+    subjects.sort(key=lambda subject: positions.get(subject.target.uid, len(positions)))
     reports = await explain_all(survey, subjects, name if only and _is_pod(only) else "")
     for subject, report in zip(subjects, reports, strict=True):
         report.notes += (
@@ -214,10 +207,22 @@ async def explain_files(
         if not w.has_status
     ]
     if not reports:
-        *firsts, last = KINDS
-        sought = f"{only}/{name}".rstrip("/") if only else f"{', '.join(firsts)} or {last}"
+        sought = f"{only}/{name}".rstrip("/") if only else "workload, and no status to judge"
         raise InputError(f"{', '.join(source for source, _ in files)}: found no {sought}")
     return reports
+
+
+def _other_built_ins(saved: FileCache, only: KindRef | None, name: str) -> list[Wanted]:
+    """The objects of Kubernetes' own kinds, other than workloads, that are asked about."""
+    found = []
+    for ref, body in saved.objects if only else saved.unclaimed():
+        meta = body["metadata"]
+        is_asked = _names(only, ref) if only else has_health(ref.group or "", ref.name)
+        is_other = is_built_in(ref.group) and not workload_kind(ref)
+        if is_asked and is_other and name in ("", meta.get("name")):
+            scope = Scope(str(meta.get("namespace") or ALL_NAMESPACES), str(meta.get("name", "")))
+            found.append(Wanted(ref, scope, is_tentative=not only))
+    return found
 
 
 def _wanted(workload: Workload) -> Wanted:
@@ -231,6 +236,12 @@ def _is_pod(ref: KindRef) -> bool:
 def _is_unwell(subject: Subject) -> bool:
     own = subject.look and subject.look.own
     return bool(own and state_of(own) not in (State.HEALTHY, State.NOT_JUDGED))
+
+
+def _is_at_fault(subject: Subject) -> bool:
+    look = subject.look
+    states = map(state_of, (*look.workloads, *look.needs.values()) if look else ())
+    return any(s.rank <= State.FAILING.rank and s is not State.NOT_JUDGED for s in states)
 
 
 async def _runners_of_pod(survey: Survey, scope: Scope) -> list[tuple[Workload | None, Wanted]]:

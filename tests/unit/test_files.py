@@ -14,6 +14,7 @@ from condctl.config.rules import ALL_OWNED
 from condctl.config.schema import json_schema
 from condctl.model.text import InputError
 from condctl.model.workloads import Policy
+from tests.support import objects
 from tests.support.plane import ROOT
 
 HEAD = "apiVersion: condctl.io/v1alpha1\nkind: Config\ntargets:\n"
@@ -257,7 +258,7 @@ def test_check_offline_exits_0_or_2():
         (MANIFEST.replace("Deployment", "Deploymnt"), 2, "did you mean 'Deployment'?"),
         ('{"kind": "Deployment", "metadata": {"name": "\\ud800"}}', 2, "half of a surrogate pair"),
         (MANIFEST.replace("2026-01-01T00:00:00Z", "9999-12-31T23:59:59-12:00"), 0, "RollingOut"),
-        ("kind: Service", 2, "found no Deployment, StatefulSet or DaemonSet"),
+        ("kind: Service", 2, "found no workload, and no status to judge"),
         (
             MANIFEST.replace("name: web", 'name: "[red]\\e[2J"'),
             0,
@@ -281,3 +282,46 @@ def test_the_examples_pass_the_reader_and_the_schema(name):
 def test_the_schema_catches_what_an_editor_should(mistake):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(RULE + mistake), json_schema())
+
+
+FAILED = {"conditions": [{"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}]}
+CRASHING = {
+    "phase": "Running",
+    "conditions": [{"type": "Ready", "status": "False"}],
+    "containerStatuses": [
+        {"name": "app", "restartCount": 5, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    ],
+}
+_CRON = objects.cron_job("backup") | {"status": {"lastSuccessfulTime": "2026-01-01T00:00:00Z"}}
+_CRON["metadata"]["uid"] = "backup"
+_ITS_RUN = objects.job("backup-1") | {"status": FAILED}
+_ITS_RUN["metadata"]["ownerReferences"] = [{"kind": "CronJob", "name": "backup", "uid": "backup"}]
+
+
+@pytest.mark.parametrize(
+    ("others", "code", "told"),
+    [
+        ([objects.job("migrate") | {"status": FAILED}], 1, ["Job migrate"]),
+        (
+            [objects.claim("data", "fast") | {"status": {"phase": "Lost"}}],
+            1,
+            ["PersistentVolumeClaim data"],
+        ),
+        ([objects.pod("bare") | {"status": CRASHING}], 1, ["Pod bare"]),
+        ([objects.pod("web-1", labels={"app": "web"}) | {"status": CRASHING}], 0, []),
+        ([objects.claim("data", "fast") | {"status": {"phase": "Bound"}}], 0, []),
+        ([objects.service("web") | {"status": {"loadBalancer": {}}}], 0, []),
+        ([objects.job("migrate"), objects.claim("data", "fast")], 0, []),
+        ([_CRON, _ITS_RUN], 0, []),
+    ],
+)
+def test_explain_tells_a_fault_of_any_kind_that_is_saved_beside_a_workload(others, code, told):
+    result = explain(f"{MANIFEST}---\n{yaml.safe_dump_all(others)}", "-o", "json")
+    found = [f"{one['kind']} {one['name']}" for one in json.loads(result.output)["items"]]
+    assert (result.exit_code, found) == (code, ["Deployment web", *told])
+
+
+@pytest.mark.parametrize(("phase", "code"), [("Bound", 0), ("Lost", 1)])
+def test_explain_takes_a_file_with_no_workload(phase, code):
+    result = explain(json.dumps(objects.claim("data", "fast") | {"status": {"phase": phase}}))
+    assert (result.exit_code, result.output.split()[0]) == (code, "PersistentVolumeClaim")
