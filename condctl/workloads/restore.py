@@ -358,10 +358,10 @@ def restore(
         return first_sight(workload, prior, policy, at)
     new_template = _has_new_template(saved, workload)
     if (then.rollout.active or new_template) and _has_completed(saved, workload):
-        then, new_template = (
-            end_rollout(replace(then, workload=workload, loss=None, growth=None)),
-            False,
-        )
+        # Pods that it has come to want since the record may have been asked for after that end.
+        ended = replace(workload, desired=min(workload.desired, saved.desired))
+        then = end_rollout(replace(then, workload=ended, loss=None, growth=None))
+        new_template = False
     elif then.rollout.active and prior.no_rollouts:
         then = end_rollout(then)
     if new_template:

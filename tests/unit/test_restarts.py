@@ -103,6 +103,22 @@ def test_a_scale_up_while_nothing_runs_is_scaling(kind):
     assert 400 <= scene.seconds_until("TFT") <= 401
 
 
+@pytest.mark.parametrize("kind", [DEPLOY, STS])
+@pytest.mark.parametrize("saw_it_begin", [True, False])
+def test_a_scale_up_after_a_rollout_that_ended_while_nothing_ran_is_scaling(kind, saw_it_begin):
+    scene = Scene(kind)
+    steps = [lambda: roll(scene.first), scene.stop]
+    for step in steps if saw_it_begin else reversed(steps):
+        step()
+    scene.first.converge()
+    scene.first.change(desired=4)
+    scene.first.step()
+    scene.wait(200)
+    scene.start()
+    assert (scene.judge.state, scene.judge.reasons[1]) == ("TFF", "Scaling")
+    assert 400 <= scene.seconds_until("TFT") <= 401
+
+
 @pytest.mark.parametrize(
     ("kind", "strategy"), [(DEPLOY, "Recreate"), (STS, "RollingUpdate"), (DS, "RollingUpdate")]
 )
