@@ -12,8 +12,9 @@ from tests.support.plane import ROOT, eventually
 from tests.support.prometheus import Prometheus
 from tests.support.proxy import Proxy
 
-# A first install is routine until these have passed.
-SOON = {"progressDeadline": "1s", "rolloutDeadline": "1s"}
+# A first install is routine until the first two have passed. The third would default to the
+# first, which a busy controller manager can miss.
+SOON = {"progressDeadline": "1s", "rolloutDeadline": "1s", "reconcileDeadline": "10m"}
 
 
 @pytest.mark.slow

@@ -281,9 +281,9 @@ def test_paused_in_mid_rollout(world, interrupt):
 
 
 def test_deadline_disabled(world, interrupt):
-    history = world.healthy(
-        progressDeadlineSeconds=DISABLED, rule={"policy": {"progressDeadline": "2s"}}
-    )
+    # A busy controller manager can take longer than progressDeadline to observe a spec.
+    policy = {"progressDeadline": "2s", "reconcileDeadline": "10m"}
+    history = world.healthy(progressDeadlineSeconds=DISABLED, rule={"policy": policy})
     interrupt()
     world.new_pods("pending")
     world.change(image="app:v2")
