@@ -6,7 +6,7 @@ import yaml
 from condctl.sandbox.processes import end, spawn
 from tests.nodes.supplies import APP, DASK
 from tests.support.history import History
-from tests.support.plane import ROOT, attempt, eventually
+from tests.support.plane import ROOT, attempt, eventually, install_crd
 
 SLOWLY = {"patience": 180}
 EXAMPLE = ROOT / "config/examples/dask.yaml"
@@ -47,8 +47,8 @@ def test_a_dask_cluster_from_creation_to_deletion(world):
     assert len(EXAMPLE.read_text().splitlines()) < 20
     world.start_nodes("a")
     crds = next(DASK.glob("lib/*/site-packages/dask_kubernetes/**/dask-kubernetes-operator/crds"))
-    world.kubectl("create", "-f", crds)
-    world.kubectl("wait", "--for=condition=Established", "-f", crds)
+    for crd in sorted(crds.iterdir()):
+        install_crd(world.api, yaml.safe_load(crd.read_text()))
     operator = [
         DASK / "bin/kopf",
         "run",
