@@ -10,10 +10,8 @@ NODE_JOBS ?= 6
 demo: $(VENV)/.sandbox
 	@$(BIN)/condctl demo $(ARGS)
 
-# Collecting the tests once compiles them, which each worker would otherwise do for itself.
 test: export PYTHONDONTWRITEBYTECODE =
-test: $(VENV)/.dev
-	@$(BIN)/pytest --collect-only >/dev/null || true
+test: $(VENV)/.compiled
 	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
 
 # These two need root on Debian. The first installs containerd's files and builds the image.
@@ -51,4 +49,9 @@ $(BIN)/pip:
 
 $(VENV)/.sandbox $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox,$*]'
+	@touch $@
+
+# Collecting the tests once compiles them, which each worker would otherwise do for itself.
+$(VENV)/.compiled: $(VENV)/.dev
+	@$(BIN)/pytest --collect-only >/dev/null || true
 	@touch $@

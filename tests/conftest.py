@@ -5,6 +5,7 @@ import gc
 import json
 import logging
 import os
+from itertools import chain, zip_longest
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,12 +45,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    # Each worker is dealt two tests at first, so the slow ones are spread out among quick ones.
-    slow = [item for item in items if item.get_closest_marker("slow")]
-    rest = [item for item in items if not item.get_closest_marker("slow")]
-    dealt = [item for pair in zip(slow, rest, strict=False) for item in pair]
-    paired = len(dealt) // 2
-    items[:] = dealt + slow[paired:] + rest[paired:]
+    # The slow tests wait and the property tests compute, so these two sorts go first, by turns.
+    # The other unit tests go last, to fill the time in which the end-to-end ones finish.
+    slow, computing, rest = [], [], []
+    for item in sorted(items, key=lambda item: item.path.parent.name == "unit"):
+        is_computing = item.path.stem.endswith("_property")
+        sort = slow if item.get_closest_marker("slow") else computing if is_computing else rest
+        sort.append(item)
+    items[:] = [*filter(None, chain.from_iterable(zip_longest(slow, computing))), *rest]
 
 
 def pytest_collection_finish():

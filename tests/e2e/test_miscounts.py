@@ -51,7 +51,8 @@ def test_a_pod_that_hangs_while_terminating_has_the_deadline(world, replicas, st
 
 
 def test_a_broken_pod_that_blocks_its_own_fix_stays_degraded_and_is_named(world):
-    history = start(world, policy={"progressDeadline": "5s"}, replicas=2)
+    policy = {"progressDeadline": "5s", "reconcileDeadline": "10m"}
+    history = start(world, policy=policy, replicas=2)
     world.change(kind=STS, image="app:crash")
     history.until("TFT", "ProgressDeadlineExceeded").begin()
     world.change(kind=STS, image="app:v2")

@@ -104,9 +104,8 @@ def test_a_broken_pod_below_the_partition_does_not_hold_up_the_stage(world):
 def test_a_rollout_stuck_on_a_broken_pod_passes_the_policys_deadline(world, kind, cause):
     history = healthy(world, kind)
     world.condctl.kill()
-    world.condctl = world.run(
-        workloads=[{"kind": kind, "name": "web"}], policy={"progressDeadline": "5s"}
-    )
+    policy = {"progressDeadline": "5s", "reconcileDeadline": "10m"}
+    world.condctl = world.run(workloads=[{"kind": kind, "name": "web"}], policy=policy)
     world.condctl.has_judged()
     world.change(kind=kind, image="app:unpullable")
     history.until("TFT", "ProgressDeadlineExceeded", cause)
@@ -119,7 +118,7 @@ def test_on_delete_awaits_pod_deletion_untimed(world, kind):
     history = healthy(
         world,
         kind,
-        {"progressDeadline": "6s", "degradedAfter": "1m"},
+        {"progressDeadline": "6s", "degradedAfter": "1m", "reconcileDeadline": "10m"},
         updateStrategy={"type": "OnDelete"},
     )
     world.change(kind=kind, image="app:v2")

@@ -4,6 +4,7 @@ Importing costs more than all else that most commands do. What is tested of a st
 installed programs, kubectl's plugin or a variable that Python reads, runs the real program.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -27,6 +28,8 @@ def can_fork(env):
 def _main(words, env, stdin, stdout, stderr):
     from condctl.cli.main import main
 
+    # A collection would write to every inherited object, and so copy all of its pages.
+    gc.freeze()
     os.setsid()
     os.environ.clear()
     os.environ.update(env)
