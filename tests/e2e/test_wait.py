@@ -12,7 +12,7 @@ from aiohttp import web
 
 from condctl.model.targets import COMPANION_LABEL
 from condctl.sandbox import manifests
-from tests.support import plane, schemas
+from tests.support import forked, plane, schemas
 from tests.support.plane import eventually, new_cluster
 from tests.support.process import BIN, Running
 from tests.support.proxy import Proxy
@@ -23,7 +23,8 @@ QUICK = ("--stable-for=1s", "--fail-after=2s")
 
 def start(world, *words, env=None):
     command = [BIN / "condctl", "wait", *QUICK, *words]
-    world.running.append(Running(command, world.file("", ".log"), world.environment(**env or {})))
+    env = world.environment(**env or {})
+    world.running.append(Running(command, world.file("", ".log"), env, forks=forked.can_fork(env)))
     return world.running[-1]
 
 

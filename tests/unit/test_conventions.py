@@ -31,6 +31,7 @@ def states(*things):
 JOB, CRON, POD = "batch/v1 Job", "batch/v1 CronJob", "v1 Pod"
 INGRESS, HPA = "networking.k8s.io/v1 Ingress", "autoscaling/v2 HorizontalPodAutoscaler"
 ROUTE = "gateway.networking.k8s.io/v1 HTTPRoute"
+CRD = "apiextensions.k8s.io/v1 CustomResourceDefinition"
 EARLY, LATE = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
 UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]}
 
@@ -139,6 +140,9 @@ UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePu
         (thing({"lastScheduleTime": LATE, "active": [{}]}, CRON), "Current"),
         (thing({"phase": "Pending"}, "v1 PersistentVolumeClaim"), "InProgress"),
         (thing({"phase": "Bound"}, "v1 PersistentVolumeClaim"), "Current"),
+        (thing({"conditions": None}, CRD), "InProgress"),
+        (thing(conditions("NamesAccepted True", "Established True"), CRD), "Current"),
+        (thing(conditions("NamesAccepted False KindConflict"), CRD), "Failed"),
         (thing({"phase": "Running"}, POD), "InProgress"),
         (thing({"phase": "Succeeded"}, POD), "Current"),
         (thing(UNPULLABLE, POD), "Failed"),
