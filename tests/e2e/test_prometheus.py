@@ -146,9 +146,11 @@ def test_a_crash_loop_that_is_down_two_thirds_of_the_time_pages_and_one_gap_does
     )
     alert = prometheus.fires("CondctlTargetUnavailable")
     assert "Reason: NoPodsAvailable." in alert["annotations"]["description"]
-    time.sleep(3)
+    # The next outage then begins with no known cause, which must not make it another alert.
+    eventually(lambda: history.now["Degraded"]["status"] == "False")
     down_for(6)
     assert prometheus.fires("CondctlTargetUnavailable")["activeAt"] == alert["activeAt"]
+    assert alert["labels"]["cause"] == "Crash"
     eventually(lambda: not prometheus.firing("CondctlTargetUnavailable"))
 
 

@@ -41,14 +41,16 @@ the grace, unless its replica vouches that it is gone, or another replica report
 {{/*
 `.expr`, with the label cause. That is the present one or, while the target is up for a moment, the
 last. Each new cause makes a new alert, so `.expr` must keep its own time, and not leave it to `for`.
+A fault that returns is Other until its pods are read, so that cause counts as `.doubt` seconds older.
 */}}
 {{- define "condctl.withCause" -}}
 {{- $target := "job, kind, namespace, name" -}}
 {{- $cause := printf "condctl_target_cause{%s}" .job -}}
-{{- $seen := printf "max by (%s, cause) (%s)" $target (include "condctl.own" (printf "timestamp(%s)" $cause)) -}}
+{{- $other := printf `timestamp(condctl_target_cause{%s, cause="Other"}) - %d` .job .doubt -}}
+{{- $seen := printf "max by (%s, cause) (%s)" $target (include "condctl.own" (printf "%s or timestamp(%s)" $other $cause)) -}}
 ({{ .expr }})
 * on ({{ $target }}) group_left (cause) sgn(topk by ({{ $target }}) (1,
-  {{ $seen }} or on ({{ $target }}) max_over_time(({{ $seen }})[{{ .lookBack }}s:{{ .step }}s])
+  {{ $seen }} or max_over_time(({{ $seen }})[{{ .lookBack }}s:{{ .step }}s])
   or on ({{ $target }}) max by ({{ $target }}, cause) ({{ include "condctl.own" (printf "last_over_time(%s[%s])" $cause .grace) }})))
 {{- end -}}
 

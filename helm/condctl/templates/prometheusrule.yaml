@@ -28,13 +28,13 @@ condctl itself leaves out what is routine.
 {{- $present := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*(Available|Degraded)"`) $base) }}
 {{- $present = printf "(%s unless on (job, kind, namespace, name) %s)" $present (include "condctl.own" (printf `condctl_condition{%s, reason=~"Deleting|Suspended"}` $job)) }}
 {{- $grace := include "condctl.seconds" $v.handoverGrace | atoi }}
-{{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"` "lookBack" (add $for $grace) "step" $step
+{{- $alerts = append $alerts (dict "alert" "CondctlTargetUnavailable" "severity" "critical" "ofTarget" `,status="False"` "lookBack" (add $for $grace) "doubt" $for "step" $step
   "expr" (printf "count_over_time((%s)[%ds:%ds]) >= %d\nand last_over_time((%s)[%ds:%ds])\nand on (job, kind, namespace, name) %s" $down (mul 2 $for) $step (max 2 (div $for $step)) $down (max 2 (div $for 3)) $step $present)
   "summary" (printf "%s has been unavailable for %s" $target $v.unavailableFor)) }}
 {{- $degraded := include "condctl.conditionIs" (merge (dict "matchers" `condition=~".*Degraded", status="True", reason!="OperatorUnavailable"`) $base) }}
 {{- $for = include "condctl.seconds" $v.degradedFor | atoi }}
 {{- $step = max 1 (div $for 30) }}
-{{- $alerts = append $alerts (dict "alert" "CondctlTargetDegraded" "ofTarget" `,status="True"` "lookBack" (add $step $grace) "step" (max 1 (div $grace 30))
+{{- $alerts = append $alerts (dict "alert" "CondctlTargetDegraded" "ofTarget" `,status="True"` "lookBack" (add $step $grace) "doubt" $step "step" (max 1 (div $grace 30))
   "expr" (printf "count_over_time((%s)[%ds:%ds]) >= %d\nand %s" $degraded $for $step (div $for $step) $degraded)
   "summary" (printf "%s has been degraded for %s" $target $v.degradedFor)) }}
 {{- /* Every target says this at once, and it has already lasted for degradedAfter. */}}
@@ -98,7 +98,7 @@ condctl itself leaves out what is routine.
   {{- $reason := .reason }}
   {{- $command := .command | default $logs }}
   {{- if .lookBack }}
-    {{- $expr = include "condctl.withCause" (merge (pick . "expr" "lookBack" "step") $base) }}
+    {{- $expr = include "condctl.withCause" (merge (pick . "expr" "lookBack" "doubt" "step") $base) }}
   {{- end }}
   {{- if .ofTarget }}
     {{- $expr = include "condctl.forTargets" (merge (dict "expr" $expr) $base) }}
