@@ -163,7 +163,7 @@ def test_each_fault_is_named_steadily_and_nothing_printed_is_published(world):
     for name, (_, _, named, added) in FAULTS.items():
 
         def lacking(name=name, wanted=(named, *added)):
-            tree = world.cli("explain", f"widget/{name}", code=1).stdout
+            tree = world.cli("explain", f"widget.example.com/{name}", code=1).stdout
             return [(text, tree) for text in wanted if text not in tree]
 
         eventually(lambda: not lacking(), lacking)
@@ -272,7 +272,7 @@ def test_a_loop_of_pods_that_the_kubelet_evicts_or_rejects_is_a_fault(world):
             return found.get("status") == "True" and named in found["message"]
 
         eventually(is_named, lambda name=name: degraded(world, name), patience=300)
-    assert 'EmptyDir volume "v"' in world.cli("explain", "widget/web", code=1).stdout
+    assert 'EmptyDir volume "v"' in world.cli("explain", "widget.example.com/web", code=1).stdout
 
 
 def test_a_failed_jobs_log_is_shown(world):

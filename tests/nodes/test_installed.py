@@ -122,4 +122,4 @@ def test_a_stuck_new_pod_beside_the_old_one_settles_on_its_config(world, elected
     assert [pod["metadata"]["uid"] for pod in pod_of(world, "app%3Dwidget-operator")] == [
         old["metadata"]["uid"]
     ]
-    assert "Stale" not in world.cli("status", "widgets").stdout
+    assert "Stale" not in world.cli("status", "widgets.example.com").stdout

@@ -115,7 +115,10 @@ def test_kubectl_wait_is_right_whatever_becomes_of_the_operator(world, way):
         history.until(state, message=message, **SLOWLY)
         for kind, letter in zip(("Available", "Progressing", "Degraded"), state, strict=True):
             world.kubectl(
-                "wait", "widget/main", f"--for=condition={kind}={letter == 'T'}", "--timeout=0"
+                "wait",
+                "widget.example.com/main",
+                f"--for=condition={kind}={letter == 'T'}",
+                "--timeout=0",
             )
 
     def node_of(selector):
@@ -165,7 +168,7 @@ def test_kubectl_wait_is_right_whatever_becomes_of_the_operator(world, way):
     assert home != node_of("app!%3Dop,app!%3Dweb")
     nodes[home].power_off()
     history.until("TFT" if home != elsewhere else "FFT", **SLOWLY)
-    world.kubectl("wait", "widget/main", "--for=condition=Degraded", "--timeout=0")
+    world.kubectl("wait", "widget.example.com/main", "--for=condition=Degraded", "--timeout=0")
     eventually(lambda: f"node {home} is down" in history.now["Degraded"]["message"], **SLOWLY)
 
     install.uninstall()
