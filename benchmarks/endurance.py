@@ -11,6 +11,7 @@ from benchmarks.fleet import Figures, Fleet, in_parallel
 from benchmarks.latency import spread, transition
 from benchmarks.pods import Pods
 from condctl.checkpoint.format import DATA_KEY
+from condctl.controller.heartbeat import CALM
 from condctl.kube.listing import PAGE_SIZE
 from condctl.model.workloads import Policy
 from condctl.sandbox.cluster import Cluster
@@ -81,8 +82,9 @@ async def restart(cluster: Cluster, fleet: Fleet) -> Figures:
     with Contender("condctl", cluster, fleet.namespace) as contender:
         while not contender.ready():
             await asyncio.sleep(0.5)
-        # The clocks of the transitions before the restart must run out first.
-        await asyncio.sleep(Policy().recovery_time + 10)
+        # The clocks of the transitions before the restart must run out first. So must the last
+        # instance's heartbeat, at whose end every target is evaluated once more.
+        await asyncio.sleep(max(Policy().recovery_time, *CALM) + 10)
         await contender.idle()
 
         def other_requests() -> float:
