@@ -141,6 +141,14 @@ class Gadgets(oper8.Controller):
 """
 
 
+def is_as_condctl_wrote_it(version):
+    """An atomic list of conditions belongs to the manager that changed it last."""
+    return any(
+        entry["manager"] == "condctl" and "f:conditions" in entry["fieldsV1"].get("f:status", {})
+        for entry in version["metadata"]["managedFields"]
+    )
+
+
 @pytest.mark.slow
 def test_an_operator_on_the_unmodified_oper8_goes_through_an_upgrade(world):
     def becomes_stable(version):
@@ -150,16 +158,34 @@ def test_an_operator_on_the_unmodified_oper8_goes_through_an_upgrade(world):
 
         eventually(is_stable, lambda: log.read_text()[-3000:], patience=180)
         assert history.settled().now["Ready"]["reason"] == "Stable"
+        written.settled()
+
+    def upgrade(major):
+        """It returns the conditions in the middle of the rollout."""
+        history.begin()
+        written.begin()
+        world.new_pods("pending")
+        spec = {"image": f"app:v{major}", "version": f"{major}.0.0"}
+        world.api.merge(f"{world.targets}/main", {"spec": spec})
+        rolling_out = written.until("TTF", patience=120).now
+        world.let_pods_start()
+        becomes_stable(spec["version"])
+        assert written.states == ["TFF", "TTF", "TFF"]
+        assert set(history.states) == {"TFF", "TTF"}
+        assert "ReadyReason" not in log.read_text()
+        return rolling_out
 
     venv = python_with("oper8==0.1.40")
     world.use_own_kind(schemas.UNTYPED)
     world.api.delete(f"{world.targets}/main")
     history, log = world.watch(checked=False), world.folder / "operator.log"
+    # oper8 reads the status, and later writes it whole under the newest resourceVersion. So it
+    # can put back conditions that condctl has since changed, which then stand until the repair.
+    written = world.watch(only=is_as_condctl_wrote_it)
     world.run(workloads=[{"owned": True}], policy={"degradedAfter": "2m"}, **KSTATUS).ready()
     # condctl is there first, which is when an operator has no Ready to show yet.
     world.create_target("main", spec={"image": "app:v1", "version": "1.0.0"})
-    history.until("FFF", "WorkloadMissing")
-    assert history.now["Reconciling"]["status"] == "True"
+    assert written.until("FFF", "WorkloadMissing").now["Reconciling"]["status"] == "True"
     (world.folder / "gadgets.py").write_text(OPER8.replace("GROUP", world.crd["spec"]["group"]))
     words = [
         venv / "python",
@@ -175,13 +201,8 @@ def test_an_operator_on_the_unmodified_oper8_goes_through_an_upgrade(world):
     world.callback(operator.wait)
     world.callback(os.killpg, operator.pid, signal.SIGKILL)
     becomes_stable("1.0.0")
-    history.begin()
-    world.new_pods("pending")
-    world.api.merge(f"{world.targets}/main", {"spec": {"image": "app:v2", "version": "2.0.0"}})
-    assert history.until("TTF", patience=120).now["Reconciling"]["status"] == "True"
-    world.let_pods_start()
-    becomes_stable("2.0.0")
-    assert history.states == ["TFF", "TTF", "TFF"] and "ReadyReason" not in log.read_text()
+    assert upgrade(2)["Reconciling"]["status"] == "True"
+    assert [line["condition"] for line in world.running[0].lines("leaving a")] == ["Ready"]
 
     world.running[0].stop()
     printed = world.cli("init", world.crd["metadata"]["name"]).stdout
@@ -191,10 +212,6 @@ def test_an_operator_on_the_unmodified_oper8_goes_through_an_upgrade(world):
         [{"kind": "Deployment", "owned": True}],
     )
     world.cli("check", "--config", config := world.file(printed))
-    world.start("--config", config)
-    world.new_pods("pending")
-    world.api.merge(f"{world.targets}/main", {"spec": {"image": "app:v3", "version": "3.0.0"}})
-    history.until("TTF", patience=120)
-    world.let_pods_start()
-    becomes_stable("3.0.0")
-    assert history.states[2:] == ["TFF", "TTF", "TFF"]
+    condctl = world.start("--config", config)
+    upgrade(3)
+    assert not condctl.lines("leaving a")

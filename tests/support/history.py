@@ -18,14 +18,14 @@ def distinct(values):
 
 
 class History:
-    def __init__(self, api, collection, name, prefix=""):
-        self._name, self._types = name, [prefix + kind for kind in MAIN]
+    def __init__(self, api, collection, name, prefix="", only=bool):
+        self._name, self._types, self._only = name, [prefix + kind for kind in MAIN], only
         self.versions = []
         self._from = 0
         self._follower = Follower(api, collection, self._receive)
 
     def _receive(self, event, thing):
-        if thing["metadata"]["name"] == self._name and event != "DELETED":
+        if thing["metadata"]["name"] == self._name and event != "DELETED" and self._only(thing):
             self.versions.append(thing)
 
     def stop(self):

@@ -107,8 +107,8 @@ class World(contextlib.ExitStack):
             f"{self.targets}/{name}/status?fieldManager={manager}", {"status": status}
         )
 
-    def watch(self, name="main", prefix="", checked=True):
-        history = History(self.api, self.targets, name, prefix)
+    def watch(self, name="main", prefix="", checked=True, only=bool):
+        history = History(self.api, self.targets, name, prefix, only)
         self.callback(history.stop)
         self.histories += [history] * checked
         return history
