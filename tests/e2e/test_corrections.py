@@ -145,10 +145,11 @@ def test_the_messages_say_that_new_pods_are_failing(world):
     history = world.healthy()
     world.change(image="app:crash")
     history.until("TTF", message="Deployment web has new pods that are failing: CrashLoopBackOff")
-    assert history.now["Progressing"]["message"] == (
+    expected = (
         "Deployment web is rolling out (1 of 3 updated, 3 available): "
         "new pods are failing with CrashLoopBackOff (container app exited with code 1)"
     )
+    eventually(lambda: history.now["Progressing"]["message"] == expected, lambda: history.now)
     world.change(image="app:pending")
     history.until("TTF", message="Deployment web is healthy")
 

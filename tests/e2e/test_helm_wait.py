@@ -11,6 +11,7 @@ from condctl.sandbox.api import Follower
 from tests.support import schemas
 from tests.support.docs import blocks
 from tests.support.helm import helm, write_chart
+from tests.support.history import MAIN, conditions_of
 from tests.support.plane import eventually
 
 
@@ -67,9 +68,12 @@ def test_helm_fails_a_bad_upgrade_and_passes_its_fix(world, keeper):
     world.counts(replicas=1, updatedReplicas=1, availableReplicas=1)
     history.settled()
     upgrade("app:unpullable", 1, code=1)
-    assert history.now["Stalled"]["status"] == "True"
+    # These read the object, since the history may lag behind Helm's own watch.
+    assert conditions_of(world.read("shop"))["Stalled"]["status"] == "True"
     upgrade("app:v3")
-    assert "v3" in json.dumps(world.api.get(world.workload_path())["spec"]) and history.shows("TFF")
+    assert "v3" in json.dumps(world.api.get(world.workload_path())["spec"])
+    published = conditions_of(world.read("shop"))
+    assert [published[kind]["status"] for kind in MAIN] == ["True", "False", "False"]
     config = world.config(write=write, **rule)
     world.cli("check", "--config", config)
     if write:

@@ -73,7 +73,7 @@ def test_a_job_holds_ready_back_and_then_degrades_under_exactly_what_rbac_prints
     assert (
         "Job main-migrate is current" in world.cli("wait", "widget/main", "--stable-for=0s").stdout
     )
-    assert {state[:2] for state in history.begin().states} == {"TF"}
+    assert {state[:2] for state in history.states} == {"TF"}
 
 
 def test_a_secret_is_watched_by_name_and_its_data_is_never_fetched(world):

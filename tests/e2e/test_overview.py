@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.plane import eventually
+from tests.support.plane import eventually, own_lines
 from tests.support.process import BIN, Running
 from tests.support.proxy import Proxy
 
@@ -139,5 +139,5 @@ def test_watch_prints_a_row_with_its_time_for_each_change(world):
     world.api.delete(world.workload_path())
     eventually(lambda: "<deleted>" in watch.text() and "main" in logs["widgets"].text())
     for log in logs.values():
-        header, *lines = log.text().splitlines()
+        header, *lines = own_lines(log.text())
         assert "TIME" in header and all(re.search(r"\d\d:\d\d:\d\d", line) for line in lines)

@@ -33,13 +33,10 @@ def test_a_ready_in_other_words_on_one_object_is_theirs_on_all_and_counts(world,
     set_condition(world, theirs)
     history.until("TFT", "OperatorReported", "Verify failed")
     assert history.now["Ready"] == theirs and history.now["Stalled"]["status"] == "True"
-    assert other.settled().now.keys() == history.now.keys() - {"Ready"}
+    eventually(lambda: other.settled().now.keys() == history.now.keys() - {"Ready"})
+    events = eventually(lambda: world.events("ConditionLeft"))
     [line] = world.condctl.lines("leaving a condition")
-    assert (line["condition"], line["manager"], len(world.events("ConditionLeft"))) == (
-        "Ready",
-        "operator",
-        1,
-    )
+    assert (line["condition"], line["manager"], len(events)) == ("Ready", "operator", 1)
     assert (
         "disagrees"
         not in world.cli("explain", f"{world.crd['metadata']['name']}/main", code=1).stdout

@@ -156,15 +156,19 @@ def test_it_asks_for_little_and_reads_pods_only_for_a_fault(world):
     world.set_pods("crash", world.pods()[0])
     history.until("TFT")
     assert all("labelSelector=app%3Dweb" in r for r in proxy.seen(containing="/pods"))
-    changes = {r.partition("?")[0] for r in proxy.requests if not r.startswith("GET")}
-    [checkpoint] = world.checkpoints()
-    assert changes == {
+    [checkpoint] = eventually(world.checkpoints)
+    leases = world.collection("coordination.k8s.io/v1", "leases")
+    expected = {
         f"PATCH {world.targets}/main/status",
         f"POST {world.path}/events",
-        f"PUT {world.collection('coordination.k8s.io/v1', 'leases')}/condctl-heartbeat",
-        f"PUT {world.collection('coordination.k8s.io/v1', 'leases')}/"
-        + checkpoint["metadata"]["name"],
+        f"PUT {leases}/condctl-heartbeat",
+        f"PUT {leases}/{checkpoint['metadata']['name']}",
     }
+
+    def changes():
+        return {r.partition("?")[0] for r in proxy.requests if not r.startswith("GET")}
+
+    eventually(lambda: changes() == expected, changes)
 
 
 def test_a_restart_writes_only_its_heartbeat_and_then_only_watches(world):

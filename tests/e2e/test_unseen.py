@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.helm import one, render
-from tests.support.plane import eventually
+from tests.support.plane import eventually, own_lines
 
 TARGET = "--target=widgets.example.com"
 
@@ -90,9 +90,7 @@ def test_zero_replicas_is_no_fault_to_any_command(world):
 def test_a_watch_ends_when_its_reader_does(world, what):
     world.deploy(replicas=0)
     done = world.command("sh", "-c", f"condctl status {what} --watch | head -1")
-    # Other tests share the cluster, and their nodes come and go.
-    own = [line for line in done.stderr.splitlines() if not line.startswith("Elsewhere")]
-    assert "NAME" in done.stdout and own == []
+    assert "NAME" in done.stdout and own_lines(done.stderr) == []
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,11 @@ def attempt(call, *args):
         return None
 
 
+def own_lines(output):
+    """What `status all` prints, less its line on the nodes that other tests add and break."""
+    return [line for line in output.splitlines() if not line.startswith("Elsewhere in the")]
+
+
 def install_crd(api, crd):
     api.create(CRDS, crd)
     spec = crd["spec"]
