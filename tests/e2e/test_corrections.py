@@ -94,7 +94,8 @@ def test_in_a_rollout_pods_beyond_the_strategys_allowance_are_lost(world, paused
     world.change(image="app:pending")
     world.counts(replicas=5, availableReplicas=3)
     world.change(paused=paused)
-    history.until("TFF" if paused else "TTF").stays(PAST_DEGRADED_AFTER)
+    state, reason = ("TFF", "Paused") if paused else ("TTF", "RollingOut")
+    history.until(state, reason).stays(PAST_DEGRADED_AFTER)
     world.set_pods("crash", *old)
     history.until("FFT" if paused else "FTT", "ReplicasUnavailable", "CrashLoopBackOff")
 

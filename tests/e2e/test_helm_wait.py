@@ -98,6 +98,10 @@ def test_an_upgrade_or_a_rollback_that_only_removes_a_workload_passes(world, dri
         values = None if worker is None else {"worker": worker}
         helm(world, *words, "--wait", "--timeout=2m", values=values, env={"HELM_DRIVER": driver})
 
+    def add_the_worker():
+        release("upgrade", "shop", chart, worker=True)
+        return history.until("TFF", "AsExpected", "Deployment worker is available")
+
     front = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "worker"}}
     front["spec"] = {"selector": {"app": "worker"}, "ports": [{"port": 80}]}
     status = {
@@ -117,14 +121,11 @@ def test_an_upgrade_or_a_rollback_that_only_removes_a_workload_passes(world, dri
     history = world.watch("shop")
     release("install", "shop", chart, worker=False)
     for removal in (("upgrade", "shop", chart), ("rollback", "shop", "1")):
-        release("upgrade", "shop", chart, worker=True)
-        eventually(lambda: len(history.versions[-1]["status"]["workloads"]) == 2)
-        history.settled().begin()
+        add_the_worker().begin()
         release(*removal, worker=False if removal[0] == "upgrade" else None)
         history.stays(4)
         assert history.states == ["TFF"]
     eventually(lambda: len(condctl.lines("a workload was removed")) == (0 if driver else 2))
-    release("upgrade", "shop", chart, worker=True)
-    history.settled().stays(17 if driver else 1)
+    add_the_worker().stays(17 if driver else 1)
     world.api.delete(world.workload_path("worker"))
     history.until("FFF", "WorkloadMissing", "Deployment worker is missing")
