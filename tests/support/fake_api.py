@@ -103,6 +103,10 @@ class FakeApi:
                 stream.lines.get_nowait()
             stream.lines.put_nowait(b"")
 
+    def compact(self):
+        """Forget the past events, as etcd does."""
+        self._events.clear()
+
     def drop_connections(self):
         pass
 
