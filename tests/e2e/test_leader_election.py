@@ -47,10 +47,7 @@ def test_the_defaults_are_client_gos(world):
 
 def test_a_standby_remembers_a_rollout_that_no_snapshot_shows(world):
     history = world.healthy(*QUICK, replicas=1, strategy={"type": "Recreate"})
-    world.change(image="app:v2")
-    history.until("TFF").begin()
-    world.counts(updatedReplicas=1, availableReplicas=1)
-    history.settled()
+    world.roll_out_v2(history)
     standby = world.run(*QUICK).ready()
     world.condctl.kill()
     world.new_pods("pending")

@@ -31,13 +31,13 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world, honours):
             )
         )
         if not replicas:
-            history.stays(3)
+            history.until("FFF", reason).stays(3)
             assert not prometheus.query('count_over_time(ALERTS{alertname=~"CondctlTarget.*"}[5m])')
     eventually(lambda: not prometheus.query("ALERTS"))
     world.new_pods("pending")
     world.change(replicas=6)
     eventually(lambda: prometheus.query('condctl_condition{reason="Scaling"}'))
-    history.stays(4)
+    history.until("TFF", "Scaling").stays(4)
     assert not prometheus.query("count_over_time(ALERTS[3s])")
 
     world.let_pods_start()

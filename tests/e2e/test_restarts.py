@@ -70,10 +70,7 @@ def test_degraded_comes_although_no_process_lives_that_long(world):
 
 def test_a_scale_up_and_a_rollback_while_no_replica_runs(world):
     history = world.healthy(replicas=1, strategy={"type": "Recreate"})
-    world.change(image="app:v2")
-    world.counts(updatedReplicas=1, availableReplicas=1)
-    eventually(lambda: len(history.states) > 1)
-    history.settled()
+    world.roll_out_v2(history)
 
     for change, counts, state, reason in (
         ({"replicas": 2}, {"replicas": 2}, "TFF", "Scaling"),

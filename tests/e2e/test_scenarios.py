@@ -221,18 +221,9 @@ def test_recreate_while_the_old_pods_terminate(world, interrupt):
     assert history.settled().states in (["TFF", "TTF", "FTF", "TFF"], ["TFF", "FTF", "TFF"])
 
 
-def roll_out_v2(world, history):
-    world.new_pods("pending")
-    world.change(image="app:v2")
-    history.until("FTF")
-    world.counts(updatedReplicas=1)
-    world.let_pods_start()
-    history.settled().begin()
-
-
 def test_recreate_rolled_back(world, interrupt):
     history = world.healthy(replicas=1, strategy=RECREATE)
-    roll_out_v2(world, history)
+    world.roll_out_v2(history)
     world.new_pods("pending")
     world.kubectl("rollout", "undo", "deployment/web")
     history.until("FTF", "RollingOut")
@@ -245,7 +236,7 @@ def test_recreate_rolled_back(world, interrupt):
 
 def test_rollback_with_one_replica_and_no_surge_hangs(world, interrupt):
     history = world.healthy(replicas=1, strategy=NO_SURGE)
-    roll_out_v2(world, history)
+    world.roll_out_v2(history)
     world.new_pods("pending")
     world.change(image="app:v1", progressDeadlineSeconds=5)
     history.until("FFT", "ProgressDeadlineExceeded")

@@ -323,6 +323,15 @@ class World(contextlib.ExitStack):
         self.condctl = self.run(*flags, env=env, **rule or {})
         return history.settled().begin()
 
+    def roll_out_v2(self, history):
+        """For one replica with no surge. Its pod is held back until the history shows that."""
+        self.new_pods("pending")
+        self.change(image="app:v2")
+        history.until("FTF")
+        self.counts(updatedReplicas=1)
+        self.let_pods_start()
+        history.settled().begin()
+
     def command(self, *words, stdin=None, code=0, env=None):
         env, stdin = self.environment(**env or {}), stdin and stdin.encode()
         if words[0] == "condctl" and self.forks and forked.can_fork(env):
