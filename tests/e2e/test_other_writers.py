@@ -168,7 +168,7 @@ def test_a_writer_that_drops_fields_it_does_not_know_starts_no_fight(world):
     update_status(world, "old-operator", forget)
     history.stays(2)
     condctl.restart().has_judged()
-    assert "observedGeneration" not in history.now["Available"]
+    assert "observedGeneration" not in conditions_of(world.read())["Available"]
 
 
 @pytest.mark.parametrize("managed_fields", [True, False])
