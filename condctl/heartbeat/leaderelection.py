@@ -1,7 +1,8 @@
 """Leader election on a Lease, with client-go's semantics, and a handover to a fitter standby.
 
 The holder notes its standing on the Lease at each renewal. A standby that outranks it notes its
-own, and the holder then names that standby as the next holder. This takes no further right.
+own, and the holder then names that standby as the next holder. The note outlasts the holder, so
+that a standby which it outranked lets the others go first. This takes no further right.
 """
 
 import asyncio
@@ -26,6 +27,8 @@ _RELEASE_TIMEOUT = 1.0
 _HOLDER, _CHALLENGER = "condctl.io/holder", "condctl.io/challenger"
 # A standby that has died since it asked for the Lease holds it for this long at most.
 _TIME_TO_ACCEPT = 10
+# In retry periods. A standby may see a renewal one period late, and its expiry one more.
+_HEAD_START = 3
 
 
 class Timing(Struct, frozen=True):
@@ -58,7 +61,7 @@ class Elector:
         # It goes up each time that this replica gains or loses the lead.
         self.term = 0
         self._lease: dict[str, Any] = {}
-        self._seen_at = 0.0
+        self._ends_at = 0.0
 
     @property
     def _path(self) -> str:
@@ -109,7 +112,8 @@ class Elector:
                 # A renewal that the shutdown cut short may have landed all the same.
                 await self._request("GET", self._path)
                 if self._lease["spec"].get("holderIdentity") == self._identity:
-                    await self._update({"holderIdentity": "", "leaseDurationSeconds": 1})
+                    kept = {k: v for k, v in self._annotations().items() if k == _HOLDER}
+                    await self._update({"holderIdentity": "", "leaseDurationSeconds": 1}, kept)
 
     def _announce(self) -> None:
         leads = self.time_left() > 0
@@ -146,12 +150,20 @@ class Elector:
         spec, challenger = self._lease["spec"], self._note(_CHALLENGER)
         change = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
         if spec.get("holderIdentity") != self._identity:
+            if self._lets_others_go_first(standing):
+                return False
             term |= change
         elif challenger and outranks(challenger, standing):
             await self._hand_over(challenger, standing, term | change)
             return False
         await self._update(term, notes)
         return True
+
+    def _lets_others_go_first(self, own: Standing) -> bool:
+        """Otherwise its verdicts would stand until a peer of the last holder took the Lease."""
+        last = self._note(_HOLDER)
+        patience = _HEAD_START * self._timing.retry_period
+        return bool(last and outranks(last, own)) and time.monotonic() < self._ends_at + patience
 
     async def _challenge(self, own: Standing) -> None:
         holder = self._note(_HOLDER)
@@ -182,10 +194,8 @@ class Elector:
         return self._lease.get("metadata", {}).get("annotations") or {}
 
     def _held_by_another(self) -> bool:
-        spec = self._lease.get("spec", {})
-        # Timed from when this process saw the Lease change, so clocks need not agree.
-        running = time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", 0)
-        return running and spec.get("holderIdentity", "") not in ("", self._identity)
+        holder = self._lease.get("spec", {}).get("holderIdentity", "")
+        return time.monotonic() < self._ends_at and holder not in ("", self._identity)
 
     async def _update(self, changes: dict[str, Any], notes: dict[str, str] | None = None) -> None:
         """These notes replace all of condctl's."""
@@ -202,7 +212,8 @@ class Elector:
         )
         lease = {"spec": {}} | decode_reply(reply, dict[str, Any])
         if lease["spec"] != self._lease.get("spec"):
-            self._seen_at = time.monotonic()
+            # Timed from when this process saw the Lease change, so clocks need not agree.
+            self._ends_at = time.monotonic() + lease["spec"].get("leaseDurationSeconds", 0)
         self._lease = lease
 
 

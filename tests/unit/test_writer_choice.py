@@ -79,6 +79,47 @@ async def test_a_newer_instance_that_lacks_a_need_kind_gives_way(leases):
     assert "DependencyMissing" in reasons()
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.parametrize("lesser", ["older", "blind"])
+@pytest.mark.parametrize("phase", range(5))
+@in_virtual_time
+async def test_a_free_lease_goes_to_the_fittest_standby_whichever_asks_first(phase, lesser, ending):
+    async def rights(method, plural, query):
+        if plural == "deployments":
+            raise Forbidden("no", 403)
+
+    stage, leases = await settled("Deployment"), replace(LEASES, election=True)
+    if lesser == "older":
+        stage.start(OLDER, leases=leases)
+    else:
+        stage.start(NEWER, leases=leases, api=stage.account(rights))
+    await asyncio.sleep(30)
+    leader = stage.start(NEWER, leases=leases)
+    await asyncio.sleep(60 + 0.4 * phase)
+    peer = stage.start(NEWER, leases=leases)
+    await asyncio.sleep(30)
+    before = stage.states()
+    await getattr(leader, ending)()
+    await asyncio.sleep(60)
+    assert stage.states() == before and before[-1] == "FFF"
+    # With nobody fitter left, the lesser one still takes over.
+    await getattr(peer, ending)()
+    await asyncio.sleep(12 if ending == "stop" else 27)
+    assert stage.states() == [*before, "TFF" if lesser == "older" else "UUU"]
+
+
+@in_virtual_time
+async def test_a_restart_takes_the_lease_that_it_released_at_once():
+    stage, leases = await settled("Deployment"), replace(LEASES, election=True)
+    first = stage.start(OLDER, leases=leases)
+    await asyncio.sleep(30)
+    await first.stop()
+    stage.by_name["w0"].change(desired=0)
+    stage.start(OLDER, leases=leases)
+    await asyncio.sleep(1.5)
+    assert stage.conditions()[0] == ("False", "ScaledToZero")
+
+
 @in_virtual_time
 async def test_refused_writes_share_one_rate_and_all_follow_soon_after_they_are_allowed():
     lacks = {"PATCH"}
