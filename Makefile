@@ -16,7 +16,7 @@ test: $(VENV)/.compiled
 
 # These two need root on Debian. The first installs containerd's files and builds the image.
 node-supplies: $(VENV)/.dev
-	$(BIN)/python -m tests.nodes.supplies
+	nice -n 5 $(BIN)/python -m tests.nodes.supplies
 
 test-nodes: node-supplies
 	tests/nodes/isolate $(BIN)/pytest tests/nodes -n $(NODE_JOBS) --maxschedchunk 1 $(ARGS)

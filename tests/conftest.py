@@ -28,8 +28,12 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Every test waits on the shared control plane, so it goes before them and their programs.
+        os.nice(5)
+        return
     only_unit_tests = all("unit" in arg for arg in config.args)
-    if hasattr(config, "workerinput") or only_unit_tests or config.option.collectonly:
+    if only_unit_tests or config.option.collectonly:
         return
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)

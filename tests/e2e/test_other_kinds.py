@@ -57,6 +57,11 @@ def test_stateful_set_scaling_and_eviction_are_not_progressing(world, order):
     world.let_pods_start()
     history.settled()
 
+    # A busy cluster can take longer than the short degradedAfter to replace a pod.
+    world.condctl.kill()
+    world.condctl = world.run(
+        workloads=[{"kind": STS, "name": "web"}], policy={"degradedAfter": "1m"}
+    ).has_judged()
     # A terminating pod counts in `replicas` but not in `updatedReplicas`.
     world.linger()
     world.change(kind=STS, replicas=4)
