@@ -15,6 +15,7 @@ test: $(VENV)/.compiled
 	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 $(ARGS)
 
 # These two need root on Debian. The first installs containerd's files and builds the image.
+# It has the same low priority as the tests, beside which CI runs it.
 node-supplies: $(VENV)/.dev
 	nice -n 5 $(BIN)/python -m tests.nodes.supplies
 
