@@ -100,6 +100,7 @@ def test_an_upgrade_or_a_rollback_that_only_removes_a_workload_passes(world, dri
 
     def add_the_worker():
         release("upgrade", "shop", chart, worker=True)
+        eventually(lambda: len(history.versions[-1]["status"]["workloads"]) == 2)
         return history.until("TFF", "AsExpected", "Deployment worker is available")
 
     front = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "worker"}}
