@@ -26,15 +26,25 @@ def shared_api():
 
 
 def eventually(probe, what="", patience=PATIENCE):
-    """Wait until the probe gives something true, and return that."""
+    """Wait until the probe gives something true, and return that.
+
+    A field, a series or an object that the probe reads may be missing on the way there.
+    """
     deadline, pause = time.monotonic() + patience, 0.03
-    while not (value := probe()):
-        assert time.monotonic() < deadline, (
-            f"gave up waiting for {what() if callable(what) else what or probe}"
-        )
+    while True:
+        missing = None
+        try:
+            if value := probe():
+                return value
+        except (LookupError, Refused) as error:
+            if isinstance(error, Refused) and error.status != 404:
+                raise
+            missing = error
+        if time.monotonic() >= deadline:
+            wanted = what() if callable(what) else what or probe
+            raise AssertionError(f"gave up waiting for {wanted}") from missing
         # A probe that runs a command must not take the machine from what it waits for.
         time.sleep(pause := min(pause * 1.3, 0.4))
-    return value
 
 
 def attempt(call, *args):
