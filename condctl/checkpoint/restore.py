@@ -221,7 +221,8 @@ class _Recall:
         } or None
         state.published_fault, state.established = self._fault, frozenset(record.established_pools)
         state.pod_templates = record.pod_templates or None
-        if record is _NO_RECORD and not self._history.is_rolling_out:
+        is_behind = record is _NO_RECORD or self._progressing is not None
+        if is_behind and not self._history.is_rolling_out:
             settled = {
                 id(link.query.entry)
                 for link in self._state.workloads.values()
@@ -230,7 +231,7 @@ class _Recall:
             pools = (
                 q for q in first_queries(tracker.queries) if q.entry.pool and id(q.entry) in settled
             )
-            state.established = frozenset(map(query_key, pools))
+            state.established |= frozenset(map(query_key, pools))
         if roster := record.roster:
             # A rule that has changed since may no longer find a member.
             keys = {entry_key(query.entry) for query in tracker.queries}

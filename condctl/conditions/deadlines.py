@@ -54,7 +54,7 @@ class Timers:
     ) -> bool:
         """While it `is_excused`, a clock that has not run out starts afresh."""
         key, state, at = timer_key(label, reason), self._result.state, self._evidence.moment(None)
-        clock = (state.timers or {}).get(key) or Clock(at.now)
+        clock = self._clock(key)
         deadline = clock.deadline(seconds, reason)
         if is_excused and not (clock.expired or reason is state.published_fault):
             return False
@@ -64,6 +64,14 @@ class Timers:
             self._result.add_deadline(THE_TARGET, deadline, at)
         self.running[key] = clock
         return clock.expired
+
+    def run_out(self, label: Label, reason: Reason) -> None:
+        """Another clock has shown that it has lasted."""
+        key = timer_key(label, reason)
+        self.running[key] = self._clock(key).run_out()
+
+    def _clock(self, key: int) -> Clock:
+        return (self._result.state.timers or {}).get(key) or Clock(self._evidence.moment(None).now)
 
 
 def judge_reported(tracker: Tracker, timers: Timers, result: Result) -> list[Judgement]:

@@ -46,9 +46,8 @@ def judge_pool(tracker: Tracker, query: Query, timers: Timers, result: Result) -
     tolerated = available >= wanted - policy.tolerated(wanted) and bool(policy.tolerated(wanted))
     scaling = Verdict.about(label, False, Reason.SCALING)
     updated = _follow_images(state, members, is_whole)
-    has_lost_one = any(
-        _has_lost_pods(result, uid) for uid, member in members.items() if member.family
-    )
+    pods = {uid: member for uid, member in members.items() if member.family}
+    has_lost_one = any(_has_lost_pods(result, uid) for uid in pods)
     for uid, member in members.items():
         judgement = replace(result.workloads[uid], optional=True)
         result.workloads[uid] = _as_member(
@@ -81,7 +80,11 @@ def judge_pool(tracker: Tracker, query: Query, timers: Timers, result: Result) -
     # A pod that is made in place of a lost one is an attempt, until it is ready.
     lost = Reason.REPLICAS_UNAVAILABLE
     is_short = available < wanted - policy.tolerated(wanted)
-    if is_short and not has_lost_one and timers.is_running(label, lost):
+    unready = (result.workloads[uid] for uid, pod in pods.items() if pod.available < pod.desired)
+    if is_short and any(pod.degraded.reason is lost for pod in unready):
+        # A pod's own clock can have begun before the pool's, and ends with that pod.
+        timers.run_out(label, lost)
+    elif is_short and not has_lost_one and timers.is_running(label, lost):
         if timers.has_lasted(label, lost, policy.degraded_after) and not degraded.holds:
             degraded = Verdict.about(label, True, lost, f"{available} of {wanted} available")
     elif is_short and has_lost_one:
