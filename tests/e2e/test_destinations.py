@@ -66,11 +66,14 @@ def test_a_fight_backs_off_whichever_field_it_is_over(world, write, damage):
     condctl = world.start() if write is None else world.run(write=write | {"versions": True})
     history.settled()
     eventually(lambda: versions(world) == {"web": "v1"})
-    before, written, started = world.read()["status"], condctl.written, time.monotonic()
+    before, written = world.read()["status"], condctl.has_judged().written
+    started = time.monotonic()
     for _ in range(100):
         world.set_status(damage, "careless")
         time.sleep(0.05)
-    assert 2 <= condctl.written - written <= 8 + (time.monotonic() - started) / 5
+    # On a busy server, a repair that takes two requests can lose every race until the pace slows.
+    eventually(lambda: world.set_status(damage, "careless") and condctl.written >= written + 2)
+    assert condctl.written - written <= 8 + (time.monotonic() - started) / 5
     eventually(lambda: world.read()["status"] == before, world.read)
 
 

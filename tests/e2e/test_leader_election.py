@@ -48,7 +48,7 @@ def test_the_defaults_are_client_gos(world):
 def test_a_standby_remembers_a_rollout_that_no_snapshot_shows(world):
     history = world.healthy(*QUICK, replicas=1, strategy={"type": "Recreate"})
     world.roll_out_v2(history)
-    standby = world.run(*QUICK).ready()
+    standby = world.run(*QUICK).has_looked()
     world.condctl.kill()
     world.new_pods("pending")
     world.change(image="app:v1")
@@ -72,7 +72,7 @@ def test_a_leader_that_cannot_renew_stops_writing_and_stands_by(world, fault):
     proxy = Proxy(world)
     history = world.healthy(*QUICK, env=proxy.env)
     old, new = world.condctl, world.run(*QUICK).ready()
-    written = old.written
+    written = old.has_judged().written
     if fault == "frozen":
         old.process.send_signal(signal.SIGSTOP)
     else:
@@ -106,7 +106,7 @@ def test_two_shards_lead_side_by_side(world):
 
 def test_a_standby_does_not_blame_a_fix_for_the_deadline_before_it(world):
     history = world.healthy(*QUICK)
-    standby = world.run(*QUICK).ready()
+    standby = world.run(*QUICK).has_looked()
     world.change(image="app:unpullable", progressDeadlineSeconds=2)
     history.until("TFT")
     world.condctl.kill()

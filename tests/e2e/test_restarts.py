@@ -217,6 +217,8 @@ def test_a_process_that_is_killed_at_random_says_what_one_that_is_not_says(world
 
     both_show("TFF", "AsExpected")
     steady.begin(), killed.begin()
+    # Only a record can tell the first step, a scale-up that it does not see, from a lost pod.
+    eventually(lambda: victim.metric("condctl_checkpoint_written_bytes_total"))
     world.new_pods("pending")
     steps = [
         (lambda: world.change("db", STS, replicas=3), "TFF", "Scaling"),
