@@ -34,6 +34,7 @@ from condctl.status.plan import (
     changed_by_replica,
     changed_fields,
     fields_for,
+    has_news,
     plan_write,
     stamp,
     undelivered,
@@ -302,7 +303,8 @@ class StatusUpdater:
             return self._failed(tracked, CondctlError(cause))
         write_state.fire(Trigger.AGREE)
         self._metrics.writes.labels("written").inc()
-        return Requeue(is_settled=True)
+        # The watch will bring nothing newer than the reply, so what came with it is judged now.
+        return Requeue(0.0 if has_news(plan, target, stored) else math.inf, is_settled=True)
 
     async def _create_companion(self, tracked: KeptTarget) -> Requeue:
         target = tracked.target

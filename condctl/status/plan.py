@@ -257,6 +257,17 @@ def after_write(
     return Written(done.conditions, crd_schema, now, altered, repairs, repaired_at, done.fields)
 
 
+def has_news(done: Plan, sent_against: Target, stored: Target) -> bool:
+    """Whether more has changed than the conditions that were sent, as it can without a lock."""
+    types = {condition.type for condition in done.conditions}
+
+    def the_rest(target: Target) -> tuple[Target, list[Any]]:
+        others = [entry for entry in stored_entries(target) if type_of(entry) not in types]
+        return replace(target, version="", claims=(), conditions_json=None), others
+
+    return the_rest(sent_against) != the_rest(stored)
+
+
 def undelivered(
     decided: Sequence[Condition], target: Target, crd_schema: CrdSchema
 ) -> tuple[Condition, ...]:

@@ -1,6 +1,7 @@
 """The controller, against an API server in memory."""
 
 import asyncio
+import copy
 import random
 
 import pytest
@@ -15,9 +16,12 @@ from condctl.controller.manager import Manager, Settings
 from condctl.kube.errors import ApiError, Forbidden
 from condctl.selection.rbac import Leases, lease_name
 from condctl.telemetry.metrics import Metrics
-from tests.support.bench import LEASES, problems, rule, streams
+from tests.support.bench import LEASES, Bench, problems, rule, streams
 from tests.support.fake_api import until
 from tests.support.history import conditions_of
+from tests.support.virtual_time import in_virtual_time
+
+BROKEN = {"type": "Database", "status": "False"}
 
 
 async def test_nothing_starts_before_start(bench):
@@ -50,6 +54,34 @@ async def test_a_conflict_is_decided_again_from_what_is_there(bench):
     await until(bench.api.state)
     assert bench.api.state() == "FFF"
     assert "Theirs" in conditions_of(bench.api.objects["widgets"]["main"])
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda widget: widget["metadata"].update(generation=2), {"observedGeneration": 2}),
+        (lambda widget: widget["status"].update(observedGeneration=0), {"status": "True"}),
+        (lambda widget: widget["status"]["conditions"].append(BROKEN), {"status": "True"}),
+    ],
+    ids=["its spec", "the operator's generation", "the operator's condition"],
+)
+@in_virtual_time
+async def test_a_change_that_only_the_reply_to_a_write_brings_is_judged(change, expected):
+    async def just_before(method, plural, query):
+        if method == "PATCH":
+            bench.api.intercept, widget = None, copy.deepcopy(bench.api.objects["widgets"]["main"])
+            change(widget)
+            bench.api.put("widgets", widget)
+
+    bench = Bench()
+    bench.api.put("widgets", {"metadata": {"name": "main", "generation": 1}})
+    bench.start(rule(include=("Database",)))
+    await asyncio.sleep(10)
+    bench.api.intercept = just_before
+    bench.deploy(replicas=0, available=0)
+    await asyncio.sleep(700)
+    degraded = conditions_of(bench.api.objects["widgets"]["main"])["Degraded"]
+    assert degraded.items() >= expected.items()
 
 
 async def test_a_deleted_target_leaves_the_checkpoint(bench):
