@@ -7,7 +7,7 @@ from typing import Any
 
 from condctl.config.rules import Rule
 from condctl.kube.client import Requester, decode_reply, read_reply
-from condctl.kube.errors import Conflict
+from condctl.kube.errors import Conflict, NotFound
 from condctl.kube.flowcontrol import backoff
 from condctl.model import managed_fields
 from condctl.model.managed_fields import MANAGER
@@ -67,8 +67,16 @@ class StatusWriter:
             parent = found.parent
             is_anothers = parent and (parent.group, parent.kind) != (owner.group, owner.kind)
             if found.is_companion and not is_anothers:
+                await self._confirm_owner(owner, target)
                 return await self.adopt_companion(found, owner, target, rule)
         raise CondctlError(f"other objects have both names for its companion: {', '.join(names)}")
+
+    async def _confirm_owner(self, owner: Resource, target: Target) -> None:
+        """The deletion that made an orphan may not have been seen, and would now take it along."""
+        reply = await self._client.request("GET", owner.path(target.namespace, target.name))
+        stored = read_reply(read_target, reply)
+        if stored.deleting or stored.uid != target.uid:
+            raise NotFound(f"{owner.kind} {target.path} has been deleted", 404)
 
     async def adopt_companion(
         self, companion: Target, owner: Resource, target: Target, rule: Rule

@@ -7,6 +7,7 @@ from tests.support import schemas
 from tests.support.helm import CHART, helm
 from tests.support.history import conditions_of
 from tests.support.plane import eventually, install_crd
+from tests.support.proxy import Proxy
 
 
 def elected(world, name, **rule):
@@ -88,7 +89,8 @@ def test_an_orphaned_companion_is_stale_until_a_restored_target_adopts_it(world)
     world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", "--config", config).stdout)
     world.deploy()
     world.start("--config", config, env=world.pod_environment(world.token()))
-    before = eventually(lambda: companions(world))["widget-main"]
+    eventually(lambda: conditions_of(companions(world)["widget-main"]))
+    before = companions(world)["widget-main"]
     world.kubectl("delete", "widget/main", "--cascade=orphan")
     assert "no target owns it" in world.cli("status", code=1).stderr
     world.change(replicas=0)
@@ -97,6 +99,24 @@ def test_an_orphaned_companion_is_stale_until_a_restored_target_adopts_it(world)
     after = companions(world)["widget-main"]["metadata"]
     assert after["uid"] == before["metadata"]["uid"]
     assert [owner["uid"] for owner in after["ownerReferences"]] == [restored["metadata"]["uid"]]
+
+
+def test_an_orphan_is_not_given_back_to_a_target_whose_deletion_has_yet_to_be_seen(world):
+    proxy = Proxy(world)
+    world.deploy()
+    condctl = world.run(env=proxy.env, **TO_COMPANION).has_judged()
+    eventually(lambda: any("widgets" in path for path in proxy.watching))
+    proxy.silence("widgets?watch")
+    # These are the garbage collector's steps, which it could take later than a silence lasts.
+    target, orphan = f"{world.targets}/main", {"metadata": {"ownerReferences": None}}
+    world.api.merge(target, {"metadata": {"finalizers": ["example.com/orphan"]}})
+    world.callback(world.api.merge, target, {"metadata": {"finalizers": None}})
+    world.api.delete(target)
+    statuses = world.collection("condctl.io/v1alpha1", "operatorstatuses")
+    world.api.merge(f"{statuses}/widget-main", orphan)
+    # It has found the name taken twice, so the first time did not end in an adoption.
+    eventually(lambda: condctl.metric("rest_client_requests_total", method="POST", code="409") >= 2)
+    assert "ownerReferences" not in companions(world)["widget-main"]["metadata"]
 
 
 def test_the_later_of_two_kinds_of_one_name_gets_its_group_in_the_companions_name(world):

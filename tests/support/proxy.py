@@ -30,7 +30,8 @@ class Proxy:
         # An async function of the request. It gives a reply of its own, or None to pass it on.
         self.intercept = None
         self.down = False
-        self._connections, self._silenced = set(), set()
+        # The latest request of each connection.
+        self._connections, self._silenced = {}, set()
         authority = trustme.CA()
         self.authority = authority.cert_pem.bytes().decode()
         if tls is None:
@@ -46,9 +47,9 @@ class Proxy:
     def seen(self, method="", containing=""):
         return [r for r in self.requests if r.startswith(method) and containing in r]
 
-    def silence(self):
-        """Every open connection stays open and says nothing more. New ones work."""
-        self._silenced |= self._connections
+    def silence(self, containing=""):
+        """The open connections stay open and say nothing more. New ones work."""
+        self._silenced |= {c for c, path in list(self._connections.items()) if containing in path}
 
     def cut(self, down=True):
         """Drop every connection, and each new one until `down` is False again."""
@@ -87,7 +88,7 @@ class Proxy:
         if self.down:
             connection.abort()
             return web.Response()
-        self._connections.add(connection)
+        self._connections[connection] = request.raw_path
         await self._hang_if_silenced(connection)
         self.requests.append(f"{request.method} {request.raw_path}")
         counted = "watch" not in request.query
