@@ -72,14 +72,15 @@ def test_silent_on_a_scale_up_and_fires_on_a_bad_image(world, honours):
 def test_routine_does_not_page_within_its_deadline_and_an_outage_does(world):
     def is_quiet_until_its_pods_start():
         eventually(lambda: history.now["Available"]["reason"] == "NoPodsAvailable")
-        history.stays(12)
+        history.stays(16)
         world.let_pods_start()
         history.settled()
         world.new_pods("pending")
         assert not prometheus.query('count_over_time(ALERTS{alertname=~".*Unavailable"}[5m])')
 
     history, condctl = world.watch(), world.run(policy={"degradedAfter": "1m"})
-    prometheus = Prometheus(world, condctl.address, unavailableFor="8s")
+    # An eviction counts for the 5 s before its pods are read, which must be well short of this.
+    prometheus = Prometheus(world, condctl.address, unavailableFor="12s")
     world.new_pods("pending")
     world.deploy(strategy={"type": "Recreate"})
     is_quiet_until_its_pods_start()
