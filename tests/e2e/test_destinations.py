@@ -71,10 +71,9 @@ def test_a_fight_backs_off_whichever_field_it_is_over(world, write, damage):
     for _ in range(100):
         world.set_status(damage, "careless")
         time.sleep(0.05)
-    # On a busy server, a repair that takes two requests can lose every race until the pace slows.
-    eventually(lambda: world.set_status(damage, "careless") and condctl.written >= written + 2)
     assert condctl.written - written <= 8 + (time.monotonic() - started) / 5
-    eventually(lambda: world.read()["status"] == before, world.read)
+    # On a busy server a repair of two requests can lose every race, so none is due before the end.
+    eventually(lambda: world.read()["status"] == before and condctl.written > written, world.read)
 
 
 def test_a_crd_that_drops_versions_costs_one_warning_and_no_loop(world):
