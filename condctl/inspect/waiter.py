@@ -38,7 +38,7 @@ _LAST_LOOK = 3.0
 # A server that is starting refuses for this long what it will soon allow.
 _STARTING_FOR = 15.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
-_FIRST_LOOK = 2.0
+_TIME_TO_CATCH_UP = 2.0
 # Without the right to read one of these, a manifest that has it cannot pass.
 _INDISPENSABLE = (JOBS, CLAIMS, PODS, API_SERVICES)
 _NO_ANSWER = "the API server does not answer"
@@ -238,7 +238,6 @@ class _Claim(Struct):
 
     generations: dict[Hashable, object]
     since: float
-    asked_at: float = -math.inf
 
 
 class Waiter:
@@ -256,7 +255,7 @@ class Waiter:
             manifest,
             deadline,
         )
-        self._failed_at = math.inf
+        self._failed_at, self._proof_asked_at = math.inf, -math.inf
         self._has_started, self._failures = False, 0
         self._claim: _Claim | None = None
         self._next_look_at, self._heartbeats_read_at = 0.0, time.monotonic()
@@ -313,12 +312,15 @@ class Waiter:
             await self._start()
             gates.judge_the_absent(is_pending=gates.is_release_pending)
         if gates.counts[Outcome.FAILED]:
-            # The others get a moment for their first look, as one of them may hold the cause.
+            # The others get a moment to catch up, as one of them may hold the cause.
             self._failed_at, self._claim = min(self._failed_at, time.monotonic()), None
             is_whole = is_listed and gates.is_idle and not gates.unjudged
-            if is_whole or time.monotonic() > min(self._deadline, self._failed_at + _FIRST_LOOK):
+            is_overdue = time.monotonic() > min(self._deadline, self._failed_at + _TIME_TO_CATCH_UP)
+            if is_overdue or (is_whole and self._is_current_as_of(self._failed_at)):
                 self.outcome = Outcome.FAILED
-        elif gates.counts[Outcome.WAITING] or self.problem or not is_listed:
+            return
+        self._failed_at = math.inf
+        if gates.counts[Outcome.WAITING] or self.problem or not is_listed:
             self._claim = None
         elif gates.is_idle and not gates.unjudged:
             await self._confirm()
@@ -357,13 +359,23 @@ class Waiter:
         }
         if self._claim is None or self._claim.generations != generations:
             self._claim = _Claim(generations, now)
-        if gates.verified_at < self._claim.since:
-            if now - self._claim.asked_at >= _LONGEST_PAUSE:
-                self._claim.asked_at = now
-                sources = (s for s in gates.cache.sources() if s.reader is not EVENT_READER)
-                gates.cache.verify(gates, [Doubt(s, s.scope, list(s.store.items)) for s in sources])
-        elif not any(subject.has_error for subject in gates.subjects) and await self._compare():
+        if (
+            self._is_current_as_of(self._claim.since)
+            and not any(subject.has_error for subject in gates.subjects)
+            and await self._compare()
+        ):
             self.outcome = Outcome.DONE
+
+    def _is_current_as_of(self, moment: float) -> bool:
+        """Whether a consistent read has shown each watch to be that far. If not, it asks."""
+        gates, now = self._gates, time.monotonic()
+        if gates.verified_at >= moment:
+            return True
+        if self._proof_asked_at < moment or now - self._proof_asked_at >= _LONGEST_PAUSE:
+            self._proof_asked_at = now
+            sources = (s for s in gates.cache.sources() if s.reader is not EVENT_READER)
+            gates.cache.verify(gates, [Doubt(s, s.scope, list(s.store.items)) for s in sources])
+        return False
 
     def _source_problem(self) -> str:
         problems = []

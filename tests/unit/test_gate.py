@@ -1,6 +1,7 @@
 """When `wait` gives up, and what it blames."""
 
 import asyncio
+import functools
 import time
 
 import pytest
@@ -58,6 +59,20 @@ async def test_a_pause_with_a_change_outstanding_fails_at_once():
     began = time.monotonic()
     outcome, rows = await stage.wait_for(*lone("w0"))
     assert outcome is Outcome.FAILED and "paused" in rows and time.monotonic() - began < 1
+
+
+@in_virtual_time
+async def test_a_failure_is_told_with_what_a_slower_watch_has_yet_to_bring():
+    stage = await settled("Deployment", "StatefulSet")
+    stage.startup = 100
+    stage.by_name["w0"].change(template=2)
+    wanted = [*lone("w0"), Wanted(KindRef("StatefulSet"), Scope("ns", "w1"))]
+    waiting = asyncio.create_task(stage.wait_for(*wanted, fail_after=0))
+    await asyncio.sleep(2)
+    [late] = stage.api.streams["statefulsets"]
+    late.send = functools.partial(asyncio.get_running_loop().call_later, 1, late.send)
+    stage.remove("w1"), stage.remove("w0")
+    assert await waiting == (Outcome.FAILED, "Deployment w0 is gone; StatefulSet w1 is gone")
 
 
 @pytest.mark.parametrize(("after", "outcome"), [("ready", Outcome.DONE), ("crash", Outcome.FAILED)])
