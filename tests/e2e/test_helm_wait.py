@@ -64,8 +64,8 @@ def test_helm_fails_a_bad_upgrade_and_passes_its_fix(world, keeper):
     operate(world, keeps_generation=not write)
     condctl, history = world.run(write=write, **rule).ready(), world.watch("shop")
     upgrade("app:v2")
-    eventually(lambda: "app:v2" in json.dumps(world.api.get(world.workload_path())["spec"]))
-    world.counts(replicas=1, updatedReplicas=1, availableReplicas=1)
+    # Until condctl has seen this rollout, it could take it for the answer to the next spec.
+    eventually(lambda: condctl.samples("condctl_workload_version_info", version="v2"))
     history.settled()
     upgrade("app:unpullable", 1, code=1)
     # These read the object, since the history may lag behind Helm's own watch.
