@@ -26,7 +26,7 @@ class Proxy:
         self._identity = {"Authorization": f"Bearer {log_in_as}"} if log_in_as else {}
         self._upstream = upstream or world.api
         self.requests, self.watching = [], []
-        self.in_flight = self.most_in_flight = 0
+        self.status_writes = self.most_status_writes = 0
         # An async function of the request. It gives a reply of its own, or None to pass it on.
         self.intercept = None
         self.down = False
@@ -91,16 +91,19 @@ class Proxy:
         self._connections[connection] = request.raw_path
         await self._hang_if_silenced(connection)
         self.requests.append(f"{request.method} {request.raw_path}")
-        counted = "watch" not in request.query
-        self.in_flight += counted
-        self.watching += [request.raw_path] * (not counted)
-        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        is_watch = "watch" in request.query
+        is_status_write = request.method == "PATCH" and request.path.endswith("/status")
+        self.status_writes += is_status_write
+        self.watching += [request.raw_path] * is_watch
+        self.most_status_writes = max(self.most_status_writes, self.status_writes)
         try:
             reply = await self.intercept(request) if self.intercept else None
-            return await self._forward(request, connection, counted) if reply is None else reply
+            if reply is None:
+                reply = await self._forward(request, connection, whole=not is_watch)
+            return reply
         finally:
-            self.in_flight -= counted
-            if not counted:
+            self.status_writes -= is_status_write
+            if is_watch:
                 self.watching.remove(request.raw_path)
 
     async def _forward(self, request, connection, whole):
