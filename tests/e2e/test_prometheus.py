@@ -108,6 +108,8 @@ def test_each_other_alert_fires_on_its_fault(world):
     world.deploy()
     for replicas in (1, 0, 1, 0):
         world.change(replicas=replicas)
+        # Pods that the controller has yet to remove would count as available in the next step.
+        world.counts(replicas=replicas, availableReplicas=replicas)
         history.until("TFF" if replicas else "FFF").stays(2)
     prometheus.fires("CondctlTargetFlapping")
     for _ in range(4):
