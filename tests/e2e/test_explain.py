@@ -161,7 +161,7 @@ def test_events_are_watched_only_for_a_fault_that_needs_them_and_are_optional(wo
 def test_more_workloads_cost_no_more_requests_and_the_healthy_are_summed_up(world):
     def explain_with(names, broken):
         for name in names:
-            world.deploy(name, owner=world.target)
+            world.deploy_in_turn(name, owner=world.target)
         for name in names:
             world.counts(name, availableReplicas=1)
         for name in names[:broken]:

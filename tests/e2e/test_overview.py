@@ -96,7 +96,7 @@ def test_the_number_of_lists_is_fixed(world):
     few, before = requests()
     for number in range(110):
         owner = other.create_target(f"w{number}")
-        other.deploy(f"w{number}", replicas=0, owner=owner, labels={"test": world.name})
+        other.deploy_in_turn(f"w{number}", replicas=0, owner=owner, labels={"test": world.name})
     assert (few, *requests()) == (1, 111, before)
     assert len(before) == 9 and all(request.startswith("GET") for request in before)
     other.api.delete(other.targets)

@@ -307,7 +307,7 @@ def test_a_port_in_use_is_an_error_unless_it_is_a_sidecar(world):
 def test_pod_watches_widen_as_faults_spread_and_close_afterwards(world):
     proxy, count = Proxy(world), 53
     for number in range(count):
-        world.deploy(f"w{number}", image="app:unpullable", progressDeadlineSeconds=1)
+        world.deploy_in_turn(f"w{number}", image="app:unpullable", progressDeadlineSeconds=1)
     eventually(lambda: str(world.api.get(f"{world.path}/pods")).count("ImagePullBackOff") == count)
     world.use_operator_status(spec={"workloads": [{"selector": "app"}]})
     history = world.watch()

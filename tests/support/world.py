@@ -157,6 +157,11 @@ class World(contextlib.ExitStack):
             body["spec"]["template"]["spec"]["nodeSelector"] = {"test": self.name}
         return self.api.create(self.workload_path("", kind), body)
 
+    def deploy_in_turn(self, name, replicas=1, **settings):
+        """For one of many. A burst would queue before every other test's workloads for seconds."""
+        self.deploy(name, replicas=replicas, **settings)
+        self.counts(name, replicas=replicas)
+
     def change(self, name="web", kind="Deployment", *, image=None, **spec):
         patch = manifests.with_image(image) if image else {"spec": {}}
         patch["spec"] |= spec
