@@ -111,6 +111,7 @@ def test_a_revision_stays_text(world):
     history = world.healthy()
     world.change(image="app:unpullable", progressDeadlineSeconds=1)
     history.until("TFT", message="(revision 2, ")
+    eventually(lambda: "ProgressDeadlineExceeded" in str(world.api.get(world.workload_path())))
     saved = json.loads(world.kubectl("get", "deploy/web", "-o", "json").stdout)
     saved["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = "1); x\x1b[2J" * 999
     found = report(world, "-f", "-", stdin=json.dumps(saved))

@@ -124,6 +124,7 @@ def test_it_never_passes_on_the_generation_before(world):
     proxy.cut(down=False)
     eventually(lambda: len(proxy.seen(containing="deployments?watch")) > 1)
     world.change(image="app:pending")
+    world.counts(replicas=2, updatedReplicas=1)
     world.set_status({"observedGeneration": 2})
     says(waiting, "is rolling out")
     proxy.intercept = None
