@@ -11,6 +11,7 @@ from condctl.conditions.state import Evidence, Link, Member, Result, Roster, Sta
 from condctl.conditions.tracker import Tracker
 from condctl.model.conditions import Label
 from condctl.model.text import parse_time
+from condctl.model.workloads import label_sums
 from condctl.selection.queries import Query, backend_query, release_queries, service_query
 from condctl.workloads.related import Related
 
@@ -27,6 +28,8 @@ class _Fate(Enum):
     UPGRADED = auto()
     REMOVED = auto()
     MISSING = auto()
+    # Its pods still serve, as the garbage collector has yet to take them.
+    UNDECIDED = auto()
 
 
 def follow_roster(tracker: Tracker, evidence: Evidence, result: Result) -> list[Label]:
@@ -54,6 +57,8 @@ def follow_roster(tracker: Tracker, evidence: Evidence, result: Result) -> list[
     upgraded_at = wall if before.marks and not marks <= set(before.marks) else before.upgraded_at
     acted_at = max(upgraded_at, state.spec_change.since if state.spec_change else 0.0)
     missing, gone = [], set()
+    absent = [members.get(key) for key in vanished.keys() - here]
+    doomed = [frozenset(m.pod_labels) for m in absent if isinstance(m, Member) and m.pod_labels]
     for key, at in sorted(vanished.items()):
         if key in here:
             del vanished[key]
@@ -61,11 +66,13 @@ def follow_roster(tracker: Tracker, evidence: Evidence, result: Result) -> list[
             gone.add(key)
         elif wall < at + _GRACE:
             result.wait = min(result.wait, at + _GRACE - wall)
-        elif (fate := _fate(tracker, evidence, state, key, members.get(key), at)) is _Fate.MISSING:
-            missing.append(roster_label(key))
         else:
-            gone.add(key)
-            state.removed += (key,) if fate is _Fate.REMOVED else ()
+            fate = _fate(tracker, evidence, state, key, members.get(key), at, doomed)
+            if fate is _Fate.MISSING:
+                missing.append(roster_label(key))
+            elif fate is not _Fate.UNDECIDED:
+                gone.add(key)
+                state.removed += (key,) if fate is _Fate.REMOVED else ()
     members = {key: member for key, member in members.items() if key not in gone}
     vanished = {key: at for key, at in vanished.items() if key not in gone}
     # A mark stays while its workload is away, so that its return is no upgrade.
@@ -74,7 +81,7 @@ def follow_roster(tracker: Tracker, evidence: Evidence, result: Result) -> list[
     state.roster = (
         Roster(members, vanished, tuple(sorted(kept)), upgraded_at) if is_needed else None
     )
-    state.inquiries = tuple(dict.fromkeys(state.inquiries)) if missing else ()
+    state.inquiries = tuple(dict.fromkeys(state.inquiries)) if vanished else ()
     return missing
 
 
@@ -147,8 +154,12 @@ def _fate(
     key: str,
     known: Member | int | None,
     at: float,
+    doomed: Sequence[frozenset[int]],
 ) -> _Fate:
-    """What it goes by joins the inquiries. Until that is read, a member is missing."""
+    """What it goes by joins the inquiries. Until that is read, a member is missing.
+
+    `doomed` has the pod labels of each member that has vanished.
+    """
 
     def has_asked(*queries: Query) -> bool:
         state.inquiries += queries
@@ -156,6 +167,10 @@ def _fate(
 
     def answer(query: Query) -> list[Related]:
         return list(filter(query.matches, tracker.helpers.values()))
+
+    def is_left_over(pod: Related) -> bool:
+        labels = label_sums(pod.labels)
+        return bool(pod.owners) and any(template.issubset(labels) for template in doomed)
 
     if (entry := first_set(tracker)) is None:
         return _Fate.UPGRADED
@@ -172,6 +187,7 @@ def _fate(
     if not (has_asked(services) and evidence.is_synced(services)):
         return _Fate.MISSING
     others = [link.workload for link in state.workloads.values()]
+    fate = _Fate.REMOVED
     for service in answer(services):
         wanted = set(service.pod_labels)
         is_served = any(w.namespace == namespace and wanted.issubset(w.pod_labels) for w in others)
@@ -179,7 +195,9 @@ def _fate(
             pods = backend_query(service)
             if not (has_asked(pods) and answer(pods)):
                 return _Fate.MISSING
-    return _Fate.REMOVED
+            if all(map(is_left_over, answer(pods))):
+                fate = _Fate.UNDECIDED
+    return fate
 
 
 def _has_moved(records: Sequence[Related], vanished_at: float) -> bool:

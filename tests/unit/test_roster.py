@@ -35,8 +35,8 @@ def record(stage, plural, version, age, status="deployed"):
     stage.api.put(plural, {"metadata": {"name": f"shop.v{version}", "labels": labels, **made}})
 
 
-def foreign_pod(stage):
-    stage.api.put("pods", {"metadata": {"name": "elsewhere", "labels": {"app": "w1"}}})
+def foreign_pod(stage, **metadata):
+    stage.api.put("pods", {"metadata": {"name": "elsewhere", "labels": {"app": "w1"}, **metadata}})
     stage.look = lambda: None
 
 
@@ -97,6 +97,26 @@ async def test_the_first_sign_that_fits_decides(case, is_watched):
     assert len(stage.events("WorkloadRemoved")) == (fate == "removed")
     assert [(c.status, c.reason) for c in (await stage.explain()).conditions] == stage.conditions()
     assert stage.watches("services") == (case == "a Service is left")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("end", ["pods", "services"])
+@in_virtual_time
+async def test_pods_that_await_the_garbage_collector_decide_nothing(restarts, end):
+    stage = await two_members()
+    foreign_pod(stage, ownerReferences=[{"kind": "ReplicaSet", "name": "w1-a", "uid": "a"}])
+    stage.remove("w1")
+    await asyncio.sleep(60)
+    if restarts:
+        await stage.manager.stop()
+        stage.start(RULE)
+    await asyncio.sleep(60)
+    assert stage.states() == ["TFF"] and not stage.events("WorkloadRemoved")
+    assert [(c.status, c.reason) for c in (await stage.explain()).conditions] == stage.conditions()
+    stage.api.delete(end, "elsewhere" if end == "pods" else "front")
+    await asyncio.sleep(200)
+    assert stage.states() == (["TFF", "FFF", "FFT"] if end == "pods" else ["TFF"])
+    assert len(stage.events("WorkloadRemoved")) == (end == "services")
 
 
 @pytest.mark.parametrize("forgets", [False, True])
