@@ -9,6 +9,7 @@ import yaml
 from condctl.sandbox import manifests
 from tests.support.helm import helm, write_chart
 from tests.support.plane import eventually
+from tests.support.proxy import Proxy
 from tests.support.world import PAST_DEGRADED_AFTER
 
 STS = "StatefulSet"
@@ -79,6 +80,22 @@ def test_a_workload_that_leaves_a_release_is_missing_unless_helm_removed_it(worl
     assert history.states == ["FFT"]
     release("web")
     history.settled()
+
+
+def test_a_deleted_workload_is_missing_however_late_its_pods_are_collected(world):
+    for name in ("web", "worker"):
+        world.deploy(name, owner=world.target)
+    front = {"selector": {"app": "worker"}, "ports": [{"port": 80}]}
+    world.api.create(f"{world.path}/services", {"metadata": {"name": "worker"}, "spec": front})
+    proxy, history = Proxy(world), world.watch()
+    world.run(env=proxy.env, workloads=[{"owned": True}])
+    history.until("TFF", "AsExpected", "Deployment worker is available")
+    # This takes the two steps of a deletion apart, as a busy garbage collector does.
+    world.kubectl("delete", "deployment/worker", "--cascade=orphan")
+    eventually(lambda: any("/pods?" in path for path in proxy.watching))
+    history.stays(1)
+    world.kubectl("delete", "replicasets", "-l", "app=worker")
+    history.until("FFT", "WorkloadMissing", "Deployment worker is missing")
 
 
 def test_a_recorded_default_stays_in_force(world):
