@@ -124,6 +124,7 @@ def test_two_prefixes_share_a_target_and_one_watch(world, strategy):
         world.rule(
             conditions={"prefix": prefix},
             workloads=[{"name": prefix.lower()}],
+            policy={"degradedAfter": "1h"},
             write={"strategy": strategy},
         )
         for prefix in ("Web", "Db")
