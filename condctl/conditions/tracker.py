@@ -36,6 +36,7 @@ class Tracker:
         "begun",
         "changed",
         "companion",
+        "companions_lost",
         "has_subresource",
         "helpers",
         "is_outdated",
@@ -61,6 +62,7 @@ class Tracker:
         self.policy = rule.policy
         # The types of the rule that are left to another writer, with its field manager.
         self.theirs: Mapping[str, str] = _NOBODYS
+        self.companions_lost = 0
         self.reset()
 
     def reset(self) -> None:
@@ -134,6 +136,10 @@ class Tracker:
         if not (self.companion and companion.is_older_than(self.companion)):
             self.companion = companion
 
+    def lose_companion(self) -> None:
+        self.companion = None
+        self.companions_lost += 1
+
     def commit(self, state: State) -> None:
         """Go on from the state that an evaluation has come to."""
         before, self.state = self.state, state
@@ -188,7 +194,8 @@ class Tracker:
         places = (self.state.links_like(workload), self.helpers, self.undecodable)
         known = sum(place.pop(workload.key, None) is not None for place in places) > 0
         if self.companion and self.companion.uid == workload.uid:
-            self.companion, known = None, True
+            self.lose_companion()
+            known = True
         self.is_outdated |= known and workload.read_as is not None
         self.changed |= known
         return known

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
@@ -276,8 +277,8 @@ class StatusUpdater:
             tracked.status_object,
         )
         crd_schema, last, before = served.crd_schema, write_state.written, tracked.published()
-        stored = self._take(
-            tracked, await self._writer(tracked).write(target, rule, crd_schema, plan, fields)
+        stored = await self._take(
+            tracked, self._writer(tracked).write(target, rule, crd_schema, plan, fields)
         )
         for key in FIELD_SHAPES.keys() & changed_fields(stored, fields.changed):
             served.dropped_fields.add(key)
@@ -311,8 +312,8 @@ class StatusUpdater:
         # For a target that is being deleted, the garbage collector would only take it again.
         if is_wanted := not target.deleting and self._leadership.is_leading:
             writer = self._writer(tracked)
-            self._take(
-                tracked, await writer.provide_companion(tracked.resource, target, tracked.rule)
+            await self._take(
+                tracked, writer.provide_companion(tracked.resource, target, tracked.rule)
             )
         tracked.write_state.written = None
         return _AT_ONCE if is_wanted else Requeue()
@@ -320,7 +321,7 @@ class StatusUpdater:
     async def _relabel_companion(self, tracked: KeptTarget) -> Requeue:
         about = (tracked.status_object, tracked.resource, tracked.target, tracked.rule)
         try:
-            self._take(tracked, await self._writer(tracked).adopt_companion(*about))
+            await self._take(tracked, self._writer(tracked).adopt_companion(*about))
         except Forbidden as error:
             # The conditions matter more than that a reader can tell who keeps them.
             log.warning("cannot label the companion with its shard", error=str(error))
@@ -329,8 +330,8 @@ class StatusUpdater:
 
     async def _adopt(self, tracked: KeptTarget) -> Requeue:
         try:
-            self._take(
-                tracked, await self._writer(tracked).adopt(tracked.status_object, tracked.rule)
+            await self._take(
+                tracked, self._writer(tracked).adopt(tracked.status_object, tracked.rule)
             )
             log.info("took over the ownership of its conditions")
         except (Forbidden, Invalid, UnreadableReply) as error:
@@ -346,8 +347,8 @@ class StatusUpdater:
         self._metrics.writes.labels("conflict").inc()
         tracked.write_state.conflicts += 1
         await asyncio.sleep(conflict_pause(tracked.write_state.conflicts))
-        reply = await self._writer(tracked).read(sent_against.namespace, sent_against.name)
-        fresh = self._take(tracked, reply)
+        reading = self._writer(tracked).read(sent_against.namespace, sent_against.name)
+        fresh = await self._take(tracked, reading)
         if fresh.uid != sent_against.uid:
             return Requeue()
         if fresh.version == sent_against.version and tracked.write_state.conflicts > 1:
@@ -376,11 +377,19 @@ class StatusUpdater:
     def _writer(self, tracked: KeptTarget) -> StatusWriter:
         return StatusWriter(self._client, tracked.served.status_resource)
 
-    def _take(self, tracked: KeptTarget, reply: bytes) -> Target:
+    async def _take(self, tracked: KeptTarget, request: Awaitable[bytes]) -> Target:
         if tracked.rule.to is Destination.TARGET:
-            return self._rules.take_reply(tracked, reply)
-        companion = read_reply(read_target_with_spec, reply)
-        tracked.take_companion(companion)
+            return self._rules.take_reply(tracked, await request)
+        lost_before = tracked.companions_lost
+        try:
+            companion = read_reply(read_target_with_spec, await request)
+        except NotFound:
+            # No watch shows the deletion of one that was made and deleted between two lists.
+            tracked.lose_companion()
+            raise
+        # A reply that the watch has overtaken must not bring back a companion that is gone.
+        if tracked.companions_lost == lost_before:
+            tracked.take_companion(companion)
         return companion
 
 

@@ -1,12 +1,14 @@
 """What is left once an install is gone, and whose companions are whose."""
 
+import asyncio
 import json
+import threading
 
 from condctl.sandbox import manifests
 from tests.support import schemas
 from tests.support.helm import CHART, helm
 from tests.support.history import conditions_of
-from tests.support.plane import eventually, install_crd
+from tests.support.plane import attempt, eventually, install_crd
 from tests.support.proxy import Proxy
 
 
@@ -89,8 +91,16 @@ def test_an_orphaned_companion_is_stale_until_a_restored_target_adopts_it(world)
     world.kubectl("apply", "-f", "-", stdin=world.cli("rbac", "--config", config).stdout)
     world.deploy()
     world.start("--config", config, env=world.pod_environment(world.token()))
-    eventually(lambda: conditions_of(companions(world)["widget-main"]))
-    before = companions(world)["widget-main"]
+    before = eventually(lambda: companions(world)["widget-main"])
+    # The garbage collector orphans only what it has seen, and it sees these two in order.
+    [owner] = before["metadata"]["ownerReferences"]
+    witness = {
+        "name": "witness",
+        "ownerReferences": [owner | {"name": "absent", "uid": world.name}],
+    }
+    statuses = world.collection(before["apiVersion"], "operatorstatuses")
+    world.api.create(statuses, before | {"metadata": witness})
+    eventually(lambda: not attempt(world.api.get, f"{statuses}/witness"))
     world.kubectl("delete", "widget/main", "--cascade=orphan")
     assert "no target owns it" in world.cli("status", code=1).stderr
     world.change(replicas=0)
@@ -117,6 +127,48 @@ def test_an_orphan_is_not_given_back_to_a_target_whose_deletion_has_yet_to_be_se
     # It has found the name taken twice, so the first time did not end in an adoption.
     eventually(lambda: condctl.metric("rest_client_requests_total", method="POST", code="409") >= 2)
     assert "ownerReferences" not in companions(world)["widget-main"]["metadata"]
+
+
+def test_a_companion_that_is_deleted_before_a_writes_reply_arrives_is_made_again(world):
+    proxy, held, released = Proxy(world), threading.Event(), threading.Event()
+
+    async def hold_the_reply(request):
+        if not request.path.endswith("/widget-main/status"):
+            return None
+        reply = await proxy.pass_on(request)
+        held.set()
+        while not released.is_set():
+            await asyncio.sleep(0.02)
+        return reply
+
+    world.deploy(replicas=0)
+    world.counts()
+    proxy.intercept = hold_the_reply
+    world.create_target("witness")
+    world.run(env=proxy.env, **TO_COMPANION)
+    eventually(lambda: held.is_set() and companions(world)["widget-witness"])
+    # One watch brings both deletions in order, so the second's repair shows that the first is seen.
+    world.kubectl("delete", "--wait=false", "operatorstatus", "widget-main", "widget-witness")
+    eventually(lambda: companions(world)["widget-witness"])
+    released.set()
+    eventually(lambda: companions(world)["widget-main"])
+
+
+def test_a_companion_whose_deletion_no_watch_has_shown_is_made_again(world):
+    async def hold_new_reads(request):
+        if request.method == "GET" and request.path.endswith("/operatorstatuses"):
+            await asyncio.Future()
+
+    proxy = Proxy(world)
+    world.deploy()
+    world.run(env=proxy.env, **TO_COMPANION)
+    eventually(lambda: companions(world)["widget-main"])
+    [watch] = eventually(lambda: [path for path in proxy.watching if "operatorstatuses" in path])
+    proxy.intercept = hold_new_reads
+    proxy.silence(watch)
+    world.kubectl("delete", "operatorstatus/widget-main")
+    world.change(replicas=0)
+    eventually(lambda: "ScaledToZero" in str(companions(world)))
 
 
 def test_the_later_of_two_kinds_of_one_name_gets_its_group_in_the_companions_name(world):

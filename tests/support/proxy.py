@@ -57,6 +57,10 @@ class Proxy:
         for connection in list(self._connections):
             self._loop.call_soon_threadsafe(connection.abort)
 
+    async def pass_on(self, request):
+        """The server's whole reply, for an interceptor to give when it chooses."""
+        return await self._forward(request, request.transport, whole=True)
+
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
