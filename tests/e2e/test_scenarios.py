@@ -167,7 +167,8 @@ def test_one_pod_crash_loops(world, interrupt):
 
 
 def test_crash_loop_that_turns_ready_for_a_moment(world, interrupt):
-    history = world.healthy(rule={"policy": {"degradedAfter": "12s"}})
+    # A quarter of this with every pod ready is a recovery, which a slow controller must not fake.
+    history = world.healthy(rule={"policy": {"degradedAfter": "20s"}})
     pod = world.pods()[0]
 
     def crash_again():
