@@ -57,12 +57,11 @@ def follow_roster(tracker: Tracker, evidence: Evidence, result: Result) -> list[
     upgraded_at = wall if before.marks and not marks <= set(before.marks) else before.upgraded_at
     acted_at = max(upgraded_at, state.spec_change.since if state.spec_change else 0.0)
     missing, gone = [], set()
-    absent = [members.get(key) for key in vanished.keys() - here]
+    vanished = {key: at for key, at in vanished.items() if key not in here}
+    absent = map(members.get, vanished)
     doomed = [frozenset(m.pod_labels) for m in absent if isinstance(m, Member) and m.pod_labels]
     for key, at in sorted(vanished.items()):
-        if key in here:
-            del vanished[key]
-        elif at <= upgraded_at or abs(at - min(acted_at, wall)) <= _SAME_UPGRADE:
+        if at <= upgraded_at or abs(at - min(acted_at, wall)) <= _SAME_UPGRADE:
             gone.add(key)
         elif wall < at + _GRACE:
             result.wait = min(result.wait, at + _GRACE - wall)
