@@ -242,15 +242,14 @@ def test_lists_are_paged_requests_bounded_and_events_limited(world):
         world.create_target(f"w{number}")
 
     async def hold_the_first_writes(request):
-        while request.path.endswith("/status") and proxy.most_status_writes < 3:
+        while request.path.endswith("/status") and proxy.most_in_flight < 3:
             await asyncio.sleep(0.05)
 
     proxy.intercept = hold_the_first_writes
     condctl = world.run("--max-concurrent-requests=3", env=proxy.env, workloads=[])
     eventually(lambda: condctl.written == count)
     assert len(proxy.seen("GET", "continue=")) == 1
-    # The heartbeat and the checkpoint go beside the limit, so only status writes are counted.
-    assert proxy.most_status_writes == 3
+    assert proxy.most_in_flight == 3
     assert 0 < len(world.events()) < count
     world.api.delete(world.targets)
     condctl.has_judged(0)

@@ -26,7 +26,7 @@ class Proxy:
         self._identity = {"Authorization": f"Bearer {log_in_as}"} if log_in_as else {}
         self._upstream = upstream or world.api
         self.requests, self.watching = [], []
-        self.status_writes = self.most_status_writes = 0
+        self.in_flight = self.most_in_flight = 0
         # An async function of the request. It gives a reply of its own, or None to pass it on.
         self.intercept = None
         self.down = False
@@ -96,17 +96,18 @@ class Proxy:
         await self._hang_if_silenced(connection)
         self.requests.append(f"{request.method} {request.raw_path}")
         is_watch = "watch" in request.query
-        is_status_write = request.method == "PATCH" and request.path.endswith("/status")
-        self.status_writes += is_status_write
+        # The heartbeat and the checkpoint are Leases, which go beside condctl's request limit.
+        counted = not is_watch and "/leases" not in request.path
+        self.in_flight += counted
         self.watching += [request.raw_path] * is_watch
-        self.most_status_writes = max(self.most_status_writes, self.status_writes)
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             reply = await self.intercept(request) if self.intercept else None
             if reply is None:
                 reply = await self._forward(request, connection, whole=not is_watch)
             return reply
         finally:
-            self.status_writes -= is_status_write
+            self.in_flight -= counted
             if is_watch:
                 self.watching.remove(request.raw_path)
 
