@@ -14,6 +14,7 @@ from condctl.config.rules import with_health
 from condctl.inspect.instances import Instances
 from condctl.inspect.subjects import RuleChooser, Wanted
 from condctl.inspect.survey import Survey
+from condctl.model.health import Health, Sign
 from condctl.model.meta import KindRef, dig
 from condctl.model.text import InputError
 from condctl.selection.scopes import Scope
@@ -23,7 +24,6 @@ from condctl.workloads.builtin import (
     SERVICE_LABEL,
     built_in_spelling,
 )
-from condctl.workloads.health import Health, Sign
 from condctl.workloads.needs import sign_of_workload
 from condctl.workloads.related import RelatedKind
 from condctl.workloads.table import workload_kind

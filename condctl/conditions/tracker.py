@@ -11,6 +11,7 @@ from condctl.config import operatorstatus
 from condctl.config.rules import Destination, Entry, Rule
 from condctl.model.clocks import Moment
 from condctl.model.conditions import Label
+from condctl.model.health import Health
 from condctl.model.targets import Target
 from condctl.model.text import InputError, printable, shorten
 from condctl.model.workloads import Workload
@@ -24,7 +25,6 @@ from condctl.selection.queries import (
     workload_label,
 )
 from condctl.workloads.builtin import JOBS
-from condctl.workloads.health import Health
 from condctl.workloads.related import Purpose, Related
 
 _NOBODYS: Mapping[str, str] = {}

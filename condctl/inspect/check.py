@@ -32,6 +32,7 @@ from condctl.kube.client import Client, read_reply
 from condctl.kube.discovery import is_allowed
 from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unreachable
 from condctl.kube.kubeconfig import Access
+from condctl.model.health import Health
 from condctl.model.meta import ALL_NAMESPACES, LEASES, KindRef, Resource, guess_resource
 from condctl.model.text import CondctlError
 from condctl.selection.rbac import Leases, Right, needed_rights, related_entries
@@ -45,7 +46,6 @@ from condctl.status.plan import (
 )
 from condctl.status.writer import StatusWriter
 from condctl.workloads.builtin import CRDS
-from condctl.workloads.health import Health
 from condctl.workloads.related import Purpose
 
 

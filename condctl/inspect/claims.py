@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from condctl.cache.cache import Cache
 from condctl.cache.pods import events_of
 from condctl.cache.source import Reader, optional
+from condctl.model.health import Health, Sign, shown
 from condctl.model.meta import ALL_NAMESPACES, EVENTS, Metadata, Resource, Wire
 from condctl.model.pod_events import decode_event
 from condctl.model.text import printable, shorten
 from condctl.selection.scopes import Scope
 from condctl.workloads.builtin import CLAIMS, UNCLAIMED
-from condctl.workloads.health import Health, Sign, shown
 from condctl.workloads.related import Related
 
 _CLASSES = Resource("storage.k8s.io", "v1", "storageclasses", "StorageClass", namespaced=False)

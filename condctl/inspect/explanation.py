@@ -37,6 +37,7 @@ from condctl.inspect.survey import Survey
 from condctl.model import managed_fields
 from condctl.model.clocks import Deadline
 from condctl.model.conditions import MAIN_TYPES, Condition, Judgement, Reason
+from condctl.model.health import Health
 from condctl.model.meta import ALL_NAMESPACES
 from condctl.model.pods import Pod, most_telling_first
 from condctl.model.targets import read_target
@@ -46,7 +47,6 @@ from condctl.model.text import (
 )
 from condctl.model.workloads import Policy
 from condctl.selection.queries import Query
-from condctl.workloads.health import Health
 
 MISSING = "Missing"
 _MOST_PODS = 10

@@ -11,10 +11,10 @@ from condctl.inspect.manifests import IGNORED
 from condctl.inspect.states import State, state_of
 from condctl.inspect.subjects import UNDECODABLE, Examined, Look, Subject
 from condctl.model.conditions import IS_CURRENT, PROGRESSING, TRUE, Condition, Judgement, Reason
+from condctl.model.health import Health, Sign
 from condctl.model.pods import CRASH_LOOP, SHORTEST_PROOF, Pod, unready
 from condctl.selection.queries import Query
 from condctl.workloads.builtin import CLAIMS, CRON_JOBS, JOBS
-from condctl.workloads.health import Health, Sign
 
 # A fault must be there for this long. Just after a fix, a controller still reports the old one.
 _CONFIRMED_AFTER = 2.0

@@ -10,7 +10,7 @@ from condctl.inspect.gate import Outcome, Progress
 from condctl.inspect.manifests import NO_HEALTH, NotJudged
 from condctl.inspect.reports import Explanation
 from condctl.inspect.waiter import Gates, Waiter
-from condctl.workloads.health import Health
+from condctl.model.health import Health
 
 _STATES = {
     Outcome.FAILED: Health.FAILED,

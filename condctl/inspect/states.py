@@ -12,7 +12,7 @@ from condctl.model.conditions import (
     Reason,
     Verdict,
 )
-from condctl.workloads.health import Health, Sign
+from condctl.model.health import Health, Sign
 from condctl.workloads.related import Related
 
 

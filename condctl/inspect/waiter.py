@@ -23,12 +23,12 @@ from condctl.inspect.survey import Survey
 from condctl.kube.client import Client
 from condctl.kube.errors import ApiError, Forbidden, Unreachable
 from condctl.kube.flowcontrol import backoff
+from condctl.model.health import Health
 from condctl.model.meta import ALL_NAMESPACES, PODS
 from condctl.model.targets import Target
 from condctl.model.text import CondctlError, InputError, printable
 from condctl.model.workloads import Workload
 from condctl.workloads.builtin import API_SERVICES, CLAIMS, JOBS
-from condctl.workloads.health import Health
 from condctl.workloads.related import Related
 
 Rows = dict[Hashable, list[Progress]]

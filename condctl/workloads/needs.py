@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from condctl.model.causes import commonest_words, describe, roots_of
 from condctl.model.clocks import ROUNDING, Clock, Deadline, Moment, SavedClock
 from condctl.model.conditions import IS_CURRENT, ROLLOUT_REASONS, Judgement, Label, Reason, Verdict
+from condctl.model.health import CURRENT, Health, Sign
 from condctl.model.pods import Pod, last_refusal, unready
 from condctl.model.text import parse_time
 from condctl.model.workloads import Policy, Prior
 from condctl.workloads.builtin import RUN_UNDER_WAY, Run
-from condctl.workloads.health import CURRENT, Health, Sign
 from condctl.workloads.protocol import Details, Tally
 from condctl.workloads.related import Related
 from condctl.workloads.table import KINDS

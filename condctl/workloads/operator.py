@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from condctl.model.clocks import Clock, Deadline, Moment, SavedClock
 from condctl.model.conditions import IS_CURRENT, PHRASES, Judgement, Label, Reason, Verdict
+from condctl.model.health import Health
 from condctl.model.pods import Pod
 from condctl.model.workloads import Policy, Prior, Workload
-from condctl.workloads.health import Health
 from condctl.workloads.protocol import Details, Rules, Tally
 from condctl.workloads.related import Related
 from condctl.workloads.table import KINDS

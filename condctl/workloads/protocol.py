@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 from condctl.model.clocks import Deadline, Moment
 from condctl.model.conditions import Judgement, Label
 from condctl.model.faults import Root
+from condctl.model.health import Sign
 from condctl.model.meta import Resource
 from condctl.model.pods import Pod
 from condctl.model.workloads import Policy, Prior, Workload
-from condctl.workloads.health import Sign
 
 W = TypeVar("W", bound=Workload)
 W_contra = TypeVar("W_contra", bound=Workload, contravariant=True)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from condctl.model.conditions import as_generation
 from condctl.model.expressions import ExpressionError, evaluate
+from condctl.model.health import Health, Sign, of_stale_status, shown
 from condctl.model.meta import (
     OPERATOR_STATUSES,
     KindRef,
@@ -32,7 +33,6 @@ from condctl.workloads.builtin import (
     built_in_resource,
     health_of,
 )
-from condctl.workloads.health import Health, Sign, of_stale_status, shown
 from condctl.workloads.table import KINDS
 
 

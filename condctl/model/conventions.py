@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from condctl.model.conditions import FALSE, STALLED, TRUE, as_generation
+from condctl.model.health import Health, Sign, of_stale_status, shown, worst
 from condctl.model.meta import dig
-from condctl.workloads.health import Health, Sign, of_stale_status, shown, worst
 
 Json = dict[str, Any]
 
