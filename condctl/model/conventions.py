@@ -1,15 +1,24 @@
-"""The health of a kind that has no rule, by the words that operators use in a status.
+"""The health of a kind that has no rule of its own, judged by the words in its status.
 
-A wrong Current is far worse than an Unknown. So a bad sign counts wherever it is found, and a good
-one only near the top.
+Operators agree on no schema, but they do share a vocabulary: Ready, Degraded, `phase: Failed` and
+so on. Calling a broken object Current is far worse than calling it Unknown, so a bad sign counts
+wherever it is found, and a good sign only near the top of the status.
+
+An object is read in two steps, `read_fields` and then `judge`. A target keeps the small result of
+the first step in place of its whole status, and condctl's own conditions are taken out before the
+second.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-from condctl.model.conditions import FALSE, STALLED, TRUE, as_generation
-from condctl.model.health import Health, Sign, of_stale_status, shown, worst
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.conditions import FALSE, READY, STALLED, TRUE, as_generation
+from condctl.model.health import Health, Sign, one_line, shown, worst
 from condctl.model.meta import dig
 
 Json = dict[str, Any]
@@ -61,40 +70,125 @@ _NOT_NOW = _words(
     "history previous last desired expected events transition transitions phases revisions spec"
 )
 _SUSPENDERS = ("suspend", "suspended", "pause", "paused", "hibernate", "stopped")
+# These are the only fields of a spec that the conventions look at.
+SPEC_FIELDS = (*_SUSPENDERS, "updateStrategy", "replicas")
 _PARTS, _WHOLES = ("ready", "available", "updated", "healthy"), ("desired", "total", "")
 _MOST_ITEMS, _DEEPEST = 200, 4
+# When a condition of one of these types is False, the object says that it is well as a whole.
+_SUMMARY_TYPES = ("Degraded", "Failing")
+# A field whose name ends like this explains the phase beside it. The best comes first.
+_EXPLAINING = ("message", "error", "reason", "description")
+_SWITCHED_OFF = _words("disabled skipped")
+_SPEC_NOT_SEEN = Sign(Health.IN_PROGRESS, "its controller has not seen its latest spec")
+
+
+class Fields(Struct, frozen=True, gc=False):
+    """What an object says about its health outside of status.conditions."""
+
+    # The worst sign among the other fields of its status and its spec, if they give any.
+    sign: Sign | None = None
+    # Crossplane's resources are Synced long before the cloud has made them, so only Ready counts.
+    needs_ready: bool = False
+    has_status: bool = False
+    # Its spec asks the controller to stop, so nothing in its status is expected to be current.
+    suspension: Sign | None = None
 
 
 def by_convention(body: Json) -> Sign:
+    return judge(read_fields(body), *_conditions_and_generations(body))
+
+
+def of_stale_status(body: Json) -> Sign | None:
+    """Whatever a status says, it may be about the spec before."""
+    return _if_stale(*_conditions_and_generations(body))
+
+
+def _conditions_and_generations(body: Json) -> tuple[list[Json], int, int | None]:
+    generation = as_generation(dig(body, "metadata", "generation")) or 0
+    observed = as_generation(dig(body, "status", "observedGeneration"))
+    return conditions_in(body.get("status")), generation, observed
+
+
+def _if_stale(conditions: Sequence[Json], generation: int, observed: int | None) -> Sign | None:
+    seen = observed_generation(conditions, generation, observed)
+    return _SPEC_NOT_SEEN if seen is not None and seen < generation else None
+
+
+def read_fields(body: Json) -> Fields:
     status = body["status"] if isinstance(body.get("status"), dict) else {}
     for place in ("spec", "spec.updateStrategy", "spec.updateStrategy.rollingUpdate"):
         for key in _SUSPENDERS:
             if dig(body, *place.split("."), key) is True:
-                return Sign(Health.SUSPENDED, f"{place}.{key} is true")
-    if stale := of_stale_status(body):
-        return stale
+                return Fields(suspension=Sign(Health.SUSPENDED, f"{place}.{key} is true"))
     generation = as_generation(dig(body, "metadata", "generation")) or 0
     runs_once = not _RUNS_ONCE.isdisjoint(_split(body.get("kind"))[-1:])
     signs = [*_of_spec(body.get("spec"), status)]
     for path, part in _parts(status, ()):
         found = (
-            *_of_conditions(part, generation),
+            *_of_conditions(conditions_in(part) if path else (), generation),
             *_of_fields(part, path, runs_once),
             *_of_counts(part),
         )
         signs += (sign for sign in found if len(path) < 3 or sign.health is not Health.CURRENT)
-    # Crossplane's resources are Synced long before the cloud has made them.
-    if "atProvider" in status and not any(c.get("type") == "Ready" for c in _conditions(status)):
+    has_status = bool(status.keys() - {"conditions"})
+    return Fields(worst(signs, None), "atProvider" in status, has_status)
+
+
+def judge(
+    fields: Fields, conditions: Sequence[Json], generation: int, observed: int | None
+) -> Sign:
+    """The health of an object at this metadata.generation and status.observedGeneration."""
+    if fields.suspension:
+        return fields.suspension
+    if stale := _if_stale(conditions, generation, observed):
+        return stale
+    signs = [*_of_conditions(conditions, generation), *filter(None, [fields.sign])]
+    if fields.needs_ready and not any(entry.get("type") == READY for entry in conditions):
         signs.append(Sign(Health.IN_PROGRESS, "it is not Ready yet"))
-    nothing = "its status fits no convention" if status else "it has no status"
+    has_status = fields.has_status or conditions
+    nothing = "its status fits no convention" if has_status else "it has no status"
     return worst(signs, Sign(Health.UNKNOWN, nothing))
+
+
+def observed_generation(
+    conditions: Sequence[Json], generation: int, observed: int | None
+) -> int | None:
+    """The latest generation that an object's controller has dealt with, if it says.
+
+    `observed` is status.observedGeneration. A controller that has no such field may keep one in
+    each condition instead, as metav1.Condition does, and then the highest of those counts.
+    """
+    if observed is None:
+        # Go writes a zero for a condition whose generation was never set.
+        return max(filter(None, map(_generation_of, conditions)), default=None)
+    # Flux, for one, moves the field only on success. To refuse a spec is to have seen it.
+    has_refused = observed < generation and any(
+        _generation_of(entry) == generation and is_failure(entry) for entry in conditions
+    )
+    return generation if has_refused else observed
+
+
+def is_failure(entry: Json) -> bool:
+    """Whether this one condition reports a failure, whatever else the status says."""
+    return _health_of(entry) is Health.FAILED
+
+
+def conditions_in(status: object) -> list[Json]:
+    found = dig(status, "conditions")
+    listed = found[:_MOST_ITEMS] if isinstance(found, list) else ()
+    return [entry for entry in listed if isinstance(entry, dict)]
 
 
 def _split(text: object) -> list[str]:
     """The words of CamelCase or of a phrase. A prefix such as example.com/ is dropped."""
-    name = str(text or "")[:200].rpartition("/")[2]
+    return list(_words_of(str(text or "")[:200]))
+
+
+@lru_cache(maxsize=2048)  # The objects of one kind all use the same keys, types and reasons.
+def _words_of(text: str) -> tuple[str, ...]:
+    name = text.rpartition("/")[2]
     spaced = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name)).lower()
-    return _PHRASES.sub(lambda phrase: phrase[0].replace(" ", ""), spaced).split()
+    return tuple(_PHRASES.sub(lambda phrase: phrase[0].replace(" ", ""), spaced).split())
 
 
 def _names_a_fault(words: list[str]) -> bool:
@@ -115,22 +209,46 @@ def _parts(part: Json, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
                 yield from _parts(inner, (*path, key))
 
 
-def _conditions(part: Json) -> list[Json]:
-    found = part.get("conditions")
-    listed = found[:_MOST_ITEMS] if isinstance(found, list) else ()
-    return [entry for entry in listed if isinstance(entry, dict)]
+def _of_conditions(conditions: Sequence[Json], generation: int) -> Iterator[Sign]:
+    def is_outdated(entry: Json) -> bool:
+        return (_generation_of(entry) or generation) < generation
 
-
-def _of_conditions(part: Json, generation: int) -> Iterator[Sign]:
-    for entry in _conditions(part):
-        name, value, reason = entry.get("type"), str(entry.get("status")), entry.get("reason")
-        health = _of_condition(_split(name), value.capitalize(), _split(reason))
-        seen = as_generation(entry.get("observedGeneration"))
-        if health is Health.CURRENT and seen and seen < generation:
+    is_well_as_a_whole = any(
+        entry.get("type") in _SUMMARY_TYPES
+        and _status_of(entry) == FALSE
+        and not is_outdated(entry)
+        for entry in conditions
+    )
+    for entry in conditions:
+        name, health = entry.get("type"), _health_of(entry)
+        if is_well_as_a_whole and is_side_condition(name) and _status_of(entry) == FALSE:
+            continue
+        if health is Health.CURRENT and is_outdated(entry):
             yield Sign(Health.IN_PROGRESS, f"{shown(name)} is about an earlier spec")
         elif health:
             # Helm and Flux give up on Stalled, which is how a controller says that it has too.
-            yield Sign.by(health, entry, is_final=name == STALLED and seen in (None, generation))
+            has_given_up = name == STALLED and _generation_of(entry) in (None, generation)
+            yield Sign.by(health, entry, is_final=has_given_up)
+
+
+def is_side_condition(name: object) -> bool:
+    """Whether a type is about one part or feature, as BackupReady is, and Ready is not."""
+    words = _split(name)
+    is_one_main_word = len(words) == 1 and (words[0] in _WELL or words[0] == "progressing")
+    is_about_the_spec = any(word.startswith(("reconcil", "spec", "valid")) for word in words)
+    return not (is_one_main_word or is_about_the_spec)
+
+
+def _generation_of(entry: Json) -> int | None:
+    return as_generation(entry.get("observedGeneration"))
+
+
+def _status_of(entry: Json) -> str:
+    return str(entry.get("status")).capitalize()
+
+
+def _health_of(entry: Json) -> Health | None:
+    return _of_condition(_split(entry.get("type")), _status_of(entry), _split(entry.get("reason")))
 
 
 def _of_condition(name: list[str], value: str, reason: list[str]) -> Health | None:
@@ -142,6 +260,9 @@ def _of_condition(name: list[str], value: str, reason: list[str]) -> Health | No
         return Health.FAILED if value == TRUE else None
     if last in _HELD:
         return Health.SUSPENDED if value == TRUE and len(name) == 1 else None
+    is_switched_off = len(name) > 1 and not _SWITCHED_OFF.isdisjoint(reason)
+    if value != TRUE and is_switched_off:
+        return None
     if value == FALSE and _names_a_fault(reason):
         return Health.FAILED
     if last not in _WELL:
@@ -167,11 +288,9 @@ def _of_untrue(name: list[str], reason: list[str]) -> Health | None:
         return Health.SUSPENDED
     if reason[-3:] == ["scaled", "to", "zero"]:
         return Health.CURRENT
-    # A part that is switched off is not missed, and an autoscaler is inactive while it is idle.
-    is_off = len(name) > 1 and not {"disabled", "skipped", "update", "upgrade"}.isdisjoint(
-        (*reason, name[0])
-    )
-    return None if is_off or name[-1] == "active" else Health.IN_PROGRESS
+    # Nothing is amiss when no update is on offer, or when an idle autoscaler is inactive.
+    is_about_updates = len(name) > 1 and not {"update", "upgrade"}.isdisjoint((*reason, name[0]))
+    return None if is_about_updates or name[-1] == "active" else Health.IN_PROGRESS
 
 
 def _of_fields(part: Json, path: tuple[str, ...], runs_once: bool) -> Iterator[Sign]:
@@ -183,11 +302,24 @@ def _of_fields(part: Json, path: tuple[str, ...], runs_once: bool) -> Iterator[S
             if health := _of_flag(words, str(value) == TRUE):
                 yield Sign(health, f"{where} is {str(value).lower()}")
         elif _ERROR_KEY.search(key) and value and not path:
-            yield Sign(Health.FAILED, f"{where} is set")
+            yield Sign(Health.FAILED, f"{where} is set", _explanation_in(value))
         elif isinstance(value, str) and words[-1] in _STATE_KEYS:
             health = _of_state(_split(value), runs_once)
             if health:
-                yield Sign(health, f"{where} is {shown(' '.join(value.split()[:1]))}")
+                sign = Sign(health, f"{where} is {shown(' '.join(value.split()[:1]))}")
+                is_failed = health is Health.FAILED
+                yield replace(sign, detail=_explanation_in(part)) if is_failed else sign
+
+
+def _explanation_in(value: object) -> str:
+    """The controller's own words in an error field, or beside a phase that says Failed."""
+    if isinstance(value, list):
+        value = value[0] if value else ""
+    if isinstance(value, dict):
+        texts = {key: text for key, text in value.items() if isinstance(text, str) and text}
+        keys = (key for ending in _EXPLAINING for key in texts if key.lower().endswith(ending))
+        value = texts.get(next(keys, ""))
+    return one_line(value) if isinstance(value, str) else ""
 
 
 def _of_flag(words: list[str], value: bool) -> Health | None:

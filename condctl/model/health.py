@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from condctl.model.conditions import as_generation
-from condctl.model.meta import dig
 from condctl.model.text import parse_time, printable, shorten
+
+T = TypeVar("T")
 
 
 class Health(StrEnum):
@@ -19,6 +19,9 @@ class Health(StrEnum):
     IN_PROGRESS = "InProgress"
     CURRENT = "Current"
     UNKNOWN = "Unknown"
+
+
+_RANK = {health: rank for rank, health in enumerate(Health)}
 
 
 class Sign(Struct, frozen=True, gc=False):
@@ -33,6 +36,8 @@ class Sign(Struct, frozen=True, gc=False):
     is_final: bool = False
     # It may be so for any time with nothing wrong, as a Job that runs or a claim with no consumer.
     is_routine: bool = False
+    # The type of the condition that says so, if a condition does.
+    condition: str = ""
 
     @classmethod
     def by(cls, health: Health, condition: Mapping[str, Any], *, is_final: bool = False) -> "Sign":
@@ -41,10 +46,9 @@ class Sign(Struct, frozen=True, gc=False):
             shown(condition.get(key) or "") for key in ("type", "status", "reason")
         )
         why = f"{name} is {status or False}" + (f" for {reason}" if reason else "")
-        detail = printable(shorten(" ".join(str(condition.get("message") or "").split()), 300))
-        return cls(
-            health, why, detail, parse_time(condition.get("lastTransitionTime")) or 0.0, is_final
-        )
+        detail = one_line(str(condition.get("message") or ""))
+        since = parse_time(condition.get("lastTransitionTime")) or 0.0
+        return cls(health, why, detail, since, is_final, condition=name)
 
     def __str__(self) -> str:
         return f"{self.why}: {self.detail}" if self.why and self.detail else self.why or self.detail
@@ -57,19 +61,15 @@ def shown(value: object) -> str:
     return printable(shorten(str(value), 60))
 
 
-def worst(signs: Iterable[Sign], default: Sign) -> Sign:
+def one_line(text: str) -> str:
+    """A controller's message, made safe and short enough to quote."""
+    return printable(shorten(" ".join(text.split()), 300))
+
+
+def worst(signs: Iterable[Sign], default: T) -> Sign | T:
+    """Of two that are equally bad, a final one is best, and then one that explains itself."""
     return min(
-        signs, key=lambda sign: ([*Health].index(sign.health), not sign.is_final), default=default
-    )
-
-
-def of_stale_status(body: Mapping[str, Any]) -> Sign | None:
-    """Whatever a status says, it may be about the spec before."""
-    generation = as_generation(dig(body, "metadata", "generation")) or 0
-    seen = as_generation(dig(body, "status", "observedGeneration"))
-    is_stale = seen is not None and seen < generation
-    return (
-        Sign(Health.IN_PROGRESS, "its controller has not seen its latest spec")
-        if is_stale
-        else None
+        signs,
+        key=lambda sign: (_RANK[sign.health], not sign.is_final, not sign.detail),
+        default=default,
     )

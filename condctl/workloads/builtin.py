@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from condctl.model.causes import commonest_words
 from condctl.model.clocks import ROUNDING
 from condctl.model.conditions import FALSE, TRUE, UNKNOWN, as_generation
-from condctl.model.conventions import by_convention
-from condctl.model.health import CURRENT, Health, Sign, of_stale_status, shown, worst
+from condctl.model.conventions import by_convention, of_stale_status
+from condctl.model.health import CURRENT, Health, Sign, shown, worst
 from condctl.model.meta import PODS, KindRef, Resource, dig
 from condctl.model.pods import read_pod
 from condctl.model.text import parse_time

@@ -9,8 +9,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from condctl.model.conditions import as_generation
+from condctl.model.conventions import of_stale_status
 from condctl.model.expressions import ExpressionError, evaluate
-from condctl.model.health import Health, Sign, of_stale_status, shown
+from condctl.model.health import Health, Sign, shown
 from condctl.model.meta import (
     OPERATOR_STATUSES,
     KindRef,

@@ -11,7 +11,7 @@ from condctl.workloads.related import RelatedKind
 
 
 def conditions(*entries):
-    keys = ("type", "status", "reason")
+    keys = ("type", "status", "reason", "observedGeneration")
     return {"conditions": [dict(zip(keys, entry.split(), strict=False)) for entry in entries]}
 
 
@@ -32,6 +32,8 @@ JOB, CRON, POD = "batch/v1 Job", "batch/v1 CronJob", "v1 Pod"
 INGRESS, HPA = "networking.k8s.io/v1 Ingress", "autoscaling/v2 HorizontalPodAutoscaler"
 ROUTE = "gateway.networking.k8s.io/v1 HTTPRoute"
 CRD = "apiextensions.k8s.io/v1 CustomResourceDefinition"
+WELL = ("Available True AsExpected", "Degraded False AsExpected")
+RUNNING, NEVER_DONE = {"phase": "Running"}, {"observedGeneration": -1}
 EARLY, LATE = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
 UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]}
 
@@ -55,6 +57,27 @@ UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePu
         (thing(conditions("Ready True", "Reconciling True")), "InProgress"),
         (thing(conditions("Available True", "Progressing True NewSetAvailable")), "Current"),
         (thing(conditions("Ready True", "BackupReady False Disabled")), "Current"),
+        (thing(conditions("Ready True", "BackupReady False DisabledMissingBucket")), "Current"),
+        # An object's own summary outranks a side condition, but not a main one.
+        (thing(conditions("Available True", "ExtrasReady False Forbidden")), "Failed"),
+        (thing(conditions(*WELL, "ExtrasReady False Forbidden")), "Current"),
+        (thing(conditions(*WELL, "Upgradeable False UnsupportedOverrides")), "Current"),
+        (thing(conditions("Available True", "Failing False", "Got False RemoteFailed")), "Current"),
+        (thing(conditions(*WELL, "Reconciled False InvalidSpec")), "Failed"),
+        (thing(conditions(*WELL, "ReconcileSuccess False ApplyFailed")), "Failed"),
+        (thing(conditions(*WELL, "Progressing False ProgressDeadlineExceeded")), "Failed"),
+        (thing(conditions(*WELL, "BackupFailed True")), "Failed"),
+        (thing(conditions(*WELL) | {"phase": "Failed"}), "Failed"),
+        (thing(conditions("Degraded False Ok 1", "DbReady False Lost 2"), generation=2), "Failed"),
+        # Without status.observedGeneration, the highest one among the conditions counts.
+        (thing(conditions("Ready True Ok 2", "Upgradeable True Ok 1"), generation=2), "Current"),
+        (thing(conditions("Upgradeable True Ok 1") | RUNNING, generation=2), "InProgress"),
+        (thing(conditions("Ready False BuildFailed 1"), generation=2), "InProgress"),
+        (thing(conditions("Ready True Ok 0"), generation=2), "Current"),
+        # A controller that moves status.observedGeneration only on success can still refuse.
+        (thing(conditions("Ready False FetchFailed 1") | NEVER_DONE, generation=1), "Failed"),
+        (thing(conditions("Ready False FetchFailed 1") | NEVER_DONE, generation=2), "InProgress"),
+        (thing(conditions("Ready True Ok 1") | NEVER_DONE, generation=1), "InProgress"),
         (thing(conditions("Ready True", "Paused True")), "Suspended"),
         (thing(conditions("Ready True"), spec={"suspend": True}), "Suspended"),
         (thing(conditions("Ready True") | {"observedGeneration": 1}, generation=2), "InProgress"),
@@ -153,6 +176,22 @@ UNPULLABLE = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePu
 )
 def test_the_state_of_one_object(one, state):
     assert states(one) == [state]
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"phase": "Failed", "reason": "Refused", "message": "size must be\npositive"},
+        {"cluster": {"state": "Error", "stateMessage": "size must be positive"}},
+        {"errorMessage": "size must be positive"},
+        {"errors": [{"code": 4, "message": "size must be positive"}]},
+    ],
+)
+def test_a_failure_comes_with_the_controllers_own_words(status):
+    found = RelatedKind(KindRef("Database", "example.com", "v1"))(
+        json.dumps(thing(status)).encode()
+    )
+    assert (found.sign.health, found.sign.detail) == ("Failed", "size must be positive")
 
 
 @pytest.mark.parametrize(
