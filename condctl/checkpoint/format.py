@@ -63,6 +63,8 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     # By `entry_key`.
     completed: tuple[int, ...] = ()
     pod_templates: dict[int, int] = {}
+    # The fingerprints of the conditions that condctl wrote, where managedFields does not prove it.
+    written: bytes = b""
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -82,7 +84,7 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
 
     def stopped_lag(subject: str, lag: SpecLag) -> SavedClock | None:
         if subject == THE_TARGET:
-            return SavedClock.of(lag.clock, lag.paused_at or moment(None).now)
+            return stopped(lag.clock)
         link = state.workloads.get(subject)
         # Any change to a workload lags for a moment, which is not worth a write.
         clock = link and stopped(lag.clock, link.query)
@@ -109,6 +111,7 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
         roster=state.roster,
         completed=tuple(sorted(state.completed)),
         pod_templates=state.pod_templates or {},
+        written=tracker.authorship.written,
     )
     if record == TargetRecord({}):
         return b""

@@ -86,6 +86,9 @@ class _Recall:
         self._fault = self._unrecorded(DEGRADED, history.fault)
 
     def apply(self) -> None:
+        if written := self._record.written:
+            self._tracker.authorship = replace(self._tracker.authorship, written=written)
+            self._tracker.read_own_status()
         self._recall_workloads()
         for link in list(self._state.needs.values()):
             self._remember(link, Prior(fault=self._fault))

@@ -20,7 +20,6 @@ from condctl.cli.options import (
     option,
     selection_options,
 )
-from condctl.conditions.history import abandoned
 from condctl.config.rules import Destination, Rule, check_target_group
 from condctl.heartbeat.format import Beat, Coverage, without_coverage
 from condctl.heartbeat.leaderelection import remove_election
@@ -32,6 +31,7 @@ from condctl.kube.client import Client, read_reply
 from condctl.kube.discovery import resolve
 from condctl.kube.errors import Conflict, Forbidden, NotFound
 from condctl.model.meta import OPERATOR_STATUSES, Resource, check_name
+from condctl.model.ownership import releasable
 from condctl.model.targets import Target, read_target
 from condctl.model.text import CondctlError, printable
 from condctl.selection.queries import companion_scope
@@ -193,7 +193,7 @@ class _Release:
                     target = read_reply(
                         read_target, await writer.read(target.namespace, target.name)
                     )
-                types = abandoned(rule, target, ())
+                types = releasable(target, rule.prefix, rule.written_types, b"")
                 # Left behind, this field would hold Helm and Flux at the next change of the spec.
                 is_kept = rule.observed_generation and types and target.acted_on is not None
                 fields = {"observedGeneration": None} if is_kept else {}

@@ -29,21 +29,21 @@ from condctl.cli.options import (
 )
 from condctl.cli.status_all import Triage, View, refuse_absent_namespace
 from condctl.cli.status_files import show_files
-from condctl.conditions.history import is_ours
 from condctl.config.load import OPERATOR_STATUS, rule_for
 from condctl.config.rules import Rule
-from condctl.heartbeat.staleness import Heartbeats
+from condctl.heartbeat.staleness import Heartbeats, published_by_condctl
 from condctl.inspect.instances import READ_AGAIN_AFTER, Instances
 from condctl.inspect.overview import Row
 from condctl.inspect.releases import is_release
 from condctl.inspect.states import State
+from condctl.inspect.subjects import RuleChooser
 from condctl.inspect.summary import NONE, Summary, summarise
 from condctl.kube.client import Client
 from condctl.kube.errors import Expired, NotFound
 from condctl.model.conditions import MAIN_TYPES, TRUE, Reason
 from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource
 from condctl.model.selectors import Selector, parse_selector
-from condctl.model.targets import Target, read_target
+from condctl.model.targets import Target, read_target, read_whole_target
 from condctl.model.text import (
     CondctlError,
     InputError,
@@ -138,9 +138,17 @@ def status(
             return await judged(None)
         if any(is_built_in(resource.group) for resource, _ in sources):
             return await judged(named)
-        found = await _read(client, cache, sources)
+        instances = Instances(client)
+        await instances.look_in({rule.namespace for rule in rules})
+        heartbeats = instances.heartbeats
+        has_health_rules = chooser.health or any(
+            c.health for b in heartbeats.beats for c in b.covers
+        )
+        found = await _read(client, cache, sources, whole=bool(has_health_rules))
         # An object that condctl has not judged is judged here, or it would pass for healthy.
-        blank = [(kind, t) for kind, t in found if named and not watch and _is_blank(kind, t)]
+        blank = [
+            (kind, t) for kind, t in found if named and not watch and _is_blank(kind, t, heartbeats)
+        ]
         if blank and len(blank) == len(found):
             return await judged(named)
         rows = (
@@ -156,7 +164,7 @@ def status(
             for kind, t in blank
             if (key := (kind.kind, t.namespace, t.name)) in stand_ins
         }
-        return await _show(cache, Instances(client), sources, found, afresh, view)
+        return await _show(cache, instances, chooser, sources, found, afresh, view)
 
     async def connect() -> bool:
         open_cache = WatchedCache.for_command if watch else ListedCache
@@ -169,14 +177,13 @@ def status(
 
 
 async def _read(
-    client: Client, cache: Cache, sources: Sequence[tuple[Resource, Rule]]
+    client: Client, cache: Cache, sources: Sequence[tuple[Resource, Rule]], *, whole: bool
 ) -> list[tuple[Resource, Target]]:
-    found = []
+    """A `health` rule needs the `whole` object."""
+    found, read = [], read_whole_target if whole else read_target
     for resource, rule in sources:
         scope = Scope(rule.namespace, rule.name, rule.selector)
-        targets = list(
-            filter(rule.selects, await cache.read(target_reader(resource, read_target), scope))
-        )
+        targets = list(filter(rule.selects, await cache.read(target_reader(resource, read), scope)))
         if rule.name and not targets and not cache.is_live and len(sources) == 1:
             where = f" in {rule.namespace}" if resource.namespaced else ""
             raise CondctlError(f"{resource}/{rule.name} not found{where}")
@@ -188,9 +195,11 @@ async def _read(
     return found
 
 
-def _is_blank(resource: Resource, target: Target) -> bool:
+def _is_blank(resource: Resource, target: Target, heartbeats: Heartbeats) -> bool:
     published = target.published()
-    has_ours = any(is_ours(c, target) for name, c in published.items() if name.endswith(MAIN_TYPES))
+    has_ours = any(
+        name.endswith(MAIN_TYPES) for name in published_by_condctl(heartbeats, resource, target)
+    )
     has_all = all(name in published for name in MAIN_TYPES)
     return not (has_ours or has_all or target.is_undecodable or rule_for(resource.ref).reads_spec)
 
@@ -217,6 +226,7 @@ def _as_summary(row: Row) -> Summary:
 async def _show(
     cache: Cache,
     instances: Instances,
+    chooser: RuleChooser,
     sources: Sequence[tuple[Resource, Rule]],
     found: Sequence[tuple[Resource, Target]],
     afresh: Mapping[str, Row],
@@ -230,7 +240,7 @@ async def _show(
         for row in (
             [_as_summary(afresh[target.uid])]
             if target.uid in afresh
-            else summarise(resource, target, instances.heartbeats)
+            else summarise(resource, target, instances.heartbeats, chooser)
         )
     }
     namespaces = {rule.namespace for resource, rule in sources if resource.namespaced}
@@ -243,34 +253,38 @@ async def _show(
     )
     printer.print(sorted(rows, key=Summary.urgency))
     if watch:
-        await _follow(cache, instances, printer)
+        await _follow(cache, instances, chooser, printer)
     return any(row.unhealthy for row in rows)
 
 
-async def _follow(cache: Cache, instances: Instances, printer: "_Printer") -> None:
+async def _follow(
+    cache: Cache, instances: Instances, chooser: RuleChooser, printer: "_Printer"
+) -> None:
     while True:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(READ_AGAIN_AFTER):
                 while True:
                     await cache.wait()
                     for event in cache.drain():
-                        _show_event(event, instances.heartbeats, printer)
+                        _show_event(event, instances.heartbeats, chooser, printer)
         synced = [source for source in cache.sources() if source.is_synced]
         await instances.look_in(t.namespace for s in synced for t in s.store.items.values())
         await instances.read_again()
         for source in synced:
             for target in source.store.items.values():
-                printer.print(summarise(source.resource, target, instances.heartbeats))
+                printer.print(summarise(source.resource, target, instances.heartbeats, chooser))
 
 
-def _show_event(event: Event, heartbeats: Heartbeats, printer: "_Printer") -> None:
+def _show_event(
+    event: Event, heartbeats: Heartbeats, chooser: RuleChooser, printer: "_Printer"
+) -> None:
     match event:
         case Changed(source, old, None):
             blank = replace(old, conditions_json=None, is_undecodable=False)
             [row] = summarise(source.resource, blank, Heartbeats(0.0))
             printer.print([replace(row, reason="<deleted>")])
         case Changed(source, _, new):
-            printer.print(summarise(source.resource, new, heartbeats))
+            printer.print(summarise(source.resource, new, heartbeats, chooser))
         case StateChanged(source) if source.problem and not isinstance(source.problem, Expired):
             click.echo(f"warning: trying again: {source.problem}", err=True)
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from condctl.conditions.history import is_ours
+from condctl.conditions.own_status import THE_OPERATOR
 from condctl.conditions.state import (
     THE_TARGET,
     Evidence,
@@ -20,21 +19,16 @@ from condctl.conditions.tracker import Tracker
 from condctl.config.rules import Destination
 from condctl.model.clocks import Clock
 from condctl.model.conditions import (
-    FALSE,
     IS_IN_A_GAP,
     OPERATOR_LAGS,
-    READY,
     SPEC_CHANGED,
-    TRUE,
     Judgement,
     Label,
     Reason,
     Verdict,
 )
-from condctl.model.text import shorten
 from condctl.selection.queries import Query
 
-BAD_WHEN_TRUE = ("Degraded", "Stalled", "Failed", "Error")
 # An operator that changes a workload for a new spec does so within this time.
 _TIME_TO_ACT = 10.0
 
@@ -65,39 +59,43 @@ class Timers:
         self.running[key] = clock
         return clock.expired
 
+    def pause(self, label: Label, reason: Reason) -> bool:
+        """Keep the time that a clock has run so far. It returns whether that was long enough."""
+        key, now = timer_key(label, reason), self._evidence.moment(None).now
+        clock = self._clock(key)
+        if clock.expired or reason is self._result.state.published_fault:
+            clock = clock.run_out()
+        self.running[key] = clock if clock.expired else self._stored(key).paused(now)
+        return clock.expired
+
     def run_out(self, label: Label, reason: Reason) -> None:
         """Another clock has shown that it has lasted."""
         key = timer_key(label, reason)
         self.running[key] = self._clock(key).run_out()
 
     def _clock(self, key: int) -> Clock:
+        return self._stored(key).resumed(self._evidence.moment(None).now)
+
+    def _stored(self, key: int) -> Clock:
         return (self._result.state.timers or {}).get(key) or Clock(self._evidence.moment(None).now)
 
 
 def judge_reported(tracker: Tracker, timers: Timers, result: Result) -> list[Judgement]:
-    """The operator's own conditions that `include` names, where they are bad."""
-    rule, found = tracker.rule, []
-    patterns = (
-        (*rule.include, READY) if rule.kstatus and not tracker.writes(READY) else rule.include
-    )
-    if not patterns:
-        return []
-    # Where condctl writes elsewhere, even its usual types are the operator's.
-    ours = [*filter(tracker.writes, rule.types)] if tracker.status_object is tracker.target else ()
-    for name, condition in sorted(tracker.target.published().items()):
-        included = name not in ours and any(fnmatchcase(name, p) for p in patterns)
-        # A type that has just been left to the operator can still hold condctl's words.
-        if included and name in rule.types and is_ours(condition, tracker.target):
-            continue
-        if included and condition.status == (TRUE if name.endswith(BAD_WHEN_TRUE) else FALSE):
-            label = Label("Condition", shorten(name, 100).replace(";", ","))
-            said, reason = condition.message or condition.reason, Reason.OPERATOR_REPORTED
-            bad = Verdict.about(label, False, reason, condition.status, said)
-            # An operator's Ready is False in any rollout, which has a deadline of its own.
-            is_excused = name == READY and result.is_busy
-            limit = rule.policy.degraded_after
-            is_overdue = timers.has_lasted(label, reason, limit, is_excused=is_excused)
-            found.append(Judgement(label, bad, bad, replace(bad, holds=is_overdue)))
+    """Time each failure that the operator reports in the target's own status.
+
+    The time stands still while pods are rolled out, scaled or replaced within their deadline,
+    because the conditions of many operators only mirror their pods.
+    """
+    found, reason = [], Reason.OPERATOR_REPORTED
+    if complaint := tracker.own_status.complaint:
+        result.complaints.append(f"health: {complaint}")
+    for failure in tracker.own_status.failures:
+        label = failure.label or THE_OPERATOR
+        if result.is_busy:
+            is_overdue = timers.pause(label, reason)
+        else:
+            is_overdue = timers.has_lasted(label, reason, tracker.rule.policy.degraded_after)
+        found.append(Judgement(label, failure, failure, replace(failure, holds=is_overdue)))
     return found
 
 
@@ -188,12 +186,11 @@ def follow_lags(tracker: Tracker, evidence: Evidence, result: Result) -> bool:
         at, lag = evidence.moment(query), before.get(subject)
         # One that is behind but still advancing is busy, and not stuck.
         clock = lag.clock if lag and lag.generation == generation else Clock(at.now)
-        if lag and lag.generation == generation and lag.paused_at is not None:
-            clock = replace(clock, since=clock.since + at.now - lag.paused_at)
         # Many operators raise the field only once their workloads have settled.
         if subject == THE_TARGET and not clock.expired and result.is_busy:
-            lags[subject] = SpecLag(generation, clock, paused_at=at.now)
+            lags[subject] = SpecLag(generation, clock.paused(at.now))
             continue
+        clock = clock.resumed(at.now)
         deadline = clock.deadline(limit, Reason.SPEC_NOT_OBSERVED)
         if clock.expired or deadline.at <= at.known:
             clock = clock.run_out()

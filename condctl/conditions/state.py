@@ -65,8 +65,6 @@ class SpecLag(Struct, frozen=True):
 
     generation: int
     clock: Clock
-    # The clock has stood still since then, because the workloads are changing.
-    paused_at: float | None = None
 
 
 class SpecChange(Struct, frozen=True, gc=False):

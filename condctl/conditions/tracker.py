@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from msgspec.structs import replace
 
 from condctl.conditions.history import History
+from condctl.conditions.own_status import NOTHING_SAID, read_own_status
 from condctl.conditions.state import Link, State, entry_key
 from condctl.config import operatorstatus
 from condctl.config.rules import Destination, Entry, Rule
+from condctl.model import ownership
 from condctl.model.clocks import Moment
-from condctl.model.conditions import Label
+from condctl.model.conditions import Condition, Label
 from condctl.model.health import Health
+from condctl.model.ownership import NO_RECORD, Author
 from condctl.model.targets import Target
 from condctl.model.text import InputError, printable, shorten
 from condctl.model.workloads import Workload
@@ -33,6 +36,7 @@ _NOBODYS: Mapping[str, str] = {}
 class Tracker:
     __slots__ = (
         "all_queries",
+        "authorship",
         "begun",
         "changed",
         "companion",
@@ -41,6 +45,7 @@ class Tracker:
         "helpers",
         "is_outdated",
         "lacking",
+        "own_status",
         "policy",
         "problem",
         "queries",
@@ -63,6 +68,11 @@ class Tracker:
         # The types of the rule that are left to another writer, with its field manager.
         self.theirs: Mapping[str, str] = _NOBODYS
         self.companions_lost = 0
+        self.authorship = ownership.after_change(
+            NO_RECORD, None, target, self.declared_types, is_next_version=False
+        )
+        self.own_status = NOTHING_SAID
+        self.read_own_status()
         self.reset()
 
     def reset(self) -> None:
@@ -92,15 +102,55 @@ class Tracker:
 
     @property
     def acted_on(self) -> int | None:
-        """Without the subresource each status write raises the generation, so it always lags."""
-        return self.rule.acted_on(self.target) if self.has_subresource else None
+        """The latest generation that the operator says it has dealt with."""
+        return self.own_status.observed_generation
 
     @property
     def is_unobserved(self) -> bool:
         return self.acted_on is not None and self.acted_on < self.target.generation
 
+    @property
+    def declared_types(self) -> list[str]:
+        """The types that condctl writes into the status that it shares with the operator."""
+        types = self.rule.written_types if self.rule.shares_the_status else ()
+        return [name for name in types if name not in self.theirs]
+
     def writes(self, condition_type: str) -> bool:
-        return condition_type not in self.rule.omit and condition_type not in self.theirs
+        """A failure that the operator reports stays, even in a type that is otherwise condctl's."""
+        is_left = condition_type in self.rule.omit or condition_type in self.theirs
+        return not is_left and condition_type not in self.own_status.failing_types
+
+    def authors(self) -> dict[str, Author]:
+        """Who wrote each condition on the target itself."""
+        left = (*self.rule.omit, *self.theirs)
+        return ownership.authors(
+            self.target, self.declared_types, self.authorship, left_to_others=left
+        )
+
+    def own_conditions(self) -> dict[str, Condition]:
+        """The conditions of this rule that are on the object now."""
+        stored = self.status_object.published()
+        own = {name: stored[name] for name in self.rule.types if name in stored}
+        if self.rule.owns_status or not own:
+            return own
+        authors = self.authors()
+        return {name: one for name, one in own.items() if authors[name].is_condctl}
+
+    def history(self) -> History:
+        return History(self.own_conditions(), self.rule.prefix)
+
+    def read_own_status(self) -> None:
+        """Call whenever the target, or what is known of who wrote its conditions, has changed."""
+        if self.rule.reads_spec:
+            return
+        authors, declared = self.authors(), self.declared_types
+        self.own_status = read_own_status(
+            self.rule, self.target, authors, declared, has_subresource=self.has_subresource
+        )
+        if failing := self.own_status.failing_types:
+            writers = ownership.other_writers(self.target, authors, failing)
+            kept = tuple(self.rule.unadopted(writers))
+            self.own_status = replace(self.own_status, failing_types=kept)
 
     def label(self, workload: Workload) -> Label:
         return workload_label(workload, self.target.namespace)
@@ -126,8 +176,19 @@ class Tracker:
             and not (query.entry.optional or query.entry.pool or query.entry.is_tentative)
         ]
 
-    def update_target(self, target: Target) -> None:
+    def update_target(self, target: Target, *, is_next_version: bool = False) -> None:
+        """It `is_next_version` if a watch has brought it, so that no change has been skipped."""
         before, self.target = self.target, target
+        if before.conditions_json != target.conditions_json:
+            self.authorship = ownership.after_change(
+                self.authorship,
+                before,
+                target,
+                self.declared_types,
+                is_next_version=is_next_version,
+            )
+        if before != target:
+            self.read_own_status()
         if (before.spec_json, before.extras_json) != (target.spec_json, target.extras_json):
             self.is_outdated = True
 

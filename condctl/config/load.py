@@ -263,11 +263,14 @@ def _read_documents(documents: Iterable[Any], source: str) -> Config:
     with Place(None, source).blamed():
         refuse_overlap(rules)
     checks = tuple(health)
-    rules = [
-        replace(r, needs=needs_with_health(r.needs, checks), health=checks if r.reads_spec else ())
-        for r in rules
-    ]
-    return Config(rules, checks)
+    return Config([_with_health(rule, checks) for rule in rules], checks)
+
+
+def _with_health(rule: Rule, checks: tuple[HealthCheck, ...]) -> Rule:
+    """The heartbeat carries a rule's checks, so it gets only those that it can have a use for."""
+    of_own_group = tuple(check for check in checks if check.group == rule.kind.group)
+    needs = needs_with_health(rule.needs, checks)
+    return replace(rule, needs=needs, health=checks if rule.reads_spec else of_own_group)
 
 
 def _health(entry: schema.HealthEntry, place: Place) -> HealthCheck:
@@ -363,7 +366,7 @@ def read_rule(rule: schema.TargetRule, place: Place) -> Rule:
             policy=read_policy(rule.policy, Policy(), place["policy"]),
             kstatus=conditions.kstatus or to is Destination.COMPANION,
             suspend_when=read_expression(rule.suspend_when, place["suspendWhen"]),
-            include=_patterns(conditions.include or [], place["conditions"]["include"]),
+            include=_patterns(conditions.include, place["conditions"]["include"]),
             to=to,
             versions=write.versions,
         )
@@ -396,7 +399,9 @@ def _omitted(conditions: schema.ConditionsSection, place: Place) -> tuple[str, .
     return tuple(sorted(omitted))
 
 
-def _patterns(patterns: list[str], place: Place) -> tuple[str, ...]:
+def _patterns(patterns: list[str] | None, place: Place) -> tuple[str, ...] | None:
+    if patterns is None:
+        return None
     for index, pattern in enumerate(patterns):
         if not re.fullmatch(r"[-\w./*]{1,316}", pattern, re.ASCII):
             raise place[index].error(f"expected a condition's type, got {quoted(pattern)}")

@@ -1,6 +1,6 @@
 """The config as the rest of condctl uses it: checked, with its defaults filled in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from typing import Literal
@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.model.conditions import KSTATUS_TYPES, MAIN_TYPES
+from condctl.model.managed_fields import MANAGER, UNKNOWN_MANAGER
 from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, KindRef
 from condctl.model.selectors import EVERYTHING, Selector
 from condctl.model.targets import (
@@ -20,6 +21,7 @@ from condctl.model.targets import (
 )
 from condctl.model.text import InputError
 from condctl.model.workloads import Policy
+from condctl.workloads.builtin import is_built_in
 from condctl.workloads.operator import operator_policy
 from condctl.workloads.related import Purpose, RelatedKind
 from condctl.workloads.table import ANY_KIND, DEFAULT_KIND, KINDS
@@ -132,6 +134,11 @@ def needs_with_health(
     return tuple(replace(e, read_as=e.read_as and with_health(e.read_as, checks)) for e in needs)
 
 
+@lru_cache(maxsize=64)
+def _own_kind(kind: KindRef, checks: tuple[HealthCheck, ...]) -> RelatedKind:
+    return with_health(RelatedKind(kind), checks)
+
+
 class Destination(StrEnum):
     TARGET = "target"
     COMPANION = OPERATOR_STATUSES.kind
@@ -162,7 +169,8 @@ class Rule(Struct, frozen=True):
     # The kinds that a spec may name as needs. None: any, for a reader with rights of their own.
     need_kinds: tuple[KindRef, ...] | None = None
     suspend_when: str = ""
-    include: tuple[str, ...] = ()
+    # The operator's own conditions that count. None: its whole status is read as any object's.
+    include: tuple[str, ...] | None = None
     # This times what no entry finds: the conditions of `include`, and the operator.
     policy: Policy = Policy()
     to: Destination = Destination.TARGET
@@ -174,7 +182,7 @@ class Rule(Struct, frozen=True):
     observed_generation: bool = False
     # None: the config does not say.
     operator: Operator | None = None
-    # For the needs of a spec. Those of a config already have them.
+    # For the target's own kind, and for the needs of a spec. A config's needs already have theirs.
     health: tuple[HealthCheck, ...] = ()
 
     @property
@@ -186,13 +194,30 @@ class Rule(Struct, frozen=True):
     def reader(self) -> TargetReader:
         if self.reads_spec:
             return read_target_with_spec
-        whole = self.suspend_when or self.versions or any(e.desired for e in self.workloads)
-        return read_whole_target if whole else read_target
+        has_expression = self.suspend_when or any(entry.desired for entry in self.workloads)
+        needs_all = has_expression or self.versions or self.has_health_rule
+        return read_whole_target if needs_all else read_target
+
+    @property
+    def own_kind(self) -> RelatedKind:
+        """How the target's own status is read."""
+        return _own_kind(self.kind, self.health)
+
+    @property
+    def has_health_rule(self) -> bool:
+        """Whether something other than the conventions decides the target's own health."""
+        is_read = self.include is None and not self.reads_spec
+        return is_read and (self.own_kind.has_expression or is_built_in(self.kind.group))
 
     @property
     def owns_status(self) -> bool:
         """Its conditions go onto an OperatorStatus, all of whose status is condctl's."""
         return self.reads_spec or self.to is Destination.COMPANION
+
+    @property
+    def shares_the_status(self) -> bool:
+        """Its conditions go into a status that the operator writes too."""
+        return self.to is Destination.TARGET and not self.reads_spec
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -202,9 +227,12 @@ class Rule(Struct, frozen=True):
     def written_types(self) -> tuple[str, ...]:
         return tuple(name for name in self.types if name not in self.omit)
 
-    def acted_on(self, target: Target) -> int | None:
-        """The generation that the operator says it has observed."""
-        return None if self.observed_generation else target.acted_on
+    def unadopted(self, writers: Mapping[str, str]) -> dict[str, str]:
+        """Of these types and their field managers, those that it would take unasked."""
+        adopted = {*self.adopt_from} - {MANAGER}
+        adopted |= {UNKNOWN_MANAGER} if adopted else set()
+        types = self.written_types if self.shares_the_status else ()
+        return {name: who for name, who in writers.items() if name in types and who not in adopted}
 
     def operator_entries(self, policy: Policy) -> tuple[Entry, ...]:
         """One for each kind that the operator may be."""

@@ -122,7 +122,11 @@ class ConditionsSection(_Section):
     prefix: Annotated[str, _about("Web gives WebAvailable, WebProgressing, WebDegraded.")] = ""
     kstatus: Annotated[bool, _about("Adds Ready, Reconciling and Stalled.")] = False
     include: Annotated[
-        list[str] | None, _about("The operator's own conditions that count. * is a wildcard.")
+        list[str] | None,
+        _about(
+            "Only these of the operator's conditions count; [] means none. * is a wildcard. "
+            "Unset, its whole status is read as any other object's is."
+        ),
     ] = None
 
     omit: Annotated[

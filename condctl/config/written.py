@@ -25,12 +25,14 @@ def written_rule(rule: Rule) -> dict[str, Any]:
     # An entry can set a key of the rule's policy but not unset one, so the rule keeps only these.
     policy = Policy(rule.policy.degraded_after, rule.policy.progress_deadline)
     policy = rule.workloads[0].policy if is_default else policy
-    conditions = {"prefix": rule.prefix, "kstatus": rule.kstatus, "include": [*rule.include]}
+    conditions = _given(prefix=rule.prefix, kstatus=rule.kstatus, omit=[*rule.omit])
+    if rule.include is not None:
+        conditions["include"] = [*rule.include]
     return _given(
         needs=[_entry(entry, policy) for entry in rule.needs],
         policy=written_policy(policy),
         suspendWhen=rule.suspend_when,
-        conditions=_given(**conditions, omit=[*rule.omit]),
+        conditions=conditions,
         write=_given(to=rule.to.value, observedGeneration=rule.observed_generation),
     ) | ({} if is_default else {"workloads": [_entry(e, policy) for e in rule.workloads]})
 

@@ -94,9 +94,9 @@ class Controller(Generic[T]):
         self._refresh(tracked)
         self.queue.add(tracked.key, backlog=backlog)
 
-    def update(self, tracked: T, target: Target) -> None:
+    def update(self, tracked: T, target: Target, *, is_next_version: bool = False) -> None:
         """The caller queues it, unless this is the reply to its own write."""
-        tracked.update_target(target)
+        tracked.update_target(target, is_next_version=is_next_version)
         self._refresh(tracked)
 
     def remove(self, tracked: T) -> None:

@@ -210,7 +210,9 @@ class Heartbeat:
             self._since, self._dated = stamped.standing.since, True
 
     def _review_peers(self) -> None:
-        self._rules.hear(coverage for beat in self._heard for coverage in beat.covers)
+        others = (beat for beat in self._heard if beat.standing.identity != self.identity)
+        oldest_first = sorted(others, key=lambda beat: beat.renewed)
+        self._rules.hear(coverage for beat in oldest_first for coverage in beat.covers)
         if self._said and self._peers.update(self._said, self._heard, self._client.server_time()):
             self._is_contested = self._checkpointer.is_outranked = False
             for served in self._rules:

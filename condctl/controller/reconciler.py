@@ -18,6 +18,7 @@ from condctl.controller.updater import StatusUpdater
 from condctl.heartbeat.leaderelection import Leadership
 from condctl.model.conditions import TRUE
 from condctl.telemetry.logs import is_debugging, log
+from condctl.workloads.related import Purpose
 
 _FIRST_WORD = 2.0
 # An evaluation takes time for each object. A pause in step with that keeps a stream of events under
@@ -107,6 +108,7 @@ class StatusReconciler:
         write_state.fire(trigger)
         if not tracked.begun:
             self._checkpointer.begin(tracked, self._controller.evidence(tracked))
+            _share_missing_operator(tracked)
         elif was_following or write_state.follows:
             restore.follow_leader(tracked, tracked.history())
         return trigger is Trigger.LEAD
@@ -118,6 +120,16 @@ class StatusReconciler:
             return Requeue(hesitation)
         is_backing_off = self._controller.queue.is_backing_off(tracked.key)
         return await self._updater.update(tracked, result, is_backing_off=is_backing_off)
+
+
+def _share_missing_operator(tracked: KeptTarget) -> None:
+    """No object says since when a deleted operator has been gone, but an older target knows."""
+    missing = tracked.state.missing
+    for query in [query for query in missing if query.entry.purpose is Purpose.OPERATOR]:
+        others = (other for other in tracked.served.targets.values() if other is not tracked)
+        known = next(filter(None, (other.state.missing.get(query) for other in others)), None)
+        if known and not missing[query].expired:
+            missing[query] = known
 
 
 def _log_result(tracked: KeptTarget, result: Result, is_writer: bool) -> None:

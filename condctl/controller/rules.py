@@ -20,7 +20,6 @@ from condctl.cache.source import (
     target_reader,
     workload_reader,
 )
-from condctl.conditions.history import unadopted
 from condctl.config.rules import Destination, Rule
 from condctl.controller.checkpointer import Checkpointer
 from condctl.controller.controller import Controller, Runtime
@@ -88,7 +87,7 @@ class ServedRules:
         match event:
             case Changed():
                 for served in self._users_of(event.source) if event.source.reader.is_target else ():
-                    self._follow(served, (event.new or event.old).uid, is_listed=event.is_listed)
+                    self._follow(served, event)
             case StateChanged(source) if source.state is SourceState.FORBIDDEN:
                 self._rewire()
             case StateChanged(source) if source.is_synced:
@@ -105,7 +104,8 @@ class ServedRules:
 
     def hear(self, coverages: Iterable[Coverage]) -> None:
         """Take in which types other instances, or earlier ones, leave to the operator."""
-        for coverage in coverages:
+        # They come oldest first, and a type that a later config has taken over is no longer left.
+        for coverage in {coverage.selection: coverage for coverage in coverages}.values():
             ownership = self._ownership[coverage.resource] if coverage.theirs else None
             if ownership and coverage.theirs.keys() - ownership.hearsay:
                 ownership.hearsay |= coverage.theirs.keys()
@@ -117,19 +117,23 @@ class ServedRules:
         """It returns whether the write that was undone should not be repaired after all."""
         counts = tracked.write_state.overwrites = tracked.write_state.overwrites or {}
         ownership = self._ownership[str(tracked.resource)]
-        return ownership.count_overwrites(tracked.target, last, counts) and self._leave_types()
+        return ownership.count_overwrites(tracked, last, counts) and self._leave_types()
 
     def _learn(self, served: ServedRule, target: Target) -> None:
         ownership = self._ownership[str(served.resource)]
-        if ownership.learn(target, served.rule, served.schema.crd_schema):
+        tracked = served.targets.get(target.uid)
+        record = tracked.authorship if tracked and tracked.begun else None
+        if ownership.learn(target, served.rule, served.schema.crd_schema, record):
             self._leave_types()
 
     def _leave_types(self) -> bool:
         has_changed = False
         for served in self:
-            theirs = unadopted(served.rule, self._ownership[str(served.resource)].theirs)
+            theirs = served.rule.unadopted(self._ownership[str(served.resource)].theirs)
             if theirs != served.theirs:
                 served.theirs |= theirs
+                for tracked in served.targets.values():
+                    tracked.read_own_status()
                 self.look_again(served)
                 has_changed = True
         return has_changed
@@ -146,13 +150,18 @@ class ServedRules:
     def _users_of(self, source: Source) -> list[ServedRule]:
         return [served for served in self._served.values() if served.source is source]
 
-    def _follow(self, served: ServedRule, uid: str, *, is_listed: bool) -> None:
+    def _follow(self, served: ServedRule, change: Changed) -> None:
+        uid = (change.new or change.old).uid
         target, known = served.source.store.items.get(uid), served.targets.get(uid)
         if target is None:
             self._deselect(known)
         # A list is the truth even where it goes back in time, as after a restore of etcd.
-        elif is_listed or not (known and _is_outdone(target, known.target)):
-            self._track(served, target, backlog=is_listed)
+        elif change.is_listed:
+            self._track(served, target, backlog=True)
+        elif not (known and _is_outdone(target, known.target)):
+            follows_known = known and change.old and change.old.version == known.target.version
+            is_next_version = bool(follows_known) and change.new is target
+            self._track(served, target, is_next_version=is_next_version)
 
     def _undo_lost_replies(self, served: ServedRule) -> None:
         """A write's reply can be ahead of a version that a restore of etcd has brought back."""
@@ -161,11 +170,16 @@ class ServedRules:
                 self._track(served, target, backlog=True)
 
     def _track(
-        self, served: ServedRule, target: Target, *, backlog: bool = False, enqueue: bool = True
+        self,
+        served: ServedRule,
+        target: Target,
+        *,
+        backlog: bool = False,
+        enqueue: bool = True,
+        is_next_version: bool = False,
     ) -> None:
         tracked = served.targets.get(target.uid)
-        if tracked is None or tracked.target.conditions_json != target.conditions_json:
-            self._learn(served, target)
+        has_new_conditions = not tracked or tracked.target.conditions_json != target.conditions_json
         if not served.rule.selects(target):
             self._deselect(tracked)
         elif tracked is None:
@@ -178,10 +192,12 @@ class ServedRules:
             tracked.is_urgent |= (
                 served.rule.kstatus and target.generation != tracked.target.generation
             )
-            self._controller.update(tracked, target)
+            self._controller.update(tracked, target, is_next_version=is_next_version)
             _count_lack(served, lacked, tracked.lacking)
             if enqueue and is_news:
                 self._controller.queue.add(tracked.key, backlog=backlog, urgent=tracked.is_urgent)
+        if has_new_conditions:
+            self._learn(served, target)
 
     def _deselect(self, tracked: KeptTarget | None) -> None:
         if tracked:
@@ -283,7 +299,10 @@ class ServedRules:
             return
         served.resource, served.crd_schema, served.dropped_fields = resource, crd_schema, set()
         for tracked in served.targets.values():
-            tracked.resource, tracked.has_subresource = resource, resource.has_status
+            tracked.resource = resource
+            if tracked.has_subresource != resource.has_status:
+                tracked.has_subresource = resource.has_status
+                tracked.read_own_status()
         served.obstacle = crd_schema.obstacle(rule)
         if served.obstacle:
             log.error("cannot write conditions", kind=str(resource), remedy=served.obstacle)

@@ -164,6 +164,8 @@ class KeptTarget(Tracked):
             WriteState(),
         )
         self.first_word_by, self.theirs = 0.0, served.theirs
+        if self.theirs:
+            self.read_own_status()
         # Until then, only what may change Available has it evaluated again.
         self.rests_until = 0.0
         # While a clock runs, its record is due again at this time, to say that it was watched.

@@ -15,7 +15,6 @@ from condctl.cache.source import (
     related_reader,
     workload_reader,
 )
-from condctl.conditions.history import History
 from condctl.conditions.state import UNREAD, PodList
 from condctl.conditions.tracker import Tracker
 from condctl.config.rules import Rule
@@ -76,9 +75,6 @@ class Tracked(Tracker):
         self.is_urgent = False
         # An unexpected error has come, and if it came amid an event the state cannot be trusted.
         self.has_error = self.is_torn = False
-
-    def history(self) -> History:
-        return History.found_on(self.status_object, self.rule.prefix)
 
     def place_of(self, query: Query) -> tuple[Reader, Scope]:
         if related := query.entry.read_as:

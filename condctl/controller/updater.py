@@ -20,7 +20,7 @@ from condctl.heartbeat.leaderelection import Leadership
 from condctl.kube.client import read_reply
 from condctl.kube.discovery import is_allowed
 from condctl.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, UnreadableReply
-from condctl.model import managed_fields
+from condctl.model import managed_fields, ownership
 from condctl.model.conditions import READY, Condition
 from condctl.model.targets import SHARD_LABEL, Target, read_target_with_spec
 from condctl.model.text import CondctlError
@@ -36,7 +36,7 @@ from condctl.status.plan import (
     changed_fields,
     fields_for,
     has_news,
-    plan_write,
+    plan_for,
     stamp,
     undelivered,
     unwritable_fields,
@@ -97,7 +97,7 @@ class StatusUpdater:
         )
         before = {condition.type: condition for condition in known}
         others = [condition for condition in decided if condition not in own]
-        withheld = stamp(others, before, tracked.rule, tracked.target, time.time())
+        withheld = stamp(others, before, tracked.target, tracked.acted_on, time.time())
         counted = {condition.type: condition for condition in write_state.withheld}
         self._recorder.record_changes(tracked, counted, [c for c in withheld if c.type in counted])
         write_state.withheld = withheld
@@ -160,14 +160,8 @@ class StatusUpdater:
             self._heartbeat.wake()
 
     def _plan(self, tracked: KeptTarget, result: Result) -> Plan:
-        rule, crd_schema, written = (
-            tracked.rule,
-            tracked.served.crd_schema,
-            tracked.write_state.written,
-        )
-        return plan_write(
-            result.conditions, rule, tracked.status_object, crd_schema, written, time.time()
-        )
+        crd_schema, written = tracked.served.crd_schema, tracked.write_state.written
+        return plan_for(tracked, result.conditions, crd_schema, written, time.time())
 
     def _pretend(self, tracked: KeptTarget, result: Result) -> Requeue:
         """For a dry run, and for a rule whose conditions go only into the metrics."""
@@ -268,6 +262,8 @@ class StatusUpdater:
             write_state.written = Written(plan.conditions, crd_schema, fields=plan.fields)
         elif (written.conditions, written.fields) != (plan.conditions, plan.fields):
             write_state.written = replace(written, conditions=plan.conditions, fields=plan.fields)
+        if write_state.written is not written:
+            _note_authorship(tracked, plan)
 
     async def _write(self, tracked: KeptTarget, plan: Plan, fields: Fields) -> Requeue:
         served, write_state, rule, target = (
@@ -287,6 +283,7 @@ class StatusUpdater:
         # A record from long before a transition is taken for another instance's, so it is renewed.
         tracked.changed = True
         write_state.written = after_write(plan, rule, stored, crd_schema, last, time.monotonic())
+        _note_authorship(tracked, plan)
         write_state.undelivered = ()
         if write_state.written.altered is not None:
             served.schema.doubt()
@@ -398,6 +395,17 @@ def _has_changed_shard(tracked: KeptTarget) -> bool:
         return False
     wanted = companion_labels(tracked.resource.kind, str(tracked.rule.selector))
     return wanted.get(SHARD_LABEL) != tracked.companion.labels.get(SHARD_LABEL)
+
+
+def _note_authorship(tracked: KeptTarget, plan: Plan) -> None:
+    """Keep the proof that these entries are condctl's, for when its rule stops declaring them."""
+    if tracked.rule.shares_the_status:
+        entries = map(tracked.served.crd_schema.render, plan.conditions)
+        before = tracked.authorship
+        tracked.authorship = ownership.after_write(
+            before, tracked.target, map(Condition.from_entry, entries)
+        )
+        tracked.changed |= tracked.authorship != before
 
 
 def _note_undelivered(tracked: KeptTarget, result: Result) -> None:

@@ -87,6 +87,13 @@ class Coverage(_Stored, frozen=True):
         )
 
     @property
+    def declared_types(self) -> list[str]:
+        """The types that it writes: those of its rule, less the ones that it leaves to others."""
+        omitted = dig(self.judging, "conditions", "omit")
+        left = [*self.theirs, *(omitted if isinstance(omitted, list) else ())]
+        return [name for name in self.types if name not in left]
+
+    @property
     def default_kinds(self) -> tuple[str, ...]:
         return tuple(kind for kind in KINDS if kind in self.kinds) or tuple(KINDS)
 

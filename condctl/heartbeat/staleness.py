@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from condctl.conditions.history import is_ours
 from condctl.config.rules import Destination
 from condctl.heartbeat.format import Beat, Coverage
 from condctl.heartbeat.writer_choice import Claim, believed_last
-from condctl.model.conditions import MAIN_TYPES
+from condctl.model.conditions import MAIN_TYPES, Condition
 from condctl.model.meta import Resource
+from condctl.model.ownership import condctl_conditions
 from condctl.model.targets import Target
 from condctl.model.text import format_time, parse_time, printable, shorten
 
@@ -50,13 +50,26 @@ def keepers(heartbeats: Heartbeats, resource: Resource, target: Target) -> list[
     )
 
 
+def published_by_condctl(
+    heartbeats: Heartbeats, resource: Resource, target: Target
+) -> dict[str, Condition]:
+    """The conditions on this object that some instance has written, or once did."""
+    declared: set[str] = set()
+    left: set[str] = set()
+    for coverage in (c for beat in heartbeats.beats for c in beat.covers):
+        if coverage.to == Destination.TARGET and coverage.reaches(resource, target, coverage.types):
+            declared.update(coverage.declared_types)
+            left.update(coverage.types)
+    return condctl_conditions(target, declared, left_to_others=left - declared)
+
+
 def liveness(heartbeats: Heartbeats, resource: Resource, target: Target, prefix: str) -> Liveness:
     types = [prefix + name for name in MAIN_TYPES]
     covering = [
         (b, c) for b in heartbeats.beats for c in b.covers if c.selects(resource, target, types)
     ]
-    published = target.published()
-    ours = [published[t] for t in types if t in published and is_ours(published[t], target)]
+    published = published_by_condctl(heartbeats, resource, target)
+    ours = [published[name] for name in types if name in published]
     if ours and target.is_companion and target.parent is None:
         return Liveness(True, "it is a companion, and no target owns it")
     if (

@@ -40,7 +40,7 @@ from condctl.selection.scopes import Scope
 from condctl.status.crd_schema import ADD_CONDITIONS, CrdSchema
 from condctl.status.plan import (
     fields_for,
-    plan_write,
+    plan_for,
     undelivered,
     unwritable_fields,
 )
@@ -99,7 +99,7 @@ async def try_write(
     for attempts_left in reversed(range(_ATTEMPTS)):
         decided = [condition for condition in result.conditions if tracker.writes(condition.type)]
         fields = fields_for(tracker, result, unwritable_fields(rule, target, crd_schema))
-        plan = plan_write(decided, rule, target, crd_schema, None, time.time())
+        plan = plan_for(tracker, decided, crd_schema, None, time.time())
         try:
             reply = await writer.write(target, rule, crd_schema, plan, fields)
             break

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct, field
 
 from condctl.cache.files import without_nulls
-from condctl.conditions.history import unadopted
 from condctl.config.documents import load_objects
 from condctl.config.rules import Destination, Rule
 from condctl.config.schema import Place
+from condctl.controller.ownership import written_by_others
 from condctl.inspect.subjects import Subject
 from condctl.model.conditions import KSTATUS_TYPES
 from condctl.model.managed_fields import MANAGER, UNKNOWN_MANAGER
@@ -21,7 +21,6 @@ from condctl.model.targets import Target
 from condctl.model.text import InputError, suggestion
 from condctl.status.crd_schema import ADD_CONDITIONS, CrdSchema, read_crd_schema
 from condctl.status.plan import (
-    foreign_types,
     unwritable_fields,
 )
 from condctl.workloads.builtin import CRDS
@@ -198,7 +197,7 @@ def beside_the_operator(
     told: set[str] = set()
     for subject in subjects:
         target, name = subject.target, f"{resource.kind} {subject.target.path}"
-        found = unadopted(rule, foreign_types(target, rule.types, crd_schema))
+        found = rule.unadopted(written_by_others(target, subject.authors(), rule.types, crd_schema))
         for who in sorted(set(found.values())):
             types = [one for one in rule.types if found.get(one) == who and one not in told]
             told.update(types)
@@ -227,7 +226,11 @@ def beside_the_operator(
         fix = (
             "have the operator set it or, if it never reads it, set write.observedGeneration: true"
         )
-        yield Finding("failed", "schema", message, fix)
+        level: Level = "failed"
+        if "observedGeneration" in crd_schema.unfit_fields & crd_schema.kept:
+            # Each condition has the generation, and that is all that `kubectl wait` needs.
+            level, fix = "warning", f"add status.observedGeneration to the CRD, and {fix}"
+        yield Finding(level, "schema", message, fix)
 
 
 def _other_writer(name: str, manager: str, types: list[str], is_left: bool) -> Finding:

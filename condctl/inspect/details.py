@@ -9,12 +9,12 @@ from msgspec import Raw, Struct
 from condctl.cache.cache import Cache
 from condctl.cache.pods import events_of
 from condctl.cache.source import Reader
-from condctl.conditions.history import is_ours
 from condctl.inspect.reports import FailingContainer, FailingPod, Happening
 from condctl.inspect.subjects import Examined
 from condctl.model.conditions import KSTATUS_TYPES
 from condctl.model.managed_fields import MANAGER
 from condctl.model.meta import EVENTS, PODS, at_any_depth, dig, read_whole
+from condctl.model.ownership import condctl_conditions
 from condctl.model.pod_api import ContainerStatus, WirePod, decode_pod
 from condctl.model.pod_events import NOISE, WireEvent, decode_event, pod_event
 from condctl.model.pods import Pod
@@ -206,10 +206,11 @@ def timeline(
         if event.source.component == MANAGER or event.type == "Warning"
     ]
     # Events last for an hour, and need a right. The conditions show the latest change of each.
+    ours = condctl_conditions(target) if target else {}
     for c in target.published().values() if target else ():
         since, start = parse_time(c.since), f"{c.type} is {c.status}"
         told = any(text.startswith(start) and at >= (since or 0) for at, *_, text in transitions)
-        is_restated = c.type in KSTATUS_TYPES and target is not None and is_ours(c, target)
+        is_restated = c.type in KSTATUS_TYPES and c.type in ours
         if since and c.is_dated and not (told or is_restated):
             transitions.append((since, "", c.reason, start))
     warnings: dict[tuple[str, str], tuple[float, str, str, str]] = {}

@@ -129,7 +129,8 @@ def _notes(subject: Subject, result: Result) -> Iterator[str]:
         yield f"For the operator, run: condctl explain {operator}"
     for name, manager in subject.theirs.items():
         yield f"{name} is left to the field manager {manager}."
-    yield from (judgement.degraded.message for judgement in result.reported)
+    if not subject.choice.is_unruled:
+        yield from (judgement.degraded.message for judgement in result.reported)
     yield from (f"An expression fails: {complaint}" for complaint in result.complaints)
 
 

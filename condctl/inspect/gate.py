@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from condctl.conditions.own_status import THE_OPERATOR
 from condctl.inspect.manifests import IGNORED
 from condctl.inspect.states import State, state_of
 from condctl.inspect.subjects import UNDECODABLE, Examined, Look, Subject
@@ -115,10 +116,11 @@ class Gate:
             found = [replace(one, label=f"{label}: {one.label}") for one in found]
         if subject.choice.is_unruled or (subject.rule.needs[:1] and subject.is_lone):
             found += self._of_own(label, subject, look.own, runs_something=bool(found))
+        else:
+            found += self._of_own_status(label, subject.own_status.sign)
         # Until its operator has acted, all that it shows is of the generation before, if any.
-        has_failed_at_once = (
-            subject.target.generation == 1 and look.own and look.own.details.is_final
-        )
+        is_final = look.own.details.is_final if look.own else subject.own_status.sign.is_final
+        has_failed_at_once = subject.target.generation == 1 and is_final
         if not (subject.is_lone or has_failed_at_once):
             found = self._of_operator(label, subject, degraded) or found
         is_done = all(one.outcome is Outcome.DONE for one in found)
@@ -160,12 +162,7 @@ class Gate:
         ):
             return [Progress(label, Outcome.EXCUSED, f"is not waited for: {cause}")]
         if sign.health is Health.FAILED:
-            has_failed = sign.is_final or self._has_failed_by_itself((label, "failed"))
-            return [
-                Progress(
-                    label, Outcome.FAILED if has_failed else Outcome.WAITING, f"has failed: {cause}"
-                )
-            ]
+            return [self._of_failure(label, sign, cause)]
         # A Job's own backoffLimit says how often its pods may crash.
         is_stuck = any(set(pod.causes) - _NO_FAILURE - _CRASHES for pod in own.details.new_pods)
         if is_stuck and self.has_lasted((label, "stuck"), self.limits.fail_after):
@@ -176,6 +173,19 @@ class Gate:
                 label, Outcome.WAITING, f"is not ready: {cause}", is_awaitable and not is_stuck
             )
         ]
+
+    def _of_own_status(self, label: str, sign: Sign) -> list[Progress]:
+        """A target's own status holds a deploy back just as it would if it were no target."""
+        if sign.health is Health.FAILED:
+            return [self._of_failure(label, sign, str(sign))]
+        if sign.health is Health.IN_PROGRESS:
+            return [Progress(label, Outcome.WAITING, f"is not ready: {sign}")]
+        return []
+
+    def _of_failure(self, label: str, sign: Sign, cause: str) -> Progress:
+        has_failed = sign.is_final or self._has_failed_by_itself((label, "failed"))
+        outcome = Outcome.FAILED if has_failed else Outcome.WAITING
+        return Progress(label, outcome, f"has failed: {cause}")
 
     def _of_unjudged(self, label: str, subject: Subject, own: Examined, sign: Sign) -> Progress:
         if subject.wanted.is_tentative:
@@ -220,7 +230,9 @@ class Gate:
             elif (one := look.needs.get(key)) and one is not look.own:
                 yield self._of_need(one)
         for judgement in result.reported:
-            yield self._of_other(judgement, subject.rule.policy.degraded_after)
+            # `_of_own_status` has the row for a failure that its status as a whole shows.
+            if judgement.label != THE_OPERATOR:
+                yield self._of_other(judgement, subject.rule.policy.degraded_after)
 
     def _of_need(self, one: Examined) -> Progress:
         judgement, policy = one.judgement, one.link.policy

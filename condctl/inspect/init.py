@@ -1,27 +1,22 @@
 """A config for a kind, from its live objects. It only reads."""
 
-import re
-from collections.abc import Sequence
 from typing import Any
 
 from condctl.cache.cache import Cache
 from condctl.cache.source import whole_target_reader
-from condctl.conditions.deadlines import BAD_WHEN_TRUE
-from condctl.config.load import OPERATOR_STATUS, read_kind, rule_for
-from condctl.config.rules import Destination, Rule, check_target_group
+from condctl.config.load import read_kind, rule_for
+from condctl.config.rules import check_target_group
 from condctl.config.schema import Place
 from condctl.controller.schemas import fetch_crd_schema
 from condctl.inspect.entries import Proposal, propose
+from condctl.inspect.instances import Instances
 from condctl.inspect.inventory import Inventory, Runner
+from condctl.inspect.sharing import how_to_share
 from condctl.kube import discovery
 from condctl.kube.client import Client
-from condctl.model.conditions import AVAILABLE, KSTATUS_TYPES, MAIN_TYPES, READY, TRUE
 from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, guess_resource
-from condctl.model.targets import Target
 from condctl.model.text import CondctlError, InputError
 from condctl.selection.scopes import Scope
-from condctl.status.crd_schema import CrdSchema
-from condctl.status.plan import foreign_types
 from condctl.workloads.table import DEFAULT_KIND, KINDS
 
 Json = dict[str, Any]
@@ -60,7 +55,9 @@ class Init:
             rule["namespace"] = self._namespace
         lists = {"name": name, "workloads": proposal.workloads, "needs": proposal.needs}
         rule |= {key: value for key, value in lists.items() if value}
-        rule |= self._how_to_write(resource, crd_schema, targets)
+        instances = Instances(self._client)
+        await instances.look_in([self._namespace, *(target.namespace for target in targets)])
+        rule |= how_to_share(resource, crd_schema, targets, instances.heartbeats, proposal)
         self.config = {"targets": [rule]}
         if operator:
             self.config["operator"] = _section_for(operator, rule.get("namespace", self._namespace))
@@ -134,59 +131,9 @@ class Init:
         )
         return None, f"{doubt} Name it under `operator`, unless condctl is its sidecar."
 
-    def _how_to_write(
-        self, resource: Resource, crd_schema: CrdSchema, targets: Sequence[Target]
-    ) -> Json:
-        reasons, plain = self.proposal.reasons, Rule(resource.ref)
-        theirs = {
-            name
-            for target in targets
-            for name in foreign_types(target, target.published(), crd_schema)
-        }
-        conditions: Json = {}
-        if counted := sorted(name for name in theirs if _counts_as_a_fault(name, targets)):
-            conditions["include"] = counted
-            reasons.append(f"The operator's own {', '.join(counted)} will count towards Degraded.")
-        if crd_schema.obstacle(plain) or crd_schema.gap(plain) or not resource.has_status:
-            lack = "no room for the conditions" if resource.has_status else "no status subresource"
-            reasons.append(
-                f"The CRD has {lack}, so they go onto an {OPERATOR_STATUS.name} beside each object."
-            )
-            return ({"conditions": conditions} if conditions else {}) | {
-                "write": {"to": Destination.COMPANION.value}
-            }
-
-        kept = [name for name in (*MAIN_TYPES, *KSTATUS_TYPES) if name in theirs]
-        if theirs >= set(MAIN_TYPES):
-            conditions["prefix"], kept = "Workload", kept[len(MAIN_TYPES) :]
-            reasons.append("The operator keeps all three main types, so condctl's get a prefix.")
-        if kept:
-            conditions["omit"] = kept
-            reasons.append(f"The operator keeps {', '.join(kept)}, which condctl will leave alone.")
-        has_generation = bool(targets) and all(target.acted_on is not None for target in targets)
-        if has_generation and all(map(crd_schema.holds, KSTATUS_TYPES)):
-            conditions["kstatus"] = True
-            reasons.append(
-                "The operator keeps observedGeneration, so Helm and Flux can wait for each."
-            )
-        elif targets:
-            self.proposal.doubts.append(
-                "Helm and Flux need status.observedGeneration to wait. If the operator never reads "
-                "it, set conditions.kstatus and write.observedGeneration."
-            )
-        return {"conditions": conditions} if conditions else {}
-
 
 def _is_called_operator(workload: Runner) -> bool:
     return any(word in workload.name for word in _OPERATOR_WORDS)
-
-
-def _counts_as_a_fault(name: str, targets: Sequence[Target]) -> bool:
-    """`include` takes only a type whose name shows which status is the bad one."""
-    if not re.fullmatch(r"[-\w./]+", name, re.ASCII):
-        return False
-    is_ever_true = any((c := t.published().get(name)) and c.status == TRUE for t in targets)
-    return name.endswith(BAD_WHEN_TRUE) or (name in (READY, AVAILABLE) and is_ever_true)
 
 
 def _section_for(operator: Runner, rules_namespace: str) -> Json:

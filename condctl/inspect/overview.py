@@ -13,8 +13,9 @@ from condctl.inspect.owners import Owners, Top
 from condctl.inspect.states import State, state_of, state_of_verdicts
 from condctl.inspect.subjects import HELM, Examined, Look, Subject
 from condctl.inspect.survey import Survey
-from condctl.model.conditions import MAIN_TYPES, Reason, Verdict
+from condctl.model.conditions import MAIN_TYPES, SUSPENDED_REASONS, Reason, Verdict
 from condctl.model.faults import Root
+from condctl.model.health import Health, Sign
 from condctl.model.text import format_time, printable
 from condctl.model.workloads import Workload
 from condctl.workloads.builtin import CONFIG_MAPS, CRON_JOBS, JOBS, SECRETS
@@ -187,6 +188,12 @@ def row_of_target(subject: Subject, look: Look, heartbeats: Heartbeats) -> Row:
         (c for c in (degraded, available, progressing) if c.reason != Reason.AS_EXPECTED), available
     )
     cause = "" if state.is_at_rest else telling.message
+    reason, message = telling.reason, telling.message
+    own = _state_of_own_status(subject.own_status.sign, parts)
+    is_outranked = state.is_bad or telling.reason in SUSPENDED_REASONS
+    if own and own.rank < state.rank and not is_outranked:
+        state, cause = own, str(subject.own_status.sign)
+        reason, message = state.value, cause
     if live.stale and not state.is_bad:
         state, cause = State.UNKNOWN, f"what is published is stale: {live.detail}"
     members = tuple(part.member for part in sorted(parts, key=_order))
@@ -198,8 +205,8 @@ def row_of_target(subject: Subject, look: Look, heartbeats: Heartbeats) -> Row:
         available.status,
         progressing.status,
         degraded.status,
-        telling.reason,
-        telling.message,
+        reason,
+        message,
         cause,
         members[0].since if members else None,
         tuple(f"{m.kind} {m.name}" for m in members),
@@ -209,6 +216,31 @@ def row_of_target(subject: Subject, look: Look, heartbeats: Heartbeats) -> Row:
         live.stale,
         live.detail,
     )
+
+
+def _state_of_own_status(sign: Sign, parts: Sequence[_Part]) -> State | None:
+    """A target's own status counts here as it would if it were no target."""
+    if sign.health is Health.FAILED:
+        return State.FAILING if _may_mirror_its_pods(sign, parts) else State.FAILED
+    return State.IN_PROGRESS if sign.health is Health.IN_PROGRESS else None
+
+
+def _may_mirror_its_pods(sign: Sign, parts: Sequence[_Part]) -> bool:
+    """Many operators report a failure for as long as a healthy rollout or scale-up takes."""
+    is_moving = (
+        part.state in (State.ROLLING_OUT, State.SCALING) and not part.record.read_as
+        for part in parts
+    )
+    return not sign.is_final and any(is_moving)
+
+
+def _with_mirrors_excused(top: Top, parts: Sequence[_Part]) -> list[_Part]:
+    def is_excused(part: _Part) -> bool:
+        sign, is_owner = part.examined.details.sign, (part.kind, part.name) == (top.kind, top.name)
+        has_failed = is_owner and part.state is State.FAILED and part.kind != HELM
+        return has_failed and sign is not None and _may_mirror_its_pods(sign, parts)
+
+    return [replace(part, state=State.FAILING) if is_excused(part) else part for part in parts]
 
 
 def _parts_of(subject: Subject) -> list[_Part]:
@@ -274,7 +306,7 @@ def _as_a_pool(parts: Sequence[_Part]) -> list[_Part]:
 
 
 def _row(top: Top, parts: Sequence[_Part], has_namesake: bool) -> Row:
-    ranked = sorted(_as_a_pool(parts), key=_order)
+    ranked = sorted(_with_mirrors_excused(top, _as_a_pool(parts)), key=_order)
     worst, members = ranked[0], tuple(part.member for part in ranked)
     workloads = [part for part in ranked if not part.record.read_as]
     # A workload that is at zero replicas beside others is no outage.

@@ -6,10 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.cache.source import LOOSE_POD_READER, Reader, Source, optional, related_reader
-from condctl.conditions.history import is_ours
 from condctl.conditions.state import Link, Result
 from condctl.config.load import rule_for
-from condctl.config.rules import ALL_OWNED, Entry, HealthCheck, Rule, place, with_health
+from condctl.config.rules import (
+    ALL_OWNED,
+    Entry,
+    HealthCheck,
+    Rule,
+    place,
+    with_health,
+)
 from condctl.controller.targets import Tracked, WorkloadScopes
 from condctl.heartbeat.format import Beat, Coverage
 from condctl.heartbeat.staleness import Heartbeats, Liveness, keepers, liveness
@@ -17,6 +23,7 @@ from condctl.inspect.instances import Saved
 from condctl.model.clocks import Moment
 from condctl.model.conditions import AVAILABLE, Condition, Judgement, Reason
 from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource
+from condctl.model.ownership import condctl_conditions
 from condctl.model.pods import Pod
 from condctl.model.targets import Target
 from condctl.model.text import printable
@@ -62,7 +69,9 @@ class RuleChooser(Struct, frozen=True):
             Entry(POD_KIND, through=through, pool=True, is_tentative=True),
         )
         own = Entry(kind.name, target.name, read_as=self.reader_of(kind).related, is_tentative=True)
-        return Choice(replace(choice.rule, workloads=workloads, needs=(own,)), "", True, True)
+        # No condition on it is condctl's, whatever its type.
+        rule = replace(choice.rule, workloads=workloads, needs=(own,), omit=choice.rule.types)
+        return Choice(rule, "", True, True)
 
     def choose(
         self, resource: Resource, target: Target, namespace: str, heartbeats: Heartbeats
@@ -84,10 +93,9 @@ class RuleChooser(Struct, frozen=True):
     ) -> list[Choice]:
         kinds = self.kinds or (kept[-1][1].default_kinds if kept else tuple(KINDS))
         rule = replace(rule_for(resource.ref, namespace=home), default_kinds=kinds)
+        rule = replace(rule, health=self.health or (kept[-1][1].health if kept else ()))
         if rule.reads_spec:
-            return [
-                Choice(replace(rule, health=self.health or (kept[-1][1].health if kept else ())))
-            ]
+            return [Choice(rule)]
         if any(r.kind.key == rule.kind.key for r in self.configured or ()):
             rules = [
                 replace(r, namespace=r.namespace or home, default_kinds=kinds)
@@ -99,7 +107,11 @@ class RuleChooser(Struct, frozen=True):
             return [Choice(replace(rule, workloads=self.entries), f"{_GUESSED}.")]
         reported = {
             found.prefix: Choice(
-                replace(found, default_kinds=self.kinds or coverage.default_kinds),
+                replace(
+                    found,
+                    default_kinds=self.kinds or coverage.default_kinds,
+                    health=self.health or coverage.health,
+                ),
                 f"This goes by the config of condctl on {_host(beat)}.",
             )
             for beat, coverage in kept
@@ -114,11 +126,8 @@ def _host(beat: Beat) -> str:
 
 
 def _published_prefix(target: Target) -> str:
-    prefixes = sorted(
-        name.removesuffix(AVAILABLE)
-        for name, condition in target.published().items()
-        if name.endswith(AVAILABLE) and is_ours(condition, target)
-    )
+    ours = condctl_conditions(target)
+    prefixes = sorted(name.removesuffix(AVAILABLE) for name in ours if name.endswith(AVAILABLE))
     return next(iter(prefixes), "")
 
 
@@ -256,9 +265,7 @@ class Subject(Tracked):
 
     def published(self) -> list[Condition]:
         """condctl's conditions on it."""
-        holder = self.status_object
-        stored = holder.published()
-        return [stored[t] for t in self.rule.types if t in stored and is_ours(stored[t], holder)]
+        return list(self.own_conditions().values())
 
     def liveness(self, heartbeats: Heartbeats) -> Liveness:
         return liveness(heartbeats, self.resource, self.target, self.rule.prefix)

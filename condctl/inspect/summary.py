@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from condctl.conditions.tracker import Tracker
 from condctl.heartbeat.staleness import Heartbeats, Liveness, liveness
-from condctl.inspect.subjects import UNDECODABLE
+from condctl.inspect.subjects import UNDECODABLE, RuleChooser
+from condctl.model import conventions
 from condctl.model.conditions import (
     AVAILABLE,
     DEGRADED,
@@ -18,10 +21,13 @@ from condctl.model.conditions import (
     Condition,
     Reason,
 )
+from condctl.model.health import Health, Sign
 from condctl.model.meta import Resource
 from condctl.model.targets import Target
+from condctl.model.text import format_time
 
 NONE = "<none>"
+_NO_CONFIG = RuleChooser()
 
 
 class Summary(Struct, frozen=True):
@@ -46,6 +52,7 @@ class Summary(Struct, frozen=True):
         return (
             self._is_bad(AVAILABLE, self.available)
             or self._is_bad(DEGRADED, self.degraded)
+            or self.reason == Reason.OPERATOR_REPORTED
             or bool(self.stale)
         )
 
@@ -58,6 +65,7 @@ class Summary(Struct, frozen=True):
         well = (
             self.available != FALSE or self.reason in SUSPENDED_REASONS,
             self.degraded != TRUE,
+            self.reason != Reason.OPERATOR_REPORTED,
             not self.stale,
             self.available == TRUE,
             self.progressing != TRUE,
@@ -65,7 +73,9 @@ class Summary(Struct, frozen=True):
         return (*well, self.reason == Reason.AS_EXPECTED, self.kind, self.namespace, self.name)
 
 
-def summarise(resource: Resource, target: Target, heartbeats: Heartbeats) -> list[Summary]:
+def summarise(
+    resource: Resource, target: Target, heartbeats: Heartbeats, chooser: RuleChooser = _NO_CONFIG
+) -> list[Summary]:
     published = target.published()
     if target.is_undecodable:
         published = {
@@ -77,12 +87,39 @@ def summarise(resource: Resource, target: Target, heartbeats: Heartbeats) -> lis
         for prefix in sorted({name.removesuffix(MAIN_TYPES[0]) for name in published} | {""})
         if sum(prefix + name in published for name in MAIN_TYPES) >= (2 if prefix else 1)
     ]
-    return [
+    rows = [
         _summary(
             resource.kind, target, prefix, published, liveness(heartbeats, resource, target, prefix)
         )
         for prefix in prefixes or [""]
     ]
+    failures = _failures_reported(resource, target, heartbeats, chooser)
+    return [_with_failure(row, failures.get(row.prefix)) for row in rows]
+
+
+def _failures_reported(
+    resource: Resource, target: Target, heartbeats: Heartbeats, chooser: RuleChooser
+) -> dict[str, Sign]:
+    """The operator's own report of a failure, under the prefix of each rule that listens to it."""
+    conditions = conventions.conditions_in({"conditions": target.entries()})
+    has_failed_field = target.fields.sign and target.fields.sign.health is Health.FAILED
+    if not (target.whole_json or has_failed_field or any(map(conventions.is_failure, conditions))):
+        return {}
+    choices = chooser.choose(resource, target, target.namespace, heartbeats)
+    trackers = (Tracker(one.rule, target, has_subresource=resource.has_status) for one in choices)
+    signs = {tracker.rule.prefix: tracker.own_status.sign for tracker in trackers}
+    return {prefix: sign for prefix, sign in signs.items() if sign.health is Health.FAILED}
+
+
+def _with_failure(row: Summary, failure: Sign | None) -> Summary:
+    """Degraded waits for degradedAfter, but an object that is no target would fail at once."""
+    is_moving = row.progressing == TRUE or row.reason == Reason.SCALING
+    if not failure or row.unhealthy or row.reason in SUSPENDED_REASONS:
+        return row
+    if is_moving and not failure.is_final:
+        return row
+    since = format_time(failure.since) if failure.since else ""
+    return replace(row, reason=Reason.OPERATOR_REPORTED.value, message=str(failure), since=since)
 
 
 def _summary(

@@ -26,13 +26,13 @@ from condctl.cache.source import (
     workload_reader,
 )
 from condctl.checkpoint import restore
-from condctl.conditions.history import History, authors, is_ours, unadopted
+from condctl.conditions.history import History
 from condctl.conditions.state import Evidence, Link, Result
 from condctl.config.load import read_kind
 from condctl.config.rules import Rule, check_target_group
 from condctl.config.schema import Place
 from condctl.controller.controller import Controller, Requeue
-from condctl.heartbeat.staleness import keepers
+from condctl.heartbeat.staleness import keepers, published_by_condctl
 from condctl.inspect.claims import sign_of_claim
 from condctl.inspect.instances import Instances
 from condctl.inspect.owners import Owners
@@ -48,6 +48,7 @@ from condctl.inspect.subjects import (
 from condctl.kube.errors import Forbidden
 from condctl.model.conditions import KSTATUS_TYPES, MAIN_TYPES, Judgement
 from condctl.model.meta import ALL_NAMESPACES, PODS, KindRef, Resource
+from condctl.model.ownership import other_writers
 from condctl.model.pods import as_of
 from condctl.model.targets import Target
 from condctl.model.text import CondctlError, InputError
@@ -338,9 +339,8 @@ class Survey:
         )
         if not (choices or wanted.is_tentative):
             raise InputError(f"no rule of the config selects {resource.kind} {found.path}")
-        is_judged_by_us = any(
-            is_ours(c, found) for c in found.published().values() if c.type.endswith(MAIN_TYPES)
-        )
+        ours = published_by_condctl(self.instances.heartbeats, resource, found)
+        is_judged_by_us = any(name.endswith(MAIN_TYPES) for name in ours)
         if choices and choices[0].is_assumed and not is_judged_by_us:
             choices = [
                 self.chooser.unruled(choices[0], found, await self._kinds_between(choices[0].rule))
@@ -349,9 +349,13 @@ class Survey:
         scopes = {(kind, ALL_NAMESPACES): Scope(ALL_NAMESPACES) for kind in everywhere}
         subjects = [Subject(wanted, one, resource, found, source, scopes) for one in choices]
         kept = keepers(self.instances.heartbeats, resource, found)
-        theirs = kept[-1][1].theirs if kept else authors(found, KSTATUS_TYPES)
         for subject in subjects:
-            subject.theirs = unadopted(subject.rule, theirs)
+            if kept:
+                theirs = kept[-1][1].theirs
+            else:
+                theirs = other_writers(found, subject.authors(), KSTATUS_TYPES)
+            subject.theirs = subject.rule.unadopted(theirs)
+            subject.read_own_status()
             subject.saved = await self.instances.record_of_target(resource, subject)
         return subjects
 

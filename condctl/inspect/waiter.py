@@ -354,8 +354,7 @@ class Waiter:
         """One watch can be behind another, and so show the workloads of the generation before."""
         gates, now = self._gates, time.monotonic()
         generations: dict[Hashable, object] = {
-            s.key: (s.target.generation * s.has_subresource, s.target.acted_on)
-            for s in gates.subjects
+            s.key: (s.target.generation * s.has_subresource, s.acted_on) for s in gates.subjects
         }
         if self._claim is None or self._claim.generations != generations:
             self._claim = _Claim(generations, now)

@@ -36,6 +36,19 @@ class Clock(Struct, frozen=True, gc=False):
     unwatched: float = 0.0
     # It has lasted long enough to be a fault, and stays one until its cause is gone.
     expired: bool = False
+    # It has stood still since this time.
+    paused_at: float | None = None
+
+    def paused(self, now: float) -> "Clock":
+        if self.paused_at is not None:
+            return self
+        return Clock(self.since, self.unwatched, self.expired, now)
+
+    def resumed(self, now: float) -> "Clock":
+        """The clock as it goes on from where it was paused, if it was."""
+        if self.paused_at is None:
+            return self
+        return Clock(self.since + now - self.paused_at, self.unwatched, self.expired)
 
     def with_gap(self, seconds: float) -> "Clock":
         return self if self.expired else Clock(self.since, self.unwatched + seconds)
@@ -79,7 +92,8 @@ class SavedClock(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fa
     def of(cls, clock: Clock, now: float) -> "SavedClock":
         if clock.expired:
             return cls(True)
-        return cls(False, round((now - clock.since) * 1000), round(clock.unwatched * 1000))
+        watched = (now if clock.paused_at is None else clock.paused_at) - clock.since
+        return cls(False, round(watched * 1000), round(clock.unwatched * 1000))
 
     def resumed(self, now: float) -> Clock:
         return Clock(now - self.watched / 1000, self.unwatched / 1000, self.expired)

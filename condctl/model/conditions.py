@@ -72,6 +72,7 @@ class Cause(StrEnum):
 
 
 RANK = {reason: rank for rank, reason in enumerate(Reason)}
+_SHORTEST_CUT = 8
 # The target is not meant to be running, so nobody should be told that it is not.
 SUSPENDED_REASONS = frozenset({Reason.DELETING, Reason.SUSPENDED})
 ROLLOUT_REASONS = frozenset(
@@ -82,6 +83,14 @@ ROLLOUT_REASONS = frozenset(
         Reason.ROLLING_OUT,
     }
 )
+
+
+def known_reason(text: str) -> Reason | None:
+    """One of condctl's reasons, even where a schema's length limit has cut it short."""
+    if text in RANK:
+        return Reason(text)
+    longer = [reason for reason in Reason if len(text) >= _SHORTEST_CUT and reason.startswith(text)]
+    return longer[0] if len(longer) == 1 else None
 
 
 class Condition(Struct, frozen=True, gc=False):
@@ -126,10 +135,7 @@ def as_generation(value: object) -> int | None:
     return value if type(value) is int else None
 
 
-# How messages are worded. No verdict depends on these words. `history.is_ours` tells condctl's
-# conditions from an operator's by them, so a phrase that is replaced must stay known there.
-
-
+# How messages are worded. Nothing is ever decided by these words, so they can change freely.
 PHRASES = {
     Reason.WORKLOAD_MISSING: "is missing",
     Reason.SCALED_TO_ZERO: "is scaled to zero",
@@ -156,7 +162,7 @@ IS_STUCK_SCALING_DOWN = "is stuck scaling down"
 # This goes with WorkloadMissing too.
 IS_EXPECTED = "is expected, but does not exist yet"
 # These go with the reason AsExpected.
-IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP, IS_SHORT = WELL = (
+IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP, IS_SHORT = (
     "is available",
     "is up to date",
     "is healthy",
@@ -167,16 +173,14 @@ IS_AVAILABLE, IS_UP_TO_DATE, IS_HEALTHY, HAS_FAILING_PODS, IS_IN_A_GAP, IS_SHORT
 # This one is never published.
 IS_CURRENT = "is current"
 
-FIXED = (
-    NO_WORKLOADS := "No workloads are configured",
-    NONE_REQUIRED := "No workload is required",
-    NOT_MOVING := "No rollout is moving",
-    NOT_STALLED := "Nothing is stalled",
-    OPERATOR_LAGS := "The operator has not observed the latest spec",
-    SPEC_CHANGED := "The spec has changed, and no workload has followed yet",
-    DELETING := "It is being deleted",
-    SUSPENDED := "It is suspended",
-)
+NO_WORKLOADS = "No workloads are configured"
+NONE_REQUIRED = "No workload is required"
+NOT_MOVING = "No rollout is moving"
+NOT_STALLED = "Nothing is stalled"
+OPERATOR_LAGS = "The operator has not observed the latest spec"
+SPEC_CHANGED = "The spec has changed, and no workload has followed yet"
+DELETING = "It is being deleted"
+SUSPENDED = "It is suspended"
 SEPARATOR = "; "
 MOST_LISTED = 5
 _LONGEST_CAUSES = 400

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 MANAGER, UNKNOWN_MANAGER = "condctl", "unknown"
+_MESSAGE = b'"f:message"'
 
 
 class Claim(Struct, frozen=True):
@@ -20,6 +21,8 @@ class Claim(Struct, frozen=True):
     # It owns a list that has no keys, so it was the last to change anything in it.
     whole_list: bool = False
     has_generation: bool = False
+    # The types among `types` whose message it owns.
+    messages: frozenset[str] = frozenset()
 
     def touches(self, types: Iterable[str]) -> bool:
         return self.whole_list or not self.types.isdisjoint(types)
@@ -52,18 +55,28 @@ def read_claims(managed_fields: Raw) -> tuple[Claim, ...]:
     for entry in sorted(_decode(managed_fields) or (), key=lambda entry: entry.time or ""):
         if entry.fields_v1 and (status := entry.fields_v1.status):
             keys = None if status.conditions is None else tuple(status.conditions)
-            found.append((entry.manager, entry.operation, keys, status.generation is not None))
+            with_message = tuple(
+                key
+                for key, fields in (status.conditions or {}).items()
+                if _MESSAGE in bytes(fields)
+            )
+            has_generation = status.generation is not None
+            found.append((entry.manager, entry.operation, keys, has_generation, with_message))
     return _claims(tuple(found))
 
 
 @lru_cache(maxsize=256)  # Nearly all targets have the same managers, so they share one value.
-def _claims(found: tuple[tuple[str, str, tuple[str, ...] | None, bool], ...]) -> tuple[Claim, ...]:
+def _claims(
+    found: tuple[tuple[str, str, tuple[str, ...] | None, bool, tuple[str, ...]], ...],
+) -> tuple[Claim, ...]:
     return tuple(
-        Claim(
-            manager, operation, frozenset(filter(None, map(_type_of, keys or ()))), keys == (), own
-        )
-        for manager, operation, keys, own in found
+        Claim(manager, operation, _types(keys or ()), keys == (), has_generation, _types(messages))
+        for manager, operation, keys, has_generation, messages in found
     )
+
+
+def _types(keys: Iterable[str]) -> frozenset[str]:
+    return frozenset(filter(None, map(_type_of, keys)))
 
 
 def _type_of(key: str) -> str:
@@ -72,11 +85,6 @@ def _type_of(key: str) -> str:
         return str(msgspec.json.decode(key.removeprefix("k:"))["type"])
     except (msgspec.DecodeError, KeyError, TypeError):
         return ""
-
-
-def other_managers(claims: Iterable[Claim], types: Collection[str]) -> list[str]:
-    """Those that own one of these conditions by name."""
-    return sorted({c.manager for c in claims if c.manager != MANAGER and c.types & set(types)})
 
 
 def written_by_condctl(claims: Iterable[Claim], types: Collection[str]) -> bool:

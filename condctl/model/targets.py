@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from condctl.model.conditions import Condition, as_generation
+from condctl.model.conventions import SPEC_FIELDS, Fields, read_fields
 from condctl.model.managed_fields import Claim, read_claims
 from condctl.model.meta import (
     Metadata,
@@ -25,6 +26,8 @@ COMPANION_LABEL = "condctl.io/companion"
 # A companion has this where its rule has a selector, so that a reader can tell whose it is.
 SHARD_LABEL = "condctl.io/shard"
 _NO_LABELS: dict[str, str] = {}
+_NO_FIELDS = Fields()
+_NULL = Raw(b"null")
 
 
 class Target(Struct, frozen=True, gc=False):
@@ -53,6 +56,8 @@ class Target(Struct, frozen=True, gc=False):
     is_undecodable: bool = False
     created: str = ""
     is_ignored: bool = False
+    # What the rest of its status says of its health. The status itself can be too large to keep.
+    fields: Fields = _NO_FIELDS
 
     @property
     def is_companion(self) -> bool:
@@ -89,27 +94,23 @@ class _Metadata(Metadata):
     managed_fields: Raw = Raw(b"[]")
 
 
-class _Status(Wire):
-    conditions: Raw = Raw(b"null")
-    observed_generation: Any = None
+# A value that should be an object, by its keys. An untyped schema lets anything else in too.
+_Members = dict[str, Raw] | list[Any] | str | float | bool | None
 
 
 class _Object(Wire):
     metadata: _Metadata
+    kind: Any = ""
     spec: Raw = Raw(b"{}")
-    status: _Status | list[Any] | str | float | bool | None = None
-
-
-class _WholeStatus(Wire):
-    status: dict[str, Raw]
+    status: _Members = None
 
 
 _decode = msgspec.json.Decoder(_Object).decode
-_decode_status = msgspec.json.Decoder(_WholeStatus).decode
+_decode_members = msgspec.json.Decoder(_Members).decode
 
 
 def read_target(data: bytes | Raw) -> Target:
-    return at_any_depth(lambda readable: _target(_decode(readable)), data)
+    return at_any_depth(_with_fields, data)
 
 
 def read_whole_target(data: bytes | Raw) -> Target:
@@ -121,10 +122,25 @@ def read_target_with_spec(data: bytes | Raw) -> Target:
     return at_any_depth(_with_spec, data)
 
 
+def _with_fields(data: bytes | Raw) -> Target:
+    wire = _decode(data)
+    status = wire.status if isinstance(wire.status, dict) else {}
+    spec = _decode_members(wire.spec)
+    spec = spec if isinstance(spec, dict) else {}
+    parts = {
+        "status": {
+            key: msgspec.json.decode(value) for key, value in status.items() if key != "conditions"
+        },
+        "spec": {key: msgspec.json.decode(spec[key]) for key in SPEC_FIELDS if key in spec},
+    }
+    head = {"kind": wire.kind, "metadata": {"generation": wire.metadata.generation}}
+    return _target(wire, read_fields(head | parts) if any(parts.values()) else _NO_FIELDS)
+
+
 def _with_spec(data: bytes | Raw) -> Target:
     wire = _decode(data)
-    extras = _decode_status(data).status if isinstance(wire.status, _Status) else {}
-    extras.pop("conditions", None)
+    status = wire.status if isinstance(wire.status, dict) else {}
+    extras = {key: value for key, value in status.items() if key != "conditions"}
     # One byte past the limit is enough to refuse a spec, so the rest is not held.
     spec = bytes(memoryview(wire.spec)[: LARGEST_SPEC + 1])
     return msgspec.structs.replace(
@@ -135,13 +151,13 @@ def _with_spec(data: bytes | Raw) -> Target:
     )
 
 
-def _target(wire: _Object) -> Target:
+def _target(wire: _Object, fields: Fields = _NO_FIELDS) -> Target:
     meta, status = wire.metadata, wire.status
     acted_on = None
     conditions: bytes | None
-    if isinstance(status, _Status):
-        conditions = shallow(bytes(status.conditions))
-        acted_on = as_generation(status.observed_generation)
+    if isinstance(status, dict):
+        conditions = shallow(bytes(status.get("conditions", _NULL)))
+        acted_on = as_generation(msgspec.json.decode(status.get("observedGeneration", _NULL)))
     else:
         # A status that is not an object reads as conditions that are not a list.
         conditions = None if status is None else b"false"
@@ -157,6 +173,7 @@ def _target(wire: _Object) -> Target:
         parent=meta.parent if COMPANION_LABEL in (meta.labels or ()) else None,
         created=meta.creation_timestamp or "",
         is_ignored=meta.is_ignored,
+        fields=fields,
         deleting=meta.deletion_timestamp is not None,
         claims=read_claims(meta.managed_fields),
         muted=meta.annotations is not None and str(meta.annotations.mute).lower() == "true",

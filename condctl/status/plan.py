@@ -2,19 +2,19 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.conditions.history import abandoned, authors, is_ours
 from condctl.conditions.state import Result
 from condctl.conditions.tracker import Tracker, versions_of
 from condctl.config.operatorstatus import resolve_defaults, stored_extras
-from condctl.config.rules import Rule
-from condctl.model.conditions import RANK, Condition, Judgement
+from condctl.config.rules import Destination, Rule
+from condctl.model import ownership
+from condctl.model.conditions import RANK, Condition, Judgement, known_reason
 from condctl.model.managed_fields import written_by_condctl
 from condctl.model.meta import dig
 from condctl.model.targets import Target
@@ -182,8 +182,14 @@ def plan_write(
     crd_schema: CrdSchema,
     last: Written | None,
     wall: float,
+    *,
+    acted_on: int | None = None,
+    dropped: tuple[str, ...] = (),
 ) -> Plan:
-    """Any of the rule's types that are not among the `decided` are left to others."""
+    """Any of the rule's types that are not among the `decided` are left to others.
+
+    `acted_on` is the operator's observedGeneration, and `dropped` has the types to remove.
+    """
     entries, types = _own_entries(target, rule), {condition.type for condition in decided}
     if last and not types.issuperset(condition.type for condition in last.conditions):
         last = replace(
@@ -193,8 +199,8 @@ def plan_write(
         before = {condition.type: condition for condition in last.conditions}
     else:
         before = {e["type"]: Condition.from_entry(e) for e in reversed(entries)}
-    conditions = stamp([c for c in decided if crd_schema.holds(c.type)], before, rule, target, wall)
-    dropped = abandoned(rule, target, types)
+    fitting = [condition for condition in decided if crd_schema.holds(condition.type)]
+    conditions = stamp(fitting, before, target, acted_on, wall)
     at = (last.next_repair_at if last else -math.inf) if dropped else math.inf
 
     if last is None:
@@ -283,11 +289,26 @@ def undelivered(
     return tuple(condition for condition in decided if not is_shown(condition))
 
 
-def foreign_types(target: Target, types: Iterable[str], crd_schema: CrdSchema) -> dict[str, str]:
-    """Those that are in another writer's own words, with its field manager."""
-    found = authors(target, types)
-    published = target.published() if found else {}
-    return {name: who for name, who in found.items() if published[name] not in crd_schema.defaults}
+def plan_for(
+    tracker: Tracker,
+    decided: Sequence[Condition],
+    crd_schema: CrdSchema,
+    last: Written | None,
+    wall: float,
+) -> Plan:
+    """The plan for one target, which also removes what its rule has written and no longer does."""
+    rule, holder = tracker.rule, tracker.status_object
+    kept = [condition.type for condition in decided]
+    return plan_write(
+        decided,
+        rule,
+        holder,
+        crd_schema,
+        last,
+        wall,
+        acted_on=tracker.acted_on if rule.to is Destination.TARGET else None,
+        dropped=ownership.leftovers(holder, rule.prefix, kept, tracker.authorship.written),
+    )
 
 
 def changed_by_replica(target: Target, last: Written) -> bool:
@@ -300,9 +321,9 @@ def changed_by_replica(target: Target, last: Written) -> bool:
     if target.claims:
         return written_by_condctl(target.claims, [mine.type for mine in last.conditions])
     # An object created with no fields has no managedFields. A replica's conditions are then known
-    # by their wording, and by not being the stale copy that a careless writer puts back.
+    # by their reasons, and by not being the stale copy that a careless writer puts back.
     return all(
-        is_ours(theirs, target) and theirs.since >= mine.since for mine, theirs in found
+        known_reason(theirs.reason) and theirs.since >= mine.since for mine, theirs in found
     ) and any(theirs.status != mine.status or theirs.since != mine.since for mine, theirs in found)
 
 
@@ -314,12 +335,11 @@ def _own_entries(target: Target, rule: Rule) -> list[Json]:
 def stamp(
     decided: Sequence[Condition],
     before: Mapping[str, Condition],
-    rule: Rule,
     target: Target,
+    acted_on: int | None,
     wall: float,
 ) -> tuple[Condition, ...]:
     # A CRD may default the operator's field to -1, which a condition's schema would refuse.
-    acted_on = rule.acted_on(target)
     generation = target.generation if acted_on is None else max(0, acted_on)
     stamped, now = [], ""
     for new in decided:

@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from condctl.model.clocks import Clock, Deadline, Moment, SavedClock
+from condctl.model.clocks import ROUNDING, Clock, Deadline, Moment, SavedClock
 from condctl.model.conditions import IS_CURRENT, PHRASES, Judgement, Label, Reason, Verdict
 from condctl.model.health import Health
 from condctl.model.pods import Pod
+from condctl.model.text import parse_time
 from condctl.model.workloads import Policy, Prior, Workload
 from condctl.workloads.protocol import Details, Rules, Tally
 from condctl.workloads.related import Related
@@ -60,7 +61,12 @@ class OperatorRules:
     def first_sight(self, workload: Related, prior: Prior, policy: Policy, at: Moment) -> Memory:
         # What was published is about the target's workloads, and says nothing of this one's past.
         inner = KINDS[workload.kind].first_sight(workload.inner, Prior(), policy, at)
-        return _resumed(Memory(workload.inner or workload, inner), prior, at.now)
+        memory = _resumed(Memory(workload.inner or workload, inner), prior, at.now)
+        if memory.down and not memory.down.expired and (written := parse_time(workload.written)):
+            # Nobody has changed its status since then, so it has been down for at least that long.
+            since = min(at.now, at.reading_at(written + ROUNDING))
+            memory = replace(memory, down=Clock(since))
+        return memory
 
     def observe(self, memory: Memory, workload: Related, policy: Policy, now: float) -> Memory:
         inner = memory.kind.observe(memory.inner, workload.inner, policy, now)

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from condctl.model.conditions import as_generation
-from condctl.model.conventions import of_stale_status
+from condctl.model.conditions import DEGRADED, FALSE, as_generation
+from condctl.model.conventions import conditions_in, of_stale_status
 from condctl.model.expressions import ExpressionError, evaluate
 from condctl.model.health import Health, Sign, shown
 from condctl.model.meta import (
@@ -21,7 +21,8 @@ from condctl.model.meta import (
     dig,
     read_whole,
 )
-from condctl.model.targets import Target, read_target_with_spec
+from condctl.model.ownership import condctl_conditions
+from condctl.model.targets import Target, read_target, read_target_with_spec
 from condctl.model.text import parse_time
 from condctl.model.workloads import Workload, identity, label_sums
 from condctl.workloads.builtin import (
@@ -102,9 +103,7 @@ class RelatedKind(Struct, frozen=True, cache_hash=True):
         if self.purpose in (Purpose.OWNER, Purpose.BACKEND):
             return Related(**facts, read_as=self)
         if self.purpose is Purpose.RELEASE:
-            writes = _decode_writes(data).metadata.managed_fields or ()
-            written = max([facts["created"], *(write.time or "" for write in writes)])
-            return Related(**facts, read_as=self, written=written)
+            return Related(**facts, read_as=self, written=_last_write(data) or facts["created"])
         if self.purpose is Purpose.SERVICE:
             labels = dig(read_whole(data), "spec", "selector") or {}
             facts["selector_json"] = msgspec.json.encode({"matchLabels": labels})
@@ -112,7 +111,9 @@ class RelatedKind(Struct, frozen=True, cache_hash=True):
         if self.is_workload and not self.has_expression:
             inner = KINDS[self.ref.name].read(data)
             facts["selector_json"] = inner.selector_json
-            return Related(**facts, read_as=self, inner=inner)
+            is_operator = self.purpose is Purpose.OPERATOR
+            written = _last_write(data) if is_operator else ""
+            return Related(**facts, read_as=self, inner=inner, written=written)
         if self.is_release:
             return Related(
                 **facts, read_as=self, sign=_release_sign(facts["labels"], facts["created"])
@@ -124,6 +125,8 @@ class RelatedKind(Struct, frozen=True, cache_hash=True):
             facts["run"] = Run.of(body)
         elif self.known_resource == CLAIMS:
             facts["storage_class"] = str(dig(body, "spec", "storageClassName") or "")
+        elif not (self.known_resource or self.has_expression):
+            _drop_condctls_summary(body, data)
         sign, complaint = self.sign_of(body)
         return Related(
             **facts, read_as=self, sign=sign, complaint=complaint, is_blank=not body.get("status")
@@ -152,6 +155,20 @@ class RelatedKind(Struct, frozen=True, cache_hash=True):
         return health_of(self.ref.group or "", self.ref.name, body)
 
 
+def _drop_condctls_summary(body: dict[str, Any], data: bytes | Raw) -> None:
+    """An object's own Degraded=False outranks its side conditions, but condctl's must not.
+
+    Otherwise installing condctl would hide a failure until condctl itself calls it Degraded.
+    """
+    entries = conditions_in(body.get("status"))
+    others = [e for e in entries if (e.get("type"), e.get("status")) != (DEGRADED, FALSE)]
+    if others == entries:
+        return
+    target = read_target(data)
+    if target.claims and DEGRADED in condctl_conditions(target):
+        body["status"]["conditions"] = others
+
+
 def _release_sign(labels: Mapping[str, str], created: str) -> Sign:
     status, since = labels.get("status", ""), parse_time(created) or 0.0
     why = f"revision {shown(labels.get('version', ''))} is {shown(status)}"
@@ -177,6 +194,12 @@ class _Written(Wire):
 _decode_writes = msgspec.json.Decoder(_Written).decode
 
 
+def _last_write(data: bytes | Raw) -> str:
+    """The API server notes in managedFields when each writer last changed the object."""
+    writes = _decode_writes(data).metadata.managed_fields or ()
+    return max((write.time or "" for write in writes), default="")
+
+
 def _has_sidecar(data: bytes, argument: str) -> bool:
     if argument.encode() not in data:
         return False
@@ -193,7 +216,7 @@ class Related(Workload, frozen=True, kw_only=True):
     companion: Target | None = None
     # The object as the workload that it is.
     inner: Workload | None = None
-    # When a record of Helm's was last written to.
+    # When it was last written to. Only Helm's records and the operator's workload have this.
     written: str = ""
     # Only a CronJob has the first, and only a claim the second.
     run: Run | None = None

@@ -11,7 +11,7 @@ from tests.support.history import History, conditions_of
 from tests.support.objects import head
 from tests.support.plane import ROOT, eventually
 from tests.support.proxy import Proxy
-from tests.support.rivals import condition
+from tests.support.rivals import condition, set_condition
 
 RELEASED = """
 apiVersion: apps/v1
@@ -97,6 +97,79 @@ def test_pods_jobs_labels_and_names_under_a_crd_with_no_room(world):
     history = History(world.api, statuses, f"gadget-{world.name}")
     world.callback(history.stop)
     history.settled()
+
+
+READY = condition("Ready")
+NO_EXTRAS = condition("ExtrasReady", status="False", reason="Forbidden")
+WITH_GENERATION = {"conditions": [condition("Backup", observedGeneration=1)]}
+KSTATUS, KEEPS_GENERATION = {"kstatus": True}, {"observedGeneration": True}
+CLOSED = {
+    "type": "object",
+    "properties": {"conditions": schemas.status()["properties"]["conditions"]},
+}
+NO_GENERATION = schemas.status(without=["observedGeneration"])["properties"]["conditions"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "status", "conditions", "write", "said"),
+    [
+        (None, {"observedGeneration": 1}, KSTATUS, None, "keeps observedGeneration"),
+        (None, WITH_GENERATION, KSTATUS, KEEPS_GENERATION, "so condctl will"),
+        (None, {"phase": "Running"}, KSTATUS, KEEPS_GENERATION, "so condctl will"),
+        (CLOSED, WITH_GENERATION, KSTATUS, None, "Helm and Flux can miss a bad upgrade"),
+        (None, None, None, None, "If it never does, set conditions.kstatus"),
+        (None, {"observedGeneration": 0}, None, None, "raise observedGeneration"),
+        (
+            CLOSED | {"properties": {"conditions": NO_GENERATION}},
+            WITH_GENERATION,
+            None,
+            None,
+            "add the integer status.observedGeneration",
+        ),
+        # The default reads these rightly, so nothing is included.
+        (
+            None,
+            {"observedGeneration": 1, "conditions": [READY, condition("DbDegraded", "", "False")]},
+            KSTATUS | {"omit": ["Ready"]},
+            None,
+            "keeps Ready",
+        ),
+        (
+            None,
+            {"observedGeneration": 1, "conditions": [READY, NO_EXTRAS]},
+            KSTATUS | {"omit": ["Ready"], "include": ["Ready"]},
+            None,
+            "only Ready will count",
+        ),
+        (None, {"observedGeneration": 1, "phase": "Failed"}, KSTATUS, None, "reports a failure"),
+    ],
+)
+def test_how_it_shares_the_status(world, schema, status, conditions, write, said):
+    world.use_own_kind(schema or schemas.status())
+    world.deploy(owner=world.target)
+    if status:
+        world.set_status(status)
+    config, done = init(world)
+    [rule] = config["targets"]
+    assert (rule.get("conditions"), rule.get("write")) == (conditions, write)
+    assert said in done.stderr
+    world.cli("check", "--config", world.file(done.stdout))
+
+
+def test_kubectl_wait_can_trust_the_ready_that_init_turns_on(world):
+    def wait(seconds, code):
+        words = ("wait", "--for=condition=Ready", f"{world.crd['metadata']['name']}/main")
+        world.kubectl(*words, f"--timeout={seconds}s", code=code)
+
+    world.use_own_kind(CLOSED)
+    world.deploy(owner=world.target)
+    world.set_status(WITH_GENERATION)
+    world.start("--config", world.file(init(world)[1].stdout))
+    wait(60, code=0)
+    world.api.merge(f"{world.targets}/main", {"spec": {"size": 2}})
+    wait(3, code=1)
+    set_condition(world, condition("Backup", observedGeneration=2))
+    wait(60, code=0)
 
 
 def test_with_no_object_or_few_rights_it_says_what_it_could_not_decide(world):

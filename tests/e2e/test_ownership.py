@@ -10,17 +10,9 @@ from condctl.sandbox.processes import spawn
 from tests.support import schemas
 from tests.support.operators import python_with
 from tests.support.plane import eventually
-from tests.support.rivals import condition, update_status
+from tests.support.rivals import condition, set_condition
 
 KSTATUS = {"conditions": {"kstatus": True}}
-
-
-def set_condition(world, entry, manager="operator"):
-    def change(status):
-        others = [c for c in status.get("conditions", []) if c["type"] != entry["type"]]
-        status["conditions"] = [*others, entry]
-
-    update_status(world, manager, change)
 
 
 @pytest.mark.parametrize("keyed", [True, False])

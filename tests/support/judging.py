@@ -11,6 +11,7 @@ from condctl.conditions.history import History
 from condctl.conditions.state import UNREAD, PodList
 from condctl.conditions.tracker import Tracker
 from condctl.model.clocks import Moment
+from condctl.model.ownership import condctl_conditions
 from condctl.model.targets import Target
 from condctl.status.crd_schema import CrdSchema
 from condctl.status.plan import Written, plan_write
@@ -45,7 +46,7 @@ class Judge:
         self.look()
 
     def history(self):
-        return History.found_on(self.target, self.rule.prefix)
+        return History(condctl_conditions(self.target, self.rule.types), self.rule.prefix)
 
     def moment(self, query=None):
         return Moment(self.cluster.now + self._origin, self.cluster.now + EPOCH)
@@ -85,7 +86,15 @@ class Judge:
                 self.stored = pack(self._checkpoint.part(self._checkpoint.next_dirty(), 0))
 
     def _publish(self, decided, wall):
-        plan = plan_write(decided, self.rule, self.target, self.crd_schema, None, wall)
+        plan = plan_write(
+            decided,
+            self.rule,
+            self.target,
+            self.crd_schema,
+            None,
+            wall,
+            acted_on=self.tracker.acted_on,
+        )
         self.conditions = {condition.type: condition for condition in plan.conditions}
         rendered = json.dumps([self.crd_schema.render(c) for c in plan.conditions]).encode()
         self.writes += rendered != self.target.conditions_json

@@ -46,6 +46,14 @@ def update_status(world, manager, change):
                 raise
 
 
+def set_condition(world, entry, manager="operator"):
+    def change(status):
+        others = [c for c in status.get("conditions", []) if c["type"] != entry["type"]]
+        status["conditions"] = [*others, entry]
+
+    update_status(world, manager, change)
+
+
 class Rival(threading.Thread):
     """Counts upward in its own condition and field, and notes each time a count goes missing."""
 

@@ -159,7 +159,7 @@ async def test_a_large_checkpoint_spreads_is_paced_and_is_read_whole(bench, logs
             await sleep(0.01)
 
     monkeypatch.setattr(checkpointer, "asyncio", Impatient())
-    monkeypatch.setattr(checkpointer, "LARGEST_PART", 2000)
+    monkeypatch.setattr(checkpointer, "LARGEST_PART", 3300)
     monkeypatch.setattr(checkpointer, "BYTES_PER_SECOND", 100)
     names, templates = ["main", *map(str, range(199))], rng.sample(range(10**9), 200)
     for name, template in zip(names, templates, strict=True):

@@ -40,9 +40,10 @@ def beat(age=10, host="pod", config="c1", since=999_000.0, cover=ALL, process=1,
     return Beat(standing, ("a", "condctl-0"), (cover,), NOW - age, 45.0, **fields)
 
 
-def target(changed=0.0, message="Deployment web is available"):
-    condition = {"type": "Available", "status": "True", "reason": "AsExpected", "message": message}
-    conditions = [condition | {"lastTransitionTime": format_time(changed)}]
+def target(changed=1.0, reason="AsExpected"):
+    entry = {"reason": reason, "observedGeneration": 1, "lastTransitionTime": format_time(changed)}
+    statuses = {"Available": "True", "Progressing": "False", "Degraded": "False"}
+    conditions = [entry | {"type": name, "status": status} for name, status in statuses.items()]
     thing = {"metadata": {"name": "main", "namespace": "ns"}, "status": {"conditions": conditions}}
     return read_target(json.dumps(thing).encode())
 
@@ -95,7 +96,7 @@ def test_a_transition_after_the_last_beat_shows_an_instance_without_one():
 
 
 def test_nothing_is_said_of_conditions_that_are_not_condctls():
-    assert liveness(Heartbeats(NOW), WIDGETS, target(message="All good"), "").detail == ""
+    assert liveness(Heartbeats(NOW), WIDGETS, target(reason="AllGood"), "").detail == ""
 
 
 @pytest.mark.parametrize(
