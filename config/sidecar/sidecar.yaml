@@ -8,7 +8,7 @@ spec:
       initContainers:
         # No probes: a startup probe would hold up the pod, and the others would unready it.
         - name: condctl
-          image: condctl:0.2.0
+          image: condctl:0.3.0
           restartPolicy: Always
           args: [run, --sidecar, --leader-elect]
           # A ConfigMap named condctl may set CONDCTL_* variables, and hold a config file.

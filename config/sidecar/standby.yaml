@@ -44,7 +44,7 @@ spec:
                 labelSelector: {}
       containers:
         - name: condctl
-          image: condctl:0.2.0
+          image: condctl:0.3.0
           args: [run, --sidecar, --leader-elect]
           envFrom:
             - configMapRef:

@@ -16,7 +16,7 @@ from tests.support.helm import CHART, helm, in_background, program, write_chart
 from tests.support.plane import ROOT, eventually, install_crd
 from tests.support.prometheus import Prometheus
 
-IMAGE = "registry.example.com/condctl:0.2.0"
+IMAGE = "registry.example.com/condctl:0.3.0"
 OPERATOR = (ROOT / "config/examples/sidecar/operator.yaml").read_text()
 
 

@@ -2,4 +2,4 @@
 apiVersion: v2
 name: crds
 description: The OperatorStatus CRD, and the ClusterRoles that add it to view and edit
-version: 0.2.0
+version: 0.3.0
