@@ -69,6 +69,9 @@ class Coverage(_Stored, frozen=True):
     # Of the kind that the companions stand for.
     group: str = ""
     health: tuple[HealthCheck, ...] = ()
+    # The entries of the target's status.versions that the rule names, with their placeholders.
+    # None: the rule does not set write.versions, or the beat was written by 0.2.0 or earlier.
+    versions: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, rule: Rule, resource: Resource) -> "Coverage":
@@ -84,6 +87,7 @@ class Coverage(_Stored, frozen=True):
             kinds=kinds,
             operator=rule.operator,
             health=rule.health,
+            versions=_version_names(rule) if rule.versions else None,
         )
 
     @property
@@ -125,15 +129,29 @@ class Coverage(_Stored, frozen=True):
         return replace(
             rule_for(parse_reference(self.resource)[0], self.name, self.namespace),
             selector=parse_selector(self.selector),
-            prefix=next(iter(self.types), "").removesuffix(AVAILABLE),
+            prefix=self.prefix,
             kstatus=READY in self.types,
             to=Destination.METRICS if self.to not in list(Destination) else Destination(self.to),
             observed_generation=bool(dig(self.judging, "write", "observedGeneration")),
         )
 
     @property
+    def prefix(self) -> str:
+        return next(iter(self.types), "").removesuffix(AVAILABLE)
+
+    @property
     def selection(self) -> tuple[object, ...]:
+        """Which objects it selects, under which prefix. Every version of one rule has the same."""
         return self.resource, self.namespace, self.name, self.selector, self.types[:1]
+
+    @property
+    def footprint(self) -> tuple[object, ...]:
+        """Where its conditions are stored.
+
+        A rule that changes its write.to leaves its old conditions behind, so its new coverage does
+        not replace the old one.
+        """
+        return *self.selection, self.to
 
     def problem_with(self, target: Target) -> str:
         """Why this target is not kept, as far as that is listed."""
@@ -272,9 +290,9 @@ def _by_worth(beats: Iterable[Beat], now: float) -> tuple[list[Beat], list[Beat]
     useful: list[Beat] = []
     redundant: list[Beat] = []
     for beat in sorted(beats, key=lambda beat: beat.expiry, reverse=True):
-        selections = {coverage.selection for coverage in beat.covers}
-        (live if now < beat.expiry else redundant if selections <= covered else useful).append(beat)
-        covered |= selections
+        footprints = {coverage.footprint for coverage in beat.covers}
+        (live if now < beat.expiry else redundant if footprints <= covered else useful).append(beat)
+        covered |= footprints
     return live, useful, redundant
 
 
@@ -282,14 +300,21 @@ def without_coverage(
     annotations: Mapping[str, str], gone: Sequence[Coverage], spared: Callable[[Beat], bool]
 ) -> dict[str, str]:
     """The annotations once the conditions of these rules have been removed."""
-    result, selections = dict(annotations), {coverage.selection for coverage in gone}
+    result = dict(annotations)
+    footprints = {coverage.footprint for coverage in gone}
     for beat in filterfalse(spared, read_beats(annotations)):
-        left = tuple(c for c in beat.covers if c.selection not in selections)
+        left = tuple(c for c in beat.covers if c.footprint not in footprints)
         if not left:
             result.pop(beat.key, None)
         elif left != beat.covers:
             result[beat.key] = encode(replace(beat, covers=left))
     return result
+
+
+def _version_names(rule: Rule) -> tuple[str, ...]:
+    """A workload that is found by a selector or an owner has no name that the rule could tell."""
+    names = {entry.version_name or entry.name for entry in rule.workloads}
+    return tuple(sorted(names - {""}))
 
 
 def _plain_name(target: Target) -> str:

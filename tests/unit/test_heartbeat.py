@@ -136,6 +136,12 @@ def test_an_ended_beat_is_kept_for_as_long_as_it_alone_covers_something():
     assert without_coverage(after, [ALL], lambda _: False).keys() == {alone.key, "theirs"}
 
 
+def test_an_ended_beat_is_kept_when_its_rule_now_writes_elsewhere():
+    former = beat(10**5, "former")
+    latest = beat(cover=replace(ALL, to="metrics"))
+    assert former.key in with_beats({former.key: encode(former)}, [latest], NOW)
+
+
 def test_a_crash_loop_cannot_fill_the_lease():
     annotations = {}
     for number in range(200):
