@@ -13,12 +13,12 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from condctl.config.load import parse_reference, read_rule, rule_for
+from condctl.config.load import read_rule
 from condctl.config.rules import Destination, HealthCheck, Operator, Rule
 from condctl.config.schema import Place, TargetRule, validate
 from condctl.config.written import written_rule
-from condctl.model.conditions import AVAILABLE, READY
-from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, Resource, dig
+from condctl.model.conditions import AVAILABLE
+from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, Resource
 from condctl.model.selectors import Selector, parse_selector
 from condctl.model.targets import Target
 from condctl.model.text import InputError
@@ -123,17 +123,6 @@ class Coverage(_Stored, frozen=True):
             return read_rule(validate(place, TargetRule), place)
         except InputError:
             return None
-
-    def written(self) -> Rule:
-        """Which conditions it has written on which objects, without how it judges them."""
-        return replace(
-            rule_for(parse_reference(self.resource)[0], self.name, self.namespace),
-            selector=parse_selector(self.selector),
-            prefix=self.prefix,
-            kstatus=READY in self.types,
-            to=Destination.METRICS if self.to not in list(Destination) else Destination(self.to),
-            observed_generation=bool(dig(self.judging, "write", "observedGeneration")),
-        )
 
     @property
     def prefix(self) -> str:
@@ -309,6 +298,19 @@ def without_coverage(
         elif left != beat.covers:
             result[beat.key] = encode(replace(beat, covers=left))
     return result
+
+
+def with_beats_expired(
+    annotations: Mapping[str, str], is_released: Callable[[Beat], bool]
+) -> dict[str, str]:
+    """The annotations with the beats of a released install expired.
+
+    Readers believe a stopped instance for the rest of its beat, to allow for a restart. A released
+    install is not coming back, so whatever it still covers should show as stale at once.
+    """
+    released = filter(is_released, read_beats(annotations))
+    expired = {beat.key: encode(replace(beat, stopped=True, seconds=0.0)) for beat in released}
+    return dict(annotations) | expired
 
 
 def _version_names(rule: Rule) -> tuple[str, ...]:

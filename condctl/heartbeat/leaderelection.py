@@ -19,7 +19,9 @@ from condctl.heartbeat.format import Standing, decode, encode
 from condctl.heartbeat.writer_choice import advantage, outranks
 from condctl.kube.client import Client, Lane, decode_reply
 from condctl.kube.errors import ApiError, Conflict, Forbidden, NotFound
-from condctl.model.meta import LEASES
+from condctl.model.managed_fields import MANAGER
+from condctl.model.meta import LEASES, dig
+from condctl.model.text import parse_time
 from condctl.telemetry.logs import log
 
 # SIGTERM must end the process within 2 s, even with the API server away.
@@ -41,8 +43,68 @@ def micro_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-async def remove_election(client: Client, namespace: str, name: str, dry_run: bool) -> None:
-    await client.request("GET" if dry_run else "DELETE", LEASES.path(namespace, name))
+class ElectionLease(Struct, frozen=True):
+    """What a command that takes no part in an election can tell from its Lease."""
+
+    namespace: str
+    name: str
+    version: str
+    # Empty once the last holder has given the Lease up.
+    holder: str
+    # The holder's own timestamp. It changes at every renewal.
+    renew_time: str
+    # When the holder's term ends, by the API server's clock if managedFields records it.
+    expiry: float
+    # The Lease itself proves that its last holder was condctl, and not, say, the operator.
+    is_condctls: bool
+
+
+async def read_election(client: Client, namespace: str, name: str) -> ElectionLease | None:
+    """Return None if no Lease of that name is used for an election."""
+    try:
+        reply = await client.request("GET", LEASES.path(namespace, name))
+    except NotFound:
+        return None
+    lease = decode_reply(reply, dict[str, Any])
+    metadata, spec = lease["metadata"], lease.get("spec") or {}
+    # The heartbeat and the checkpoint are Leases too, but have no term.
+    if "leaseDurationSeconds" not in spec:
+        return None
+    holder = spec.get("holderIdentity") or ""
+    renew_time = spec.get("renewTime") or ""
+    writes = metadata.get("managedFields") or []
+
+    # Another program that takes the Lease over keeps condctl's note, so the note must name the
+    # holder. In the middle of a handover there is no note, and managedFields has to tell.
+    note = decode(dig(metadata, "annotations", _HOLDER) or "", Standing)
+    has_holders_note = note is not None and holder in ("", note.identity)
+    holder_was_set_by_condctl = any(
+        write.get("manager") == MANAGER for write in _writes_of(writes, "holderIdentity")
+    )
+
+    # The holder's clock may be wrong, so prefer the time that the server gave its last renewal.
+    server_times = [write.get("time") or "" for write in _writes_of(writes, "renewTime")]
+    renewed = parse_time(max(server_times, default="") or renew_time) or 0.0
+    return ElectionLease(
+        namespace=namespace,
+        name=name,
+        version=metadata["resourceVersion"],
+        holder=holder,
+        renew_time=renew_time,
+        expiry=renewed + spec["leaseDurationSeconds"],
+        is_condctls=has_holders_note or holder_was_set_by_condctl,
+    )
+
+
+def _writes_of(managed_fields: list[dict[str, Any]], field: str) -> list[dict[str, Any]]:
+    """The managedFields entries that own this field of a Lease's spec."""
+    return [e for e in managed_fields if dig(e, "fieldsV1", "f:spec", f"f:{field}") is not None]
+
+
+async def remove_election(client: Client, lease: ElectionLease) -> None:
+    """Raise Conflict if the Lease has changed since it was read, as it may have a new holder."""
+    body = {"preconditions": {"resourceVersion": lease.version}}
+    await client.request("DELETE", LEASES.path(lease.namespace, lease.name), body=body)
 
 
 class Elector:

@@ -219,21 +219,3 @@ def test_a_new_strategy_takes_over_and_dropped_conditions_disappear(world, befor
     eventually(lambda: set(history.now) == {*MAIN, "Backup"})
     assert owners(world, "Degraded") == {("condctl", "Apply" if after == "apply" else "Update")}
     assert history.states == ["TFF"]
-
-
-@pytest.mark.parametrize("keyed", [True, False])
-def test_release_removes_condctls_conditions_and_nothing_else(world, keyed):
-    world.use_own_kind(schemas.status(keyed=keyed))
-    theirs = {"conditions": [condition("Available"), condition("Backup", AWKWARD)], "phase": "Up"}
-    world.set_status(theirs)
-    config = world.config(conditions={"prefix": "Web", "kstatus": True})
-    condctl = world.start("--config", config)
-    world.watch(prefix="Web").until("FFF")
-    condctl.kill()
-    assert (
-        "would remove WebAvailable" in world.cli("release", "--config", config, "--dry-run").stdout
-    )
-    assert len(world.read()["status"]["conditions"]) == 8
-    world.cli("release", "--config", config)
-    assert "Found no conditions" in world.cli("release", "--config", world.config()).stdout
-    assert world.read()["status"] == theirs

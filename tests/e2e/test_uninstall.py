@@ -12,32 +12,6 @@ from tests.support.plane import attempt, eventually, install_crd
 from tests.support.proxy import Proxy
 
 
-def elected(world, name, **rule):
-    return world.run("--leader-elect", f"--leader-elect-resource-name={name}", **rule)
-
-
-def test_release_by_name_takes_that_installs_conditions_and_leases_and_no_others(world):
-    world.deploy()
-    for name in ("kept", "moved"):
-        world.create_target(name, {"team": "b"} if name == "kept" else None)
-    ours = elected(world, "ours", selector="!team", conditions={"prefix": "Web", "kstatus": True})
-    eventually(lambda: all("status" in world.read(name) for name in ("main", "moved")))
-    eventually(world.checkpoints)
-    ours.kill()
-    rules = [world.rule(selector="team"), world.rule(name="moved", conditions={"prefix": "Web"})]
-    flags = ("--leader-elect", "--leader-elect-resource-name=theirs")
-    world.start("--config", world.config(*rules), *flags).has_judged()
-    before = world.watch("kept").settled().versions[-1]
-    assert "there is ours, theirs" in world.cli("release", "typo", code=1).stderr
-    assert "would remove the election" in world.cli("release", "ours", "--dry-run").stdout
-    assert "moved: left to the install theirs" in world.cli("release", "ours").stdout
-    assert world.read()["status"]["conditions"] == []
-    assert world.read("kept") == before
-    assert "WebAvailable" in str(world.read("moved"))
-    assert {lease["metadata"]["name"].partition("-")[0] for lease in world.leases()} == {"theirs"}
-    assert {beat.leases[0] for beat in world.beats()} == {"theirs"}
-
-
 def test_an_uninstall_ends_although_its_job_cannot_run(world):
     helm(world, "install", "condctl", CHART, values={"uninstall": {"timeoutSeconds": 2}})
     world.new_pods("unpullable")

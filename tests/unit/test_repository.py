@@ -38,7 +38,7 @@ WRITERS = {
     # These ask status/writer.py to write.
     "inspect/check.py": {"StatusWriter"},
     "controller/updater.py": {"StatusWriter"},
-    "cli/release.py": {"StatusWriter"},
+    "release/objects.py": {"StatusWriter"},
     "api.py": {"StatusWriter"},
 }
 

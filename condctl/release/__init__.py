@@ -1,0 +1,1 @@
+"""Removes what a stopped install has left in the cluster. Start reading at procedure.py."""

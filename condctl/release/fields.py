@@ -1,0 +1,83 @@
+"""Decides which status fields, other than the conditions, a release takes from an object.
+
+All of an OperatorStatus's status is condctl's. On any other target, `observedGeneration` and
+`versions` may be the operator's, so they go only with proof: managedFields names condctl alone, or
+a rule declares the field and managedFields names nobody else.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from condctl.model.managed_fields import MANAGER
+from condctl.model.meta import dig, fill
+from condctl.model.targets import Target
+from condctl.release.install import KnownRule
+
+_OPERATOR_STATUS_FIELDS = ("observedGeneration", "workloads", "versions", "defaults", "computed")
+# The CRD gives this to an OperatorStatus that condctl has never written to.
+_UNTOUCHED_OPERATOR_STATUS = {"observedGeneration": -1}
+
+# The new value of each field that changes. None removes the field.
+Changes = dict[str, Any]
+
+
+def operator_status_changes(stored: dict[str, Any]) -> Changes:
+    status = stored.get("status")
+    if not isinstance(status, dict) or status == _UNTOUCHED_OPERATOR_STATUS:
+        return {}
+    return {name: None for name in _OPERATOR_STATUS_FIELDS if name in status}
+
+
+def target_changes(
+    target: Target,
+    stored: dict[str, Any],
+    declaring: Sequence[KnownRule],
+    others: Sequence[KnownRule],
+) -> Changes:
+    """`declaring` are this install's rules for the target, and `others` those of other installs."""
+    changes: Changes = {}
+    # Left behind, observedGeneration would hold up Helm and Flux at the next change of the spec.
+    if not any(rule.writes_observed_generation for rule in others):
+        is_declared = any(rule.writes_observed_generation for rule in declaring)
+        managers = _managers(stored, "f:observedGeneration")
+        if target.acted_on is not None and _is_condctls(managers, is_declared):
+            changes["observedGeneration"] = None
+
+    versions = dig(stored, "status", "versions")
+    if isinstance(versions, list) and all(rule.coverage.versions is None for rule in others):
+        declared_names = {
+            fill(name, target.name, target.namespace or rule.coverage.namespace)
+            for rule in declaring
+            for name in rule.coverage.versions or ()
+        }
+        kept = [e for e in versions if not _is_condctls_version(e, stored, declared_names)]
+        if kept != versions:
+            changes["versions"] = kept or None
+    return changes
+
+
+def _is_condctls_version(entry: Any, stored: dict[str, Any], declared_names: set[str]) -> bool:
+    """Only a list with keys has a manager for each entry.
+
+    The manager of any other list is merely its last writer, and condctl writes the operator's
+    entries back along with its own. So there, an entry is condctl's only if a rule names it.
+    """
+    if not isinstance(entry, dict) or entry.keys() != {"name", "version"}:
+        return False
+    key = "k:" + msgspec.json.encode({"name": entry["name"]}).decode()
+    return _is_condctls(_managers(stored, "f:versions", key), str(entry["name"]) in declared_names)
+
+
+def _is_condctls(managers: set[str], is_declared: bool) -> bool:
+    return managers == {MANAGER} or (is_declared and not managers)
+
+
+def _managers(stored: dict[str, Any], *path: str) -> set[str]:
+    """The field managers that own this part of the status."""
+    return {
+        entry.get("manager", "")
+        for entry in dig(stored, "metadata", "managedFields") or ()
+        if dig(entry, "fieldsV1", "f:status", *path) is not None
+    }

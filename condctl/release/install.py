@@ -1,0 +1,260 @@
+"""Works out from the heartbeats which rules an install has had, and what belongs to other installs.
+
+An install is all the instances that share a Lease name in one namespace. Their beats outlast them,
+so the heartbeat also has the rules that were removed along the way. For example, after a change of
+prefix from Old to New, the install has a current rule for New and a former rule for Old, and both
+have conditions to remove.
+
+Nothing here decides who wrote a condition. It only says what the install declares.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from condctl.config.rules import Destination, Rule
+from condctl.heartbeat.format import Beat, Coverage
+from condctl.model.meta import OPERATOR_STATUSES, Resource, dig
+from condctl.model.targets import Target
+from condctl.model.text import parse_time
+
+# The name that an install derives from its rules, if it is given none.
+_DERIVED_NAME = re.compile(r"condctl-[0-9a-f]{10}")
+# Beats are dated from the server's Date header, which has whole seconds. So two that were written
+# within this many seconds of each other may appear in either order.
+_DATE_PRECISION = 2.0
+
+
+class KnownRule(Struct, frozen=True):
+    """One version of one rule, from the given config or from a beat."""
+
+    coverage: Coverage
+    # The coverage of its companions, if it writes to those.
+    companions: Coverage | None
+    # Its conditions.omit. None: the beat had no room for the rule's details.
+    omit: frozenset[str] | None
+    writes_observed_generation: bool
+    # It is part of its install's latest config.
+    is_current: bool
+    # None: it comes from the given config.
+    beat: Beat | None = None
+
+    @classmethod
+    def from_config(cls, rule: Rule, resource: Resource) -> "KnownRule":
+        coverage = Coverage.of(rule, resource)
+        companions = coverage.of_companions(resource) if rule.to is Destination.COMPANION else None
+        omit = frozenset(rule.omit)
+        return cls(coverage, companions, omit, rule.observed_generation, is_current=True)
+
+    @property
+    def coverages(self) -> list[Coverage]:
+        return [self.coverage, self.companions] if self.companions else [self.coverage]
+
+    def selects(self, resource: Resource, target: Target) -> bool:
+        return self.coverage.selects(resource, target, self.coverage.types)
+
+    def reaches(self, resource: Resource, target: Target) -> bool:
+        """Whether it would select the target if the target's labels matched."""
+        return self.coverage.reaches(resource, target, self.coverage.types)
+
+    def existed_with(self, target: Target) -> bool:
+        """A former rule has written nothing on an object that was created after its last beat."""
+        if self.is_current or self.beat is None:
+            return True
+        last_possible_write = self.beat.expiry + _DATE_PRECISION
+        return (parse_time(target.created) or 0.0) <= last_possible_write
+
+
+def lease_names(name: str, beats: Sequence[Beat]) -> frozenset[str]:
+    """Every name that the install called `name` has had, given the beats of its namespace.
+
+    A name that was given never changes. A derived one changes with the rules, so the earlier ones
+    are traced through the beats.
+    """
+    names = {name}
+    derived = [beat for beat in beats if _DERIVED_NAME.fullmatch(beat.leases[0])]
+    while True:
+        # After a reload, a beat has both the name it started with and the one it would derive now.
+        own = [beat for beat in derived if names.intersection(beat.leases)]
+        earlier = [beat for beat in derived if _was_restarted_as(beat, own, derived)]
+        found = {lease for beat in [*own, *earlier] for lease in beat.leases}
+        if found <= names:
+            return frozenset(names)
+        names |= found
+
+
+def _was_restarted_as(beat: Beat, successors: Sequence[Beat], beats: Sequence[Beat]) -> bool:
+    """Whether a newer config took over one of this beat's rules, and outlived its instances."""
+    namesakes = [other for other in beats if other.leases[0] == beat.leases[0]]
+    ended = max(other.renewed for other in namesakes)
+    if all(other.stopped for other in namesakes):
+        # After a quick restart, the successor's last beat can appear to be the earlier one.
+        ended -= _DATE_PRECISION
+    selections = {coverage.selection for coverage in beat.covers}
+    return any(
+        successor.standing.since > beat.standing.since
+        and successor.renewed > ended
+        and any(coverage.selection in selections for coverage in successor.covers)
+        for successor in successors
+    )
+
+
+def installs_with_rules(rules: Sequence[KnownRule], beats: Sequence[Beat], now: float) -> list[str]:
+    """The names of the installs whose latest config selects exactly what these rules select."""
+    wanted = {coverage.footprint for rule in rules for coverage in rule.coverages}
+    current = _current_beats(beats, now)
+    return sorted({b.leases[0] for b in current if {c.footprint for c in b.covers} == wanted})
+
+
+class Install:
+    """The install that is being released, seen beside all the others."""
+
+    def __init__(
+        self,
+        namespace: str,
+        names: frozenset[str],
+        given: Sequence[KnownRule],
+        beats: Sequence[Beat],
+        now: float,
+    ) -> None:
+        """`given` is the config on the command line, and `beats` are those of every namespace."""
+        self.namespace = namespace
+        self.names = names
+        self._now = now
+        self.beats = [beat for beat in beats if self.wrote(beat)]
+        self._last_renewed = max((beat.renewed for beat in self.beats), default=-math.inf)
+
+        # The latest come first, so the first rule with a selection is the one that decides for it.
+        current = [] if given else _current_beats(self.beats, now)
+        self.rules = list(given)
+        for beat in sorted(self.beats, key=lambda b: (b in current, b.renewed), reverse=True):
+            self.rules += _rules_in(beat, is_current=beat in current)
+        self._latest = {rule.coverage.selection: rule for rule in reversed(self.rules)}
+
+        others = [beat for beat in beats if not self.wrote(beat)]
+        self.others_current_beats = _current_beats(others, now)
+        self._others_rules = [
+            rule
+            for beat in others
+            for rule in _rules_in(beat, is_current=beat in self.others_current_beats)
+        ]
+
+    def wrote(self, beat: Beat) -> bool:
+        # A beat that was read straight from the install's own heartbeat Lease has no home.
+        return beat.home in ("", self.namespace) and beat.leases[0] in self.names
+
+    def keeper(self, selects: Callable[[KnownRule], bool]) -> str | None:
+        """The name of the other install that an object must be left to, if there is one.
+
+        `selects` says whether a rule writes the conditions in question on that object.
+        """
+        own = list(filter(selects, self.rules))
+        for other in filter(selects, self._others_rules):
+            if other.beat and self._gives_way(own, other, other.beat):
+                return other.beat.leases[0]
+        return None
+
+    def _gives_way(self, own: Sequence[KnownRule], other: KnownRule, beat: Beat) -> bool:
+        if not own:
+            # The object is in another shard, whether that shard is running or not.
+            return True
+        if not other.is_current:
+            return False
+        if not any(rule.is_current for rule in own):
+            # This install gave the object up, and the other one still wants it.
+            return True
+        # Both installs select it, so it belongs to whichever was running last.
+        return beat.is_running(self._now) or beat.renewed > self._last_renewed
+
+    def rules_of_others_on(self, resource: Resource, target: Target) -> list[KnownRule]:
+        """The current rules of other installs that write to this object's own status."""
+        return [
+            rule
+            for rule in self._others_rules
+            if rule.is_current
+            and rule.coverage.to == Destination.TARGET
+            and rule.selects(resource, target)
+        ]
+
+    def declaring_rules(self, resource: Resource, target: Target, prefix: str) -> list[KnownRule]:
+        """The latest version of each rule that selects this object and writes to it."""
+        return [
+            rule
+            for rule in self._latest.values()
+            if rule.coverage.prefix == prefix
+            and rule.coverage.to == Destination.TARGET
+            and rule.selects(resource, target)
+            and rule.existed_with(target)
+        ]
+
+    def declared_types(self, resource: Resource, target: Target, prefix: str) -> frozenset[str]:
+        """The condition types that the install says it writes on this object, under this prefix.
+
+        An object that no rule selects has none. It may have left a selector, but it may just as
+        well never have matched one, and then a condition of the same type is the operator's.
+        """
+        omitted_now: set[str] = set()
+        for rule in self.rules:
+            if rule.is_current and rule.selects(resource, target):
+                omitted_now |= _omitted(rule)
+        declared: set[str] = set()
+        for rule in self.declaring_rules(resource, target, prefix):
+            declared |= set(rule.coverage.types) - _omitted(rule)
+        # An instance learns for a whole kind which types the operator keeps.
+        same_kind = (r.coverage for r in self.rules if r.coverage.resource == str(resource))
+        theirs = {name for coverage in same_kind for name in coverage.theirs}
+        return frozenset(declared - omitted_now - theirs)
+
+    def finished_coverages(self, unfinished: Sequence[KnownRule]) -> list[Coverage]:
+        """What the heartbeat can forget, given the rules that still have something to remove.
+
+        A rule that leaves types to the operator stays on record beside an unfinished rule of its
+        kind. Without it, a second run would take those types for the unfinished rule's.
+        """
+        kinds = {rule.coverage.resource for rule in unfinished}
+        protecting = [
+            rule
+            for rule in self.rules
+            if rule.coverage.resource in kinds and (_omitted(rule) or rule.coverage.theirs)
+        ]
+        kept = {c.footprint for rule in [*unfinished, *protecting] for c in rule.coverages}
+        return [c for rule in self.rules for c in rule.coverages if c.footprint not in kept]
+
+
+def _omitted(rule: KnownRule) -> frozenset[str]:
+    """Where the rule's details are lost, any of its types may have been omitted."""
+    return frozenset(rule.coverage.types) if rule.omit is None else rule.omit
+
+
+def _current_beats(beats: Sequence[Beat], now: float) -> list[Beat]:
+    """The beats that have each install's latest config: its newest, and any that still runs."""
+    by_install: dict[tuple[str, str], list[Beat]] = defaultdict(list)
+    for beat in beats:
+        # An instance's first beat can come before it serves any rule.
+        if beat.covers:
+            by_install[beat.home, beat.leases[0]].append(beat)
+    current = []
+    for own in by_install.values():
+        last_renewed = max(beat.renewed for beat in own)
+        last = [beat for beat in own if beat.renewed > last_renewed - _DATE_PRECISION]
+        newest = max(last, key=lambda beat: (beat.standing.since, beat.renewed))
+        current += [beat for beat in own if beat is newest or beat.is_running(now)]
+    return current
+
+
+def _rules_in(beat: Beat, *, is_current: bool) -> list[KnownRule]:
+    rules = []
+    for index, coverage in enumerate(beat.covers):
+        if coverage.companions:
+            continue
+        # A beat lists the coverage of a rule's companions right after that of its targets.
+        companions = next((c for c in beat.covers[index + 1 : index + 2] if c.companions), None)
+        # A rule for OperatorStatus objects has no details, and cannot omit a type.
+        has_details = coverage.judging is not None or coverage.resource == str(OPERATOR_STATUSES)
+        omit = frozenset(dig(coverage.judging, "conditions", "omit") or ()) if has_details else None
+        writes_generation = bool(dig(coverage.judging, "write", "observedGeneration"))
+        rules.append(KnownRule(coverage, companions, omit, writes_generation, is_current, beat))
+    return rules

@@ -1,0 +1,321 @@
+"""Takes an install's conditions, status fields and companions off the objects of its rules.
+
+Each list is made without the rule's selector, because a target that has left the selector still
+has its conditions. A failure is reported and remembered, and never stops the other objects.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.cache.cache import ListedCache
+from condctl.cache.source import target_reader
+from condctl.checkpoint.format import Checkpoint
+from condctl.conditions.history import abandoned
+from condctl.config.load import parse_reference
+from condctl.config.rules import Destination, Rule, check_target_group
+from condctl.heartbeat.format import Coverage
+from condctl.inspect.subjects import UNDECODABLE
+from condctl.kube.client import Client, read_reply
+from condctl.kube.discovery import resolve
+from condctl.kube.errors import Conflict, NotFound
+from condctl.model.conditions import KSTATUS_TYPES, READY
+from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, Resource
+from condctl.model.targets import Target, read_target
+from condctl.model.text import CondctlError
+from condctl.release import fields
+from condctl.release.install import Install, KnownRule
+from condctl.release.report import Report
+from condctl.selection.queries import companion_scope
+from condctl.selection.scopes import Scope
+from condctl.status.writer import StatusWriter, conflict_pause
+
+_ATTEMPTS = 100
+_AT_A_TIME = 16
+
+
+class _Stored(Struct, frozen=True):
+    """An object as condctl reads it, and as the server sent it."""
+
+    target: Target
+    data: bytes | Raw
+
+    def whole(self) -> dict[str, Any]:
+        return read_reply(lambda data: msgspec.json.decode(data, type=dict[str, Any]), self.data)
+
+
+class _Removal(Struct, frozen=True):
+    """What to take off one object."""
+
+    types: list[str] = []
+    changes: fields.Changes = {}
+    # The other installs to which some of its conditions are left.
+    keepers: set[str] = set()
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.types, *self.changes]
+
+
+class ObjectCleaner:
+    def __init__(
+        self,
+        client: Client,
+        install: Install,
+        checkpoint: Checkpoint,
+        report: Report,
+        *,
+        dry_run: bool,
+    ) -> None:
+        self._client = client
+        self._install = install
+        self._checkpoint = checkpoint
+        self._report = report
+        self._dry_run = dry_run
+        self._removed = "would remove" if dry_run else "removed"
+        # The rules that still have something in the cluster.
+        self.unfinished: list[KnownRule] = []
+        self.has_found_any = False
+        # The uids of the objects that are dealt with, since several rules can list one object.
+        self._visited: set[str] = set()
+        self._writers: dict[Resource, StatusWriter] = {}
+        self._making_writer = asyncio.Lock()
+
+    async def clean(self, resources: Mapping[str, Resource]) -> None:
+        """`resources` has the kinds of the given config, in the versions that it names."""
+        by_list: dict[tuple[str, str, str, str], list[KnownRule]] = {}
+        for rule in self._install.rules:
+            coverage = rule.coverage
+            if coverage.to in (Destination.TARGET, Destination.COMPANION):
+                key = (coverage.resource, coverage.namespace, coverage.name, coverage.to)
+                by_list.setdefault(key, []).append(rule)
+        for (kind, namespace, name, to), rules in by_list.items():
+            try:
+                resource = resources.get(kind) or await self._resolve(kind)
+                if resource is None:
+                    continue
+                listed = await self._list(resource, Scope(namespace, name))
+                if to == Destination.TARGET:
+                    await self._clean_targets(resource, listed)
+                else:
+                    await self._delete_companions(resource, namespace, listed, rules)
+            except CondctlError as error:
+                what = "conditions" if to == Destination.TARGET else "companions"
+                which = f"{kind}/{name}" if name else kind
+                where = "all namespaces" if namespace == ALL_NAMESPACES else namespace
+                self._fail(rules, f"the {what} of {which} in {where} are left: {error}")
+
+    async def _status_writer(self, resource: Resource) -> StatusWriter:
+        """Made on first use, so that a kind with nothing to remove cannot fail here."""
+        async with self._making_writer:
+            if resource not in self._writers:
+                self._writers[resource] = StatusWriter(self._client, resource)
+            return self._writers[resource]
+
+    async def _resolve(self, kind: str) -> Resource | None:
+        """Return None if the CRD is gone. An uninstall may have taken it, with all its objects."""
+        try:
+            resource = await resolve(self._client, parse_reference(kind)[0])
+        except NotFound:
+            return None
+        check_target_group(resource.group)
+        # Discovery also accepts a group whose name only begins with the one that was asked for.
+        return resource if str(resource) == kind else None
+
+    async def _list(self, resource: Resource, scope: Scope) -> list[_Stored]:
+        # A shared cache would serve a narrow list from a wider one, which may be forbidden.
+        async with ListedCache(self._client, keeps_whole=True) as cache:
+            try:
+                targets = await cache.read(target_reader(resource, read_target), scope)
+            except NotFound:
+                return []  # The CRD is gone, and its objects with it.
+            return [_Stored(t, cache.whole(resource.kind, t.uid) or b"{}") for t in targets]
+
+    async def _clean_targets(self, resource: Resource, listed: Sequence[_Stored]) -> None:
+        unvisited = [stored for stored in listed if stored.target.uid not in self._visited]
+        self._visited.update(stored.target.uid for stored in unvisited)
+
+        async def work_off(queue: Iterator[_Stored]) -> None:
+            for stored in queue:
+                await self._clean_target(resource, stored)
+
+        queue = iter(unvisited)
+        await asyncio.gather(*(work_off(queue) for _ in range(_AT_A_TIME)))
+
+    async def _clean_target(self, resource: Resource, stored: _Stored) -> None:
+        target = stored.target
+        removal = _Removal()
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                removal = self._plan(resource, stored)
+                if not removal.names:
+                    break
+                writer = await self._status_writer(resource)
+                fresh = await self._send(writer, stored.target, removal, attempt)
+                if fresh is None:
+                    break
+                stored = fresh
+            else:
+                raise CondctlError(f"it changed during each of {_ATTEMPTS} attempts")
+        except CondctlError as error:
+            left = ", ".join(removal.names) or "its conditions"
+            message = f"{resource.kind} {target.path}: cannot remove {left}: {error}"
+            self._fail(self._rules_for(resource, target), message)
+            return
+        if removal.names:
+            self._tell(resource, target, f"{self._removed} {', '.join(removal.names)}")
+        for keeper in sorted(removal.keepers):
+            self._tell(resource, target, f"left to the install {keeper}")
+
+    async def _send(
+        self, writer: StatusWriter, target: Target, removal: _Removal, attempt: int
+    ) -> _Stored | None:
+        """Return None when done. After a conflict, return the object to decide again from."""
+        if self._dry_run:
+            return None
+        # An object that has been deleted meanwhile has nothing left to remove.
+        with contextlib.suppress(NotFound):
+            try:
+                await writer.patch_conditions(target, [], removal.types, removal.changes)
+            except Conflict:
+                await asyncio.sleep(conflict_pause(attempt))
+                reply = await writer.read(target.namespace, target.name)
+                return _Stored(read_reply(read_target, reply), reply)
+        return None
+
+    def _rules_for(self, resource: Resource, target: Target) -> list[KnownRule]:
+        """The install's rules that may have written to this object."""
+        rules = [rule for rule in self._install.rules if rule.coverage.to == Destination.TARGET]
+        # Without heartbeats, a target that has left the selector looks like another shard's.
+        if not self._install.beats:
+            return [rule for rule in rules if rule.selects(resource, target)]
+        return [rule for rule in rules if rule.reaches(resource, target)]
+
+    def _plan(self, resource: Resource, stored: _Stored) -> _Removal:
+        install, target = self._install, stored.target
+        rules = self._rules_for(resource, target)
+        released: list[str] = []
+        keepers: set[str] = set()
+        for prefix in dict.fromkeys(rule.coverage.prefix for rule in rules):
+            keeper = self._keeper_of_target(resource, target, prefix)
+            if keeper is None:
+                released.append(prefix)
+            elif any(rule.selects(resource, target) for rule in rules):
+                keepers.add(keeper)
+        if not released:
+            return _Removal(keepers=keepers)
+        if target.is_undecodable:
+            raise CondctlError(f"it {UNDECODABLE}")
+
+        # An install with another prefix shares the object. Ready, Reconciling and Stalled take no
+        # prefix, so they may be that install's.
+        neighbours = [
+            rule
+            for rule in install.rules_of_others_on(resource, target)
+            if rule.coverage.prefix not in released
+        ]
+        neighbours_types = {name for rule in neighbours for name in rule.coverage.types}
+        types: list[str] = []
+        declaring: list[KnownRule] = []
+        for prefix in released:
+            own = [rule.coverage for rule in rules if rule.coverage.prefix == prefix]
+            in_scope = {*own[0].types, *KSTATUS_TYPES} - neighbours_types
+            declared = install.declared_types(resource, target, prefix)
+            written_by = Rule(
+                resource.ref, prefix=prefix, kstatus=any(READY in c.types for c in own)
+            )
+            removable = self._removable_types(target, written_by, declared)
+            types += [name for name in removable if name in in_scope and name not in types]
+            declaring += install.declaring_rules(resource, target, prefix)
+
+        if str(resource) == str(OPERATOR_STATUSES):
+            changes = fields.operator_status_changes(stored.whole())
+        elif types or declaring:
+            changes = fields.target_changes(target, stored.whole(), declaring, neighbours)
+        else:
+            changes = {}
+        return _Removal(types, changes, keepers)
+
+    def _removable_types(
+        self, target: Target, rule: Rule, declared: frozenset[str]
+    ) -> tuple[str, ...]:
+        """The one place that asks which of an object's conditions condctl wrote under a prefix."""
+        return abandoned(rule, target, ())
+
+    def _keeper_of_target(self, resource: Resource, target: Target, prefix: str) -> str | None:
+        def writes_here(rule: KnownRule) -> bool:
+            is_alike = rule.coverage.to == Destination.TARGET and rule.coverage.prefix == prefix
+            return is_alike and rule.selects(resource, target)
+
+        return self._install.keeper(writes_here)
+
+    async def _delete_companions(
+        self,
+        resource: Resource,
+        namespace: str,
+        listed: Sequence[_Stored],
+        rules: Sequence[KnownRule],
+    ) -> None:
+        scope = companion_scope(Rule(resource.ref, namespace))
+        companions = await self._list(OPERATOR_STATUSES, scope)
+        owners = {stored.target.uid: stored.target for stored in listed}
+        for companion in (stored.target for stored in companions):
+            owner = owners.get(companion.parent.uid) if companion.parent else None
+            is_own = any(
+                _has_labels_of(rule.companions, companion)
+                or _wants_companion(rule, companion, resource, owner)
+                for rule in rules
+            )
+            if is_own and companion.uid not in self._visited:
+                self._visited.add(companion.uid)
+                try:
+                    await self._delete_companion(companion, resource, owner)
+                except CondctlError as error:
+                    name = f"{OPERATOR_STATUSES.kind} {companion.path}"
+                    self._fail(rules, f"{name}: cannot remove this companion: {error}")
+
+    async def _delete_companion(
+        self, companion: Target, resource: Resource, owner: Target | None
+    ) -> None:
+        keeper = self._install.keeper(
+            lambda rule: _wants_companion(rule, companion, resource, owner)
+        )
+        if keeper is None and not self._dry_run:
+            writer = await self._status_writer(OPERATOR_STATUSES)
+            with contextlib.suppress(NotFound):
+                await writer.delete_companion(companion)
+        if keeper:
+            self._tell(OPERATOR_STATUSES, companion, f"left to the install {keeper}")
+        elif owner:
+            self._tell(resource, owner, f"{self._removed} its companion")
+        else:
+            self._tell(OPERATOR_STATUSES, companion, f"{self._removed} this orphaned companion")
+
+    def _tell(self, resource: Resource, target: Target, text: str) -> None:
+        self.has_found_any = True
+        self._report.say(f"{resource.kind} {target.path}: {text}")
+
+    def _fail(self, rules: Sequence[KnownRule], message: str) -> None:
+        self.has_found_any = True
+        self.unfinished += [rule for rule in rules if rule not in self.unfinished]
+        self._report.fail(message)
+
+
+def _has_labels_of(coverage: Coverage | None, companion: Target) -> bool:
+    """A companion's labels name its owner's kind, and the shard that last kept it."""
+    return coverage is not None and coverage.selects(OPERATOR_STATUSES, companion, coverage.types)
+
+
+def _wants_companion(
+    rule: KnownRule, companion: Target, resource: Resource, owner: Target | None
+) -> bool:
+    """The owner's labels decide, as it may have moved to a shard that has yet to relabel this."""
+    coverage = rule.companions
+    if coverage is None or owner is None:
+        return _has_labels_of(coverage, companion)
+    is_in_reach = coverage.reaches(OPERATOR_STATUSES, companion, coverage.types)
+    return is_in_reach and rule.selects(resource, owner)

@@ -1,0 +1,163 @@
+"""The steps of `condctl release`, in order, with nothing of the command line in them.
+
+    report = Report(print, print)
+    await release(client, Leases("shop", "shop-condctl"), [], report, is_named=True)
+
+The order is what makes it safe to run again after a failure. Everything is read before anything is
+removed, and the checkpoint and the heartbeat keep their record of whatever is left.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from condctl.checkpoint.store import CheckpointStore
+from condctl.config.rules import Rule, check_target_group
+from condctl.heartbeat.format import Beat
+from condctl.inspect.instances import Instances
+from condctl.kube.client import Client
+from condctl.kube.discovery import resolve
+from condctl.kube.errors import ApiError, Forbidden, NotFound
+from condctl.model.meta import Resource
+from condctl.model.text import CondctlError
+from condctl.release.install import Install, KnownRule, installs_with_rules, lease_names
+from condctl.release.leases import LeaseCleaner
+from condctl.release.objects import ObjectCleaner
+from condctl.release.report import Report
+from condctl.release.running import SignsOfLife
+from condctl.selection.rbac import Leases
+
+
+async def release(
+    client: Client,
+    leases: Leases,
+    rules: Sequence[Rule],
+    report: Report,
+    *,
+    is_named: bool,
+    force: bool = False,
+    dry_run: bool = False,
+) -> None:
+    """Remove what one install has left. What cannot be removed ends up in `report.failures`.
+
+    `rules` is the install's latest config, with its namespaces filled in. If it is empty, the
+    heartbeat alone has to tell. `is_named` says that `leases.name` was given, and not derived from
+    the rules. This raises StillRunning, or another CondctlError, only before it changes anything.
+    """
+    beats = await SignsOfLife(client, leases, force=force).beats()
+    is_known = is_named or _has_beats(leases.name, beats)
+    given, resources, unresolved = await _resolve(client, rules, is_known=is_known)
+    if not is_known:
+        leases = await _find_by_rules(client, leases, given, beats)
+
+    signs_of_life = SignsOfLife(client, leases, force=force)
+    if dry_run:
+        if sign := await signs_of_life.first_sign():
+            report.warn(
+                f"the install {leases.name} seems to be running ({sign}); "
+                "while it is, only --force removes anything"
+            )
+    elif not force:
+        await signs_of_life.wait_until_stopped(report.note)
+
+    install = await _read_install(client, leases, given, await signs_of_life.beats(), report)
+    if not (rules or install.beats):
+        names = ", ".join(sorted({beat.leases[0] for beat in beats}))
+        hint = f"there is {names}" if names else "check -n, or pass --config"
+        raise CondctlError(f"no heartbeat in {leases.namespace} is of {leases.name}; {hint}")
+    lease_cleaner = LeaseCleaner(client, install, leases, report, dry_run=dry_run)
+    checkpoint = await lease_cleaner.read_checkpoint()
+
+    for message in unresolved:
+        report.fail(message)
+    objects = ObjectCleaner(client, install, checkpoint, report, dry_run=dry_run)
+    await objects.clean(resources)
+    if not (objects.has_found_any or report.failures):
+        report.say("Found no conditions of condctl's.")
+
+    if not report.failures:
+        await lease_cleaner.remove_checkpoint()
+    elif install.beats:
+        report.note(
+            "The checkpoint and the heartbeat keep their record of what is left. To remove it, run "
+            f"`condctl release {leases.name} -n {leases.namespace}` once the cause is fixed."
+        )
+    await lease_cleaner.remove_elections()
+    await lease_cleaner.remove_coverage(install.finished_coverages(objects.unfinished))
+
+
+def _has_beats(name: str, beats: Sequence[Beat]) -> bool:
+    names = lease_names(name, beats)
+    return any(beat.leases[0] in names for beat in beats)
+
+
+async def _resolve(
+    client: Client, rules: Sequence[Rule], *, is_known: bool
+) -> tuple[list[KnownRule], dict[str, Resource], list[str]]:
+    """Return the given rules, their kinds by name, and a message for each rule that has none."""
+    given: list[KnownRule] = []
+    resources: dict[str, Resource] = {}
+    unresolved: list[str] = []
+    for rule in rules:
+        try:
+            resource = await resolve(client, rule.kind)
+        except ApiError as error:
+            # An uninstall may have taken the CRD along. With no trace of an install, though, a
+            # kind that does not exist is more likely a typo.
+            if not is_known:
+                raise
+            if not isinstance(error, NotFound):
+                unresolved.append(f"the conditions of {rule.kind} may be left: {error}")
+        else:
+            check_target_group(resource.group)
+            given.append(KnownRule.from_config(rule, resource))
+            resources.setdefault(str(resource), resource)
+    return given, resources, unresolved
+
+
+async def _find_by_rules(
+    client: Client, leases: Leases, given: Sequence[KnownRule], beats: Sequence[Beat]
+) -> Leases:
+    """Find the install that a config stands for, when no beat has the name that it derives.
+
+    The install may have been given a name, or have spelled a kind differently. A checkpoint under
+    the derived name shows that there was such an install after all, without a heartbeat.
+    """
+    names = installs_with_rules(given, beats, client.server_time())
+    if not names or not leases.heartbeat or await _has_checkpoint(client, leases):
+        return leases
+    if len(names) > 1:
+        raise CondctlError(
+            f"several installs in {leases.namespace} have these rules; "
+            f"give the name of one of them: {', '.join(names)}"
+        )
+    return replace(leases, name=names[0])
+
+
+async def _has_checkpoint(client: Client, leases: Leases) -> bool:
+    try:
+        return await CheckpointStore(client, leases).exists(0)
+    except Forbidden:
+        return False
+
+
+async def _read_install(
+    client: Client,
+    leases: Leases,
+    given: Sequence[KnownRule],
+    home_beats: Sequence[Beat],
+    report: Report,
+) -> Install:
+    """Add the beats of other namespaces, since their installs may keep the same targets."""
+    coverages = [rule.coverage for rule in given] + [c for b in home_beats for c in b.covers]
+    instances = Instances(client)
+    await instances.look_in([leases.namespace, *(coverage.namespace for coverage in coverages)])
+    if not instances.heartbeats.complete:
+        report.warn(
+            "cannot list the heartbeat Leases of all namespaces, "
+            "so an install elsewhere that keeps the same targets may go unnoticed"
+        )
+    beats = [replace(beat, home=leases.namespace) for beat in home_beats]
+    beats += [beat for beat in instances.heartbeats.beats if beat.home != leases.namespace]
+    names = lease_names(leases.name, home_beats)
+    return Install(leases.namespace, names, given, beats, client.server_time())

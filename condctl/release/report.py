@@ -1,0 +1,28 @@
+"""Tells the user what a release does, and keeps count of what it could not do."""
+
+from collections.abc import Callable
+
+from condctl.model.text import printable
+
+
+class Report:
+    """Each line can hold text from the cluster, so it is made printable here."""
+
+    def __init__(self, out: Callable[[str], None], err: Callable[[str], None]) -> None:
+        self._out = out
+        self._err = err
+        # One line for each thing that should have been removed, and is still there.
+        self.failures: list[str] = []
+
+    def say(self, text: str) -> None:
+        self._out(printable(text))
+
+    def note(self, text: str) -> None:
+        self._err(printable(text))
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    def fail(self, text: str) -> None:
+        self.failures.append(printable(text))
+        self.note(f"error: {text}")

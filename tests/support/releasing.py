@@ -1,0 +1,36 @@
+"""Runs `condctl release` against the API server in memory."""
+
+import json
+
+from condctl.kube.errors import Conflict
+from condctl.release.procedure import release
+from condctl.release.report import Report
+from tests.support.fake_api import FakeApi
+
+GROUPS = [
+    {"name": "example.com", "versions": [{"version": "v1"}]},
+    {"name": "condctl.io", "versions": [{"version": "v1alpha1"}]},
+]
+
+
+class ReleasableApi(FakeApi):
+    """It adds the two things that only a release asks for: the list of groups, and deletions."""
+
+    async def request(self, method, path, *, body=None, **options):
+        if path == "/apis":
+            return json.dumps({"groups": GROUPS}).encode()
+        reply = await super().request(method, path, body=body, **options)
+        if method == "DELETE":
+            metadata = json.loads(reply)["metadata"]
+            if not (body or {}).get("preconditions", {}).items() <= metadata.items():
+                raise Conflict("a precondition failed", 409)
+            self.delete(*path.split("/")[-2:])
+        return reply
+
+
+async def release_by_name(api, leases, rules=(), **options):
+    """Return the lines that it printed, and its failures."""
+    lines = []
+    report = Report(lines.append, lines.append)
+    await release(api, leases, rules, report, is_named=True, **options)
+    return lines, report.failures
