@@ -31,8 +31,9 @@ crds:
 # After helm uninstall, a Job removes the conditions and the Leases. It needs rbac.create.
 uninstall:
   enabled: true
-  # Helm waits no longer than this for it.
-  timeoutSeconds: 60
+  # Helm waits no longer than this for it. The Job first waits for condctl's pods to stop and for
+  # their last heartbeat to expire, so allow for their termination grace period and 45 s more.
+  timeoutSeconds: 180
 
 image:
   # No image is published: build the Dockerfile and push it to your registry.

@@ -1,4 +1,11 @@
-{{- /* By now the install's own rights are gone, so a replica that is still ending can undo nothing. */}}
+{{- /*
+The Job runs `condctl release`, which waits for the install's pods to stop. If the output of
+`helm template` is applied, the Job runs beside the install. It then finds the install's workload,
+even before that has a pod, and removes nothing.
+
+Its rights cover only the present targets. It names what it cannot remove of an earlier rule, and
+fails. Helm then prints its log, and finishes the uninstall.
+*/}}
 {{- if and .Values.uninstall.enabled .Values.rbac.create }}
 {{- $home := .Release.Namespace }}
 {{- $name := include "condctl.nameOf" (list . "release") }}
@@ -19,6 +26,20 @@
 {{- if $rights }}
 {{- $leases := printf "%s %s condctl-heartbeat" (include "condctl.fullname" .) (include "condctl.checkpoints" .) }}
 {{- $rights = append $rights (list $home "coordination.k8s.io" "leases" "get update delete" $leases) }}
+{{- $rights = append $rights (list $home "" "pods" "list" "") }}
+{{- range list "deployments" "statefulsets" "daemonsets" }}
+  {{- $rights = append $rights (list $home "apps" . "list" "") }}
+{{- end }}
+{{- /*
+The heartbeats of other namespaces say which targets another install keeps. Reading them all takes a
+ClusterRole, so the Job asks for one only if the chart needs cluster rights anyway.
+*/}}
+{{- if .Values.crds.enabled }}
+  {{- $rights = append $rights (list "*" "coordination.k8s.io" "leases" "get list" "condctl-heartbeat") }}
+{{- end }}
+{{- range $rights }}
+  {{- $rights = append $rights (list (first .) "coordination.k8s.io" "leases" "get list" "condctl-heartbeat") }}
+{{- end }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
 {{- $metadata := merge (dict "name" $name "annotations" $hook) (include "condctl.metadata" . | fromYaml) }}
 apiVersion: v1
@@ -30,7 +51,7 @@ metadata:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) $metadata | toYaml | nindent 2 }}
+  {{- merge (dict "annotations" (dict "helm.sh/hook-weight" "1" "helm.sh/hook-output-log-policy" "hook-failed")) $metadata | toYaml | nindent 2 }}
 spec:
   activeDeadlineSeconds: {{ .Values.uninstall.timeoutSeconds }}
   backoffLimit: 2
