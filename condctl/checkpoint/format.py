@@ -26,6 +26,7 @@ from condctl.conditions.state import (
 from condctl.conditions.tracker import Tracker
 from condctl.model.clocks import Clock, Moment, SavedClock
 from condctl.model.conditions import Reason
+from condctl.model.targets import Target
 from condctl.model.text import CondctlError
 from condctl.selection.queries import Query
 from condctl.selection.rbac import CHECKPOINT_PARTS
@@ -71,8 +72,8 @@ _encode = msgspec.msgpack.Encoder().encode
 decode_record = msgspec.msgpack.Decoder(TargetRecord).decode
 
 
-def record_name(tracker: Tracker) -> str:
-    return f"{tracker.target.uid}/{tracker.rule.prefix}"
+def record_name(target: Target, prefix: str) -> str:
+    return f"{target.uid}/{prefix}"
 
 
 def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) -> bytes:
@@ -214,6 +215,10 @@ class Checkpoint:
             self._unclaimed = {}  # An emptied dict keeps its size.
         milliseconds, record = self._records[key]
         return milliseconds / 1000, record
+
+    def peek(self, name: str) -> bytes:
+        """A target's record, without claiming it. It is empty if there is none."""
+        return self._records.get(_key(name), (0, b""))[1]
 
     def records(self) -> list[tuple[float, bytes]]:
         return [(milliseconds / 1000, record) for milliseconds, record in self._records.values()]

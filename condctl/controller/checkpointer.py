@@ -77,7 +77,7 @@ class Checkpointer:
             self.is_loaded = True
 
     def begin(self, tracked: KeptTarget, evidence: Evidence) -> None:
-        name = record_name(tracked)
+        name = _name_of(tracked)
         if flaw := restore.begin(
             tracked, tracked.history(), evidence, self._checkpoint.claim(name)
         ):
@@ -107,11 +107,11 @@ class Checkpointer:
     def hand_over(self, tracked: KeptTarget, evidence: Evidence) -> None:
         if tracked.begun and not tracked.is_torn:
             self._put(tracked, evidence)
-            self._checkpoint.leave(record_name(tracked), time.monotonic())
+            self._checkpoint.leave(_name_of(tracked), time.monotonic())
 
     def forget(self, tracked: KeptTarget) -> None:
         if tracked.begun:
-            self._checkpoint.remove(record_name(tracked))
+            self._checkpoint.remove(_name_of(tracked))
             self.wake()
 
     def move_to(self, leases: Leases) -> None:
@@ -164,7 +164,7 @@ class Checkpointer:
         record = encode_record(tracked, evidence.moment)
         written = tracked.write_state.written
         published_at = written.latest_transition if written else 0.0
-        self._checkpoint.put(record_name(tracked), record, time.time(), not_before=published_at)
+        self._checkpoint.put(_name_of(tracked), record, time.time(), not_before=published_at)
         tracked.changed = False
         self.wake()
 
@@ -238,3 +238,7 @@ class Checkpointer:
             lease=f"{self._store.leases.namespace}/{self._store.name(0)}",
             detail=detail,
         )
+
+
+def _name_of(tracked: KeptTarget) -> str:
+    return record_name(tracked.target, tracked.rule.prefix)

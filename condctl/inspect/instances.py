@@ -79,7 +79,11 @@ class Instances:
         claims = keepers(self.heartbeats, resource, tracker.target)
         beats = [beat for beat, c in claims if c.types[:1] == tracker.rule.types[:1]]
         leases = _leases_of(beats[-1]) if beats else self._leases
-        return (await self._checkpoint(leases)).claim(record_name(tracker)) if leases else None
+        return (
+            (await self._checkpoint(leases)).claim(record_name(tracker.target, tracker.rule.prefix))
+            if leases
+            else None
+        )
 
     async def record_of_workload(self, workload: Workload) -> Saved | None:
         """The newest record of any live instance's that has this workload in it."""

@@ -150,7 +150,14 @@ def releasable(
 ) -> tuple[str, ...]:
     """The types to remove when the rule with this prefix is released."""
     found = authors(target, declared, Record(written))
-    own = (name for name in declared if name in found and found[name].is_condctl)
+
+    def is_own(name: str) -> bool:
+        is_probable = found[name] is Author.PROBABLY_CONDCTL and not _is_owned_by_another(
+            target, name
+        )
+        return is_probable or found[name] is Author.CONDCTL
+
+    own = (name for name in found if name in declared and is_own(name))
     return (*own, *leftovers(target, prefix, declared, written))
 
 

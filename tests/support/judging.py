@@ -41,7 +41,7 @@ class Judge:
             self._checkpoint.take_in(unpack(self.stored), 0)
         for workload in self.cluster.workloads():
             self.tracker.see(workload, self.moment(), self.history)
-        saved = self._checkpoint.claim(record_name(self.tracker))
+        saved = self._checkpoint.claim(record_name(self.target, self.rule.prefix))
         self.flaws += filter(None, [restore.begin(self.tracker, self.history(), self, saved)])
         self.look()
 
@@ -81,7 +81,9 @@ class Judge:
             self._publish(assessment.conditions, wall)
         if self.checkpoint:
             record = encode_record(self.tracker, self.moment)
-            self._checkpoint.put(record_name(self.tracker), record, wall, self._transition)
+            self._checkpoint.put(
+                record_name(self.target, self.rule.prefix), record, wall, self._transition
+            )
             if self._checkpoint.dirty:
                 self.stored = pack(self._checkpoint.part(self._checkpoint.next_dirty(), 0))
 
