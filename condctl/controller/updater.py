@@ -263,7 +263,7 @@ class StatusUpdater:
         elif (written.conditions, written.fields) != (plan.conditions, plan.fields):
             write_state.written = replace(written, conditions=plan.conditions, fields=plan.fields)
         if write_state.written is not written:
-            _note_authorship(tracked, plan)
+            _note_authorship(tracked, plan, tracked.target, tracked.target)
 
     async def _write(self, tracked: KeptTarget, plan: Plan, fields: Fields) -> Requeue:
         served, write_state, rule, target = (
@@ -283,7 +283,7 @@ class StatusUpdater:
         # A record from long before a transition is taken for another instance's, so it is renewed.
         tracked.changed = True
         write_state.written = after_write(plan, rule, stored, crd_schema, last, time.monotonic())
-        _note_authorship(tracked, plan)
+        _note_authorship(tracked, plan, target, stored)
         write_state.undelivered = ()
         if write_state.written.altered is not None:
             served.schema.doubt()
@@ -397,15 +397,13 @@ def _has_changed_shard(tracked: KeptTarget) -> bool:
     return wanted.get(SHARD_LABEL) != tracked.companion.labels.get(SHARD_LABEL)
 
 
-def _note_authorship(tracked: KeptTarget, plan: Plan) -> None:
+def _note_authorship(tracked: KeptTarget, plan: Plan, before: Target, after: Target) -> None:
     """Keep the proof that these entries are condctl's, for when its rule stops declaring them."""
     if tracked.rule.shares_the_status:
-        entries = map(tracked.served.crd_schema.render, plan.conditions)
-        before = tracked.authorship
-        tracked.authorship = ownership.after_write(
-            before, tracked.target, map(Condition.from_entry, entries)
-        )
-        tracked.changed |= tracked.authorship != before
+        types = [condition.type for condition in plan.conditions]
+        record = ownership.after_write(tracked.authorship, before, after, types)
+        tracked.changed |= record != tracked.authorship
+        tracked.authorship = record
 
 
 def _note_undelivered(tracked: KeptTarget, result: Result) -> None:

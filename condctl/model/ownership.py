@@ -114,13 +114,20 @@ def other_writers(
 
 
 def leftovers(
-    target: Target, prefix: str, declared: Collection[str], written: bytes
+    target: Target,
+    prefix: str,
+    declared: Collection[str],
+    written: bytes,
+    *,
+    also_ending: Collection[str] = (),
 ) -> tuple[str, ...]:
     """The types that the rule with this prefix no longer declares, and provably wrote.
 
     These are left when a type is added to `omit`, or when `kstatus` is turned off.
+    `also_ending` has the prefixes of other rules that are being released together with this one.
     """
     main_types = [prefix + name for name in MAIN_TYPES]
+    ending = [*main_types, *(other + name for other in also_ending for name in MAIN_TYPES)]
     entries = target.entries()
     by_type: dict[str, list[Condition]] = {}
     for entry in entries if isinstance(entries, list) else ():
@@ -132,8 +139,7 @@ def leftovers(
             return True
         # Every rule writes as the same field manager, and the kstatus types have no prefix.
         may_be_another_rules = condition.type in KSTATUS_TYPES and any(
-            name.endswith(MAIN_TYPES) and name not in main_types
-            for name in condctl_conditions(target)
+            name.endswith(MAIN_TYPES) and name not in ending for name in condctl_conditions(target)
         )
         return _is_proved(condition, target, b"") and not may_be_another_rules
 
@@ -146,9 +152,13 @@ def leftovers(
 
 
 def releasable(
-    target: Target, prefix: str, declared: Collection[str], written: bytes
+    target: Target,
+    prefix: str,
+    declared: Collection[str],
+    written: bytes,
+    released: Collection[str],
 ) -> tuple[str, ...]:
-    """The types to remove when the rule with this prefix is released."""
+    """The types to remove for the rule with this prefix, when all the `released` prefixes go."""
     found = authors(target, declared, Record(written))
 
     def is_own(name: str) -> bool:
@@ -157,13 +167,27 @@ def releasable(
         )
         return is_probable or found[name] is Author.CONDCTL
 
-    own = (name for name in found if name in declared and is_own(name))
-    return (*own, *leftovers(target, prefix, declared, written))
+    types = (*(prefix + name for name in MAIN_TYPES), *KSTATUS_TYPES)
+    own = (name for name in types if name in declared and name in found and is_own(name))
+    return (*own, *leftovers(target, prefix, declared, written, also_ending=released))
 
 
-def after_write(record: Record, stored: Target, written: Iterable[Condition]) -> Record:
-    """The record once condctl has written these entries, or has found just these in place."""
-    unproved = (one for one in written if not _is_proved(one, stored, b""))
+def after_write(record: Record, before: Target, after: Target, declared: Collection[str]) -> Record:
+    """The record once the declared types are as condctl wants them, by a write or without one.
+
+    An entry that needed no write stays another writer's, even if condctl would have said the same.
+    """
+    old, new, found = before.published(), after.published(), authors(before, declared, record)
+
+    def is_own(name: str) -> bool:
+        if new[name] != old.get(name):
+            return True
+        # A likely entry is taken in only where there is no record that should have had it.
+        is_likely = found[name] is Author.PROBABLY_CONDCTL and not record.written
+        return is_likely or found[name] is Author.CONDCTL
+
+    own = (new[name] for name in declared if name in new and is_own(name))
+    unproved = (condition for condition in own if not _is_proved(condition, after, b""))
     return replace(record, written=b"".join(map(_fingerprint, unproved)))
 
 

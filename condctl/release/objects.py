@@ -227,10 +227,11 @@ class ObjectCleaner:
             declared = install.declared_types(resource, target, prefix)
             written = self._fingerprints(target, prefix)
             is_in_force = any(r.is_current and r.coverage.prefix == prefix for r in rules)
-            if written and not is_in_force:
-                # Others may have used the types of a former rule since, and its record is exact.
+            has_proof = written or any(claim.types for claim in target.claims)
+            if has_proof and not is_in_force:
+                # Others may have taken up the types of a former rule since, so only proof counts.
                 declared = frozenset()
-            removable = releasable(target, prefix, declared, written)
+            removable = releasable(target, prefix, declared, written, released)
             types += [name for name in removable if name in in_scope and name not in types]
             declaring += install.declaring_rules(resource, target, prefix)
 

@@ -15,7 +15,7 @@ from condctl.controller.controller import Runtime
 from condctl.controller.manager import Manager, Settings
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
-from condctl.model.conditions import Reason
+from condctl.model.conditions import Condition, Reason
 from condctl.model.meta import KindRef
 from condctl.model.text import format_time
 from condctl.release.procedure import release
@@ -74,6 +74,7 @@ class Play:
         } | rng.choice([{}, {"observedGeneration": 1}, {"observedGeneration": 1}])
         set_condition(self.world, entry)
         self.theirs[name] = entry
+        self.story.append(entry)
 
     async def scale(self):
         self.world.change(replicas=self.rng.randint(0, 2))
@@ -101,6 +102,7 @@ class Play:
         await self.settle()
         self.check()
         self.rule = self.any_rule() if self.rng.random() < 0.7 else self.rule
+        self.story.append((self.rule.prefix, self.rule.kstatus, self.rule.omit))
 
     async def release(self):
         await self.stop()
@@ -112,9 +114,13 @@ class Play:
 
     async def settle(self):
         """Wait until condctl has seen the object as it is, and has nothing left to write."""
-        async with asyncio.timeout(60):
-            while self.manager and not self.is_idle():
-                await asyncio.sleep(0.02)
+        deadline = time.monotonic() + 60
+        while self.manager and not self.is_idle():
+            assert time.monotonic() < deadline, self.describe()
+            await asyncio.sleep(0.02)
+
+    def describe(self):
+        return "\n".join(map(str, [*self.story, self.stored()]))
 
     def is_idle(self):
         version = self.world.read()["metadata"]["resourceVersion"]
@@ -124,18 +130,23 @@ class Play:
             tracked.rule == self.rule
             and tracked.target.version == version
             and (written := tracked.write_state.written)
-            and all(stored.get(c.type, {}).get("message") == c.message for c in written.conditions)
-            and all(stored[c.type] != self.theirs.get(c.type) for c in written.conditions)
+            and all(Condition.from_entry(stored.get(c.type, {})) == c for c in written.conditions)
             for tracked in targets
         )
+
+    def verdicts(self):
+        targets = self.manager.controller.targets.values() if self.manager else ()
+        written = filter(None, (tracked.write_state.written for tracked in targets))
+        return [condition for one in written for condition in one.conditions]
 
     def check(self):
         stored = self.stored()
         for name, entry in list(self.theirs.items()):
             if name not in self.declared():
-                assert stored.get(name) == entry, (self.rule, self.story)
+                assert stored.get(name) == entry, self.describe()
                 self.checked += 1
-            elif stored.get(name) != entry:
+            elif stored.get(name) != entry or Condition.from_entry(entry) in self.verdicts():
+                # A declared type is condctl's to overwrite, or to stand by if it says the same.
                 del self.theirs[name]
 
     async def run(self):
@@ -152,7 +163,7 @@ class Play:
 
 
 @pytest.mark.parametrize("keyed", [True, False], ids=["keyed", "unkeyed"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(5))
 async def test_no_entry_of_a_type_that_the_rules_do_not_declare_is_ever_lost(world, keyed, seed):
     world.use_own_kind(schemas.status(keyed=keyed))
     world.deploy()
