@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from condctl.config.operatorstatus import stored_extras
 from condctl.model.managed_fields import MANAGER
 from condctl.model.targets import Target
 from condctl.model.text import CondctlError
@@ -26,6 +27,13 @@ def stored_entries(target: Target) -> list[Any]:
     if not isinstance(entries, list | None):
         raise CondctlError("status.conditions holds something other than a list; left as it is")
     return entries or []
+
+
+def stored_status(target: Target) -> Json:
+    """The fields of the target's status, as far as its rule has the cache keep them."""
+    status = target.whole().get("status") if target.whole_json else stored_extras(target)
+    stored = status if isinstance(status, dict) else {}
+    return stored if target.acted_on is None else stored | {"observedGeneration": target.acted_on}
 
 
 def type_of(entry: Any) -> str | None:

@@ -20,7 +20,7 @@ from condctl.model.meta import dig
 from condctl.model.targets import Target
 from condctl.model.text import InputError, format_time, parse_time
 from condctl.status.crd_schema import FIELD_SHAPES, CrdSchema
-from condctl.status.patch import Json, stored_entries, type_of
+from condctl.status.patch import Json, stored_entries, stored_status, type_of
 
 _MOST_ROWS, _MOST_VERSIONS = 50, 100
 
@@ -46,7 +46,7 @@ def _wanted_fields(rule: Rule, target: Target, judgements: Sequence[Judgement]) 
 
 def _wanted_versions(rule: Rule, target: Target, versions: Mapping[str, str]) -> dict[str, Any]:
     """The stored list with condctl's entries set. One whose version is unknown stays as it is."""
-    stored = _stored(target).get("versions")
+    stored = stored_status(target).get("versions")
     entries = [e for e in stored or () if not rule.owns_status or str(dig(e, "name")) in versions]
     places = {str(dig(entry, "name")): i for i, entry in reversed(list(enumerate(entries)))}
     for name, version in islice(versions.items(), _MOST_VERSIONS):
@@ -58,12 +58,6 @@ def _wanted_versions(rule: Rule, target: Target, versions: Mapping[str, str]) ->
     return {"versions": entries} if entries or stored else {}
 
 
-def _stored(target: Target) -> dict[str, Any]:
-    status = target.whole().get("status") if target.whole_json else stored_extras(target)
-    stored = status if isinstance(status, dict) else {}
-    return stored if target.acted_on is None else stored | {"observedGeneration": target.acted_on}
-
-
 def unwritable_fields(rule: Rule, target: Target, crd_schema: CrdSchema) -> dict[str, str]:
     """Why each field that the rule asks for cannot be kept on this object, with the remedy."""
     asked = {
@@ -71,7 +65,7 @@ def unwritable_fields(rule: Rule, target: Target, crd_schema: CrdSchema) -> dict
         "observedGeneration": rule.observed_generation,
     }
     unfit = set(crd_schema.unfit_fields)
-    if asked["versions"] and not isinstance(_stored(target).get("versions"), list | None):
+    if asked["versions"] and not isinstance(stored_status(target).get("versions"), list | None):
         unfit.add("versions")
     if not crd_schema.subresource:
         unfit.add("observedGeneration")
@@ -83,7 +77,7 @@ def unwritable_fields(rule: Rule, target: Target, crd_schema: CrdSchema) -> dict
 
 
 def changed_fields(target: Target, wanted: dict[str, Any]) -> dict[str, Any]:
-    stored = _stored(target) if wanted else {}
+    stored = stored_status(target) if wanted else {}
     return {key: value for key, value in wanted.items() if stored.get(key, {}) != value}
 
 
