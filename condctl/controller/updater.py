@@ -33,10 +33,10 @@ from condctl.status.plan import (
     Written,
     after_write,
     changed_by_replica,
-    changed_fields,
     fields_for,
     has_news,
     plan_write,
+    pruned_fields,
     stamp,
     undelivered,
     unwritable_fields,
@@ -280,7 +280,7 @@ class StatusUpdater:
         stored = await self._take(
             tracked, self._writer(tracked).write(target, rule, crd_schema, plan, fields)
         )
-        for key in FIELD_SHAPES.keys() & changed_fields(stored, fields.changed):
+        for key in pruned_fields(target, stored, fields.changed):
             served.dropped_fields.add(key)
             remedy = f"add status.{key} to the CRD, as {FIELD_SHAPES[key][1]}; then restart"
             log.warning(f"cannot write {key}", remedy=remedy)

@@ -1,4 +1,15 @@
-"""The bodies of status writes."""
+"""Builds the bodies of status writes.
+
+A JSON Patch (RFC 6902) is applied whole or not at all, so its `test` operations can guard just the
+parts of the status that it relies on. Such a patch lands even while an operator rewrites other
+parts many times a second, which a write that is locked to a resourceVersion never would.
+
+Two habits of the API server shape the guards:
+
+- It compares strings as escaped bytes. Go and Python escape `<`, `>`, `&` and non-ASCII text
+  differently, so a `test` of such a string always fails.
+- A `test` of a missing member against null passes, which is how a patch says "still absent".
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -6,20 +17,20 @@ from typing import Any
 
 from condctl.config.operatorstatus import stored_extras
 from condctl.model.managed_fields import MANAGER
+from condctl.model.meta import dig
 from condctl.model.targets import Target
 from condctl.model.text import CondctlError
 
 Json = dict[str, Any]
-_LIST = "/status/conditions"
+_CONDITIONS = "/status/conditions"
+_VERSIONS = "/status/versions"
+_PLACEHOLDER = "condctl-placeholder"
 _PLAIN_TEXT = re.compile(r"[^<>&\x00-\x1f\x7f-\U0010ffff]*")
 
 
 def lock(uid: str, version: str) -> list[Json]:
     """Fail unless this is still the same object, and nobody has written to it since."""
-    return [
-        _same_object(uid),
-        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-    ]
+    return [_same_object(uid), _same_version(version)]
 
 
 def stored_entries(target: Target) -> list[Any]:
@@ -44,45 +55,147 @@ def type_of(entry: Any) -> str | None:
 def conditions_patch(
     target: Target, wanted: Sequence[Json], dropped: Collection[str], fields: Mapping[str, Any]
 ) -> list[Json]:
-    """A JSON Patch that sets and removes these conditions, and touches no other entry.
+    """A JSON Patch that sets the `wanted` conditions, removes the `dropped` types, and sets
+    `fields` of the status. A field that is None is removed.
 
-    A field that is None is removed.
+    It fails if the object was replaced, or if an entry that it relies on has changed or moved
+    since `target` was read. Changes to the rest of the object do not disturb it.
     """
-    entries = stored_entries(target)
+    patch = [_same_object(target.uid)]
     if target.conditions_json is None:
-        status = {"op": "add", "path": "/status", "value": {"conditions": wanted, **fields}}
-        return [*lock(target.uid, target.version), status]
-    pending = {entry["type"]: entry for entry in wanted}
-    ours = {*pending, *dropped}
-    replaced: dict[str, Json] = {}
-    changes: list[Json] = []
-    removals: list[Json] = []
+        return patch + _create("/status", {"conditions": wanted, **fields})
+    patch += _set_conditions(target, wanted, dropped)
+    for key, value in fields.items():
+        path = f"/status/{_escape(key)}"
+        if value is None:
+            patch.append({"op": "remove", "path": path})
+        elif path == _VERSIONS:
+            patch += _set_versions(target, value)
+        else:
+            # The other fields are condctl's alone, so they hold nothing of another writer's.
+            patch.append({"op": "add", "path": path, "value": value})
+    return patch
+
+
+def _set_conditions(target: Target, wanted: Sequence[Json], dropped: Collection[str]) -> list[Json]:
+    entries = stored_entries(target)
+    if target.entries() is None:
+        return _create(_CONDITIONS, wanted) if wanted else []
+    missing = {entry["type"]: entry for entry in wanted}
+    own_types = {*missing, *dropped}
+    edits = _ListEdits(_CONDITIONS, "type", entries, target.version)
     for index, entry in enumerate(entries):
-        if (kind := type_of(entry)) in ours:
-            path = f"{_LIST}/{index}"
-            replaced[path] = entry
-            if kind in pending:
-                changes.append({"op": "replace", "path": path, "value": pending.pop(kind)})
-            else:  # Dropped, or a second entry of one type.
-                removals.append({"op": "remove", "path": path})
-    changes += reversed(removals)
-    if entries:
-        changes += [{"op": "add", "path": f"{_LIST}/-", "value": e} for e in pending.values()]
-    elif pending:
-        changes.append({"op": "add", "path": _LIST, "value": wanted})
-    changes += [
-        {"path": f"/status/{_escape(k)}"}
-        | ({"op": "remove"} if v is None else {"op": "add", "value": v})
-        for k, v in fields.items()
-    ]
-    # Testing just its own entries lets a write land while others are writing theirs. An append
-    # needs the lock: no test can say that a type is absent from a list.
-    if pending or fields or not all(map(_testable, replaced.values())):
-        return lock(target.uid, target.version) + changes
-    tests = [{"op": "test", "path": path, "value": entry} for path, entry in replaced.items()]
-    # Each operation costs the server time, so an entry that stays the same is only tested.
-    changes = [step for step in changes if step.get("value") != replaced[step["path"]]]
-    return [_same_object(target.uid), *tests, *changes]
+        if (condition_type := type_of(entry)) not in own_types:
+            continue
+        edits.expect_unchanged(index)
+        if condition_type not in missing:
+            # The type is dropped, or this is a second entry of a type that is wanted.
+            edits.remove(index)
+        elif (replacement := missing.pop(condition_type)) != entry:
+            edits.replace(index, replacement)
+    return edits.operations(appended=list(missing.values()))
+
+
+def _set_versions(target: Target, wanted: Sequence[Json]) -> list[Json]:
+    """Turn the stored list into `wanted`, and send nothing of the entries that stay the same.
+
+    `wanted` includes other writers' entries as they were read, and those may have changed since.
+    """
+    entries = stored_status(target).get("versions")
+    if entries is None:
+        return _create(_VERSIONS, wanted)
+    missing: dict[str, Json] = {}
+    for entry in wanted:
+        missing.setdefault(str(dig(entry, "name")), entry)
+    wanted_names = set(missing)
+    edits = _ListEdits(_VERSIONS, "name", entries, target.version)
+    for index, entry in enumerate(entries):
+        name = str(dig(entry, "name"))
+        if name not in wanted_names:
+            edits.expect_unchanged(index)
+            edits.remove(index)
+        elif (replacement := missing.pop(name, entry)) != entry:
+            edits.set_field(index, "version", replacement["version"])
+    return edits.operations(appended=list(missing.values()))
+
+
+class _ListEdits:
+    """Collects the changes to one list whose entries are told apart by the field `key`.
+
+    A JSON Patch addresses entries by index, and another writer may have moved them. So each
+    change comes with tests that the index still holds the entry that was read.
+    """
+
+    def __init__(self, path: str, key: str, entries: Sequence[Any], resource_version: str) -> None:
+        self._path = path
+        self._key = key
+        self._entries = entries
+        self._resource_version = resource_version
+        self._guards: dict[int, list[Json]] = {}
+        self._changes: list[Json] = []
+        self._removed: list[int] = []
+
+    def expect_unchanged(self, index: int) -> None:
+        """Test the whole entry in one operation, or else each of its fields that can be tested."""
+        entry, path = self._entries[index], f"{self._path}/{index}"
+        if _is_testable(entry):
+            self._guards[index] = [_test(path, entry)]
+        else:
+            self._expect_fields(index, entry if isinstance(entry, dict) else ())
+
+    def replace(self, index: int, entry: Json) -> None:
+        self._changes.append({"op": "replace", "path": f"{self._path}/{index}", "value": entry})
+
+    def set_field(self, index: int, field: str, value: Any) -> None:
+        self._expect_fields(index, [field])
+        self._changes.append({"op": "add", "path": f"{self._path}/{index}/{field}", "value": value})
+
+    def remove(self, index: int) -> None:
+        self._removed.append(index)
+
+    def operations(self, appended: Sequence[Json]) -> list[Json]:
+        """The tests, and then the changes, with the `appended` entries added at the end."""
+        additions = []
+        if appended:
+            # No test can say that a key is absent from a list. It follows from two that can:
+            # each entry still has the key that it had, and the list has not grown. A placeholder
+            # that is added at the end shows the latter, by the index at which it lands.
+            for index in range(len(self._entries)):
+                if index not in self._guards:
+                    self._expect_fields(index, ())
+            end, first_new = f"{self._path}/-", f"{self._path}/{len(self._entries)}"
+            additions = [
+                {"op": "add", "path": end, "value": _PLACEHOLDER},
+                _test(first_new, _PLACEHOLDER),
+                {"op": "replace", "path": first_new, "value": appended[0]},
+                *({"op": "add", "path": end, "value": entry} for entry in appended[1:]),
+            ]
+        guards = [guard for index in sorted(self._guards) for guard in self._guards[index]]
+        # Removals go last and from the end, so that they shift no index that is still needed.
+        removals = [
+            {"op": "remove", "path": f"{self._path}/{index}"}
+            for index in sorted(self._removed, reverse=True)
+        ]
+        return [*guards, *self._changes, *additions, *removals]
+
+    def _expect_fields(self, index: int, fields: Collection[str]) -> None:
+        """Test the entry's key, and those of `fields` that can be tested."""
+        entry, path = self._entries[index], f"{self._path}/{index}"
+        if not _is_testable(dig(entry, self._key)):
+            # A malformed entry, such as one with no type, cannot be recognised by a test. Only
+            # the lock can then show that the list is as it was read.
+            self._guards[index] = [_same_version(self._resource_version)]
+            return
+        self._guards[index] = [
+            _test(f"{path}/{_escape(field)}", entry[field])
+            for field in dict.fromkeys([self._key, *fields])
+            if _is_testable(entry.get(field))
+        ]
+
+
+def _create(path: str, value: Any) -> list[Json]:
+    """Add a member, unless another writer has added it since it was seen to be absent."""
+    return [_test(path, None), {"op": "add", "path": path, "value": value}]
 
 
 def apply_body(
@@ -127,15 +240,26 @@ def difference(before: Any, after: Any, path: str) -> list[Json]:
     return [{"op": "replace", "path": path, "value": after}]
 
 
+def _test(path: str, value: Any) -> Json:
+    return {"op": "test", "path": path, "value": value}
+
+
 def _same_object(uid: str) -> Json:
-    return {"op": "test", "path": "/metadata/uid", "value": uid}
+    return _test("/metadata/uid", uid)
+
+
+def _same_version(resource_version: str) -> Json:
+    return {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version}
 
 
 def _escape(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
 
 
-def _testable(entry: Json) -> bool:
-    """The server compares escaped bytes, and only plain text is escaped alike by Go and Python."""
-    is_flat = {int, str}.issuperset(map(type, entry.values()))
-    return is_flat and bool(_PLAIN_TEXT.fullmatch("".join(map(str, entry.values()))))
+def _is_testable(value: Any) -> bool:
+    """Whether Go and Python encode this value, or each field of this flat object, alike."""
+    scalars = value.values() if isinstance(value, dict) else [value]
+    return all(
+        isinstance(scalar, int) or (isinstance(scalar, str) and _PLAIN_TEXT.fullmatch(scalar))
+        for scalar in scalars
+    )

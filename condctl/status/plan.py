@@ -81,6 +81,19 @@ def changed_fields(target: Target, wanted: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in wanted.items() if stored.get(key, {}) != value}
 
 
+def pruned_fields(sent_against: Target, stored: Target, sent: dict[str, Any]) -> set[str]:
+    """The optional fields of a write that the server's reply, `stored`, does not hold."""
+    pruned = FIELD_SHAPES.keys() & changed_fields(stored, sent)
+    if "versions" in pruned:
+        # Other writers may have changed their entries meanwhile, so only condctl's are compared.
+        before, after = (stored_status(t).get("versions") or () for t in (sent_against, stored))
+        kept = [(dig(entry, "name"), dig(entry, "version")) for entry in after]
+        own = [entry for entry in sent["versions"] if entry not in before]
+        if all((entry["name"], entry["version"]) in kept for entry in own):
+            pruned.remove("versions")
+    return pruned
+
+
 def _row(judgement: Judgement) -> dict[str, str]:
     # No counts: they would cost a write for every pod of a scale-up.
     available, progressing, degraded = (

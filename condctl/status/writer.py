@@ -108,9 +108,12 @@ class StatusWriter:
             and own.pop("versions", None) is not None
             and "versions" in fields.changed
         ):
-            reply = await self.patch_conditions(
-                target, [], (), {"versions": fields.changed["versions"]}
-            )
+            versions = {"versions": fields.changed["versions"]}
+            # The apply below is locked to this patch's reply. Locking the patch too keeps the
+            # pair from overwriting a change that was made after `target` was read.
+            body = patch.lock(target.uid, target.version)
+            body += patch.conditions_patch(target, [], (), versions)
+            reply = await self._patch(self._status_path(target.namespace, target.name), body)
             target = read_reply(read_target, reply)
         # The server turns an object whose last field an apply removes into a null.
         return await self._apply_conditions(

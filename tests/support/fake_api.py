@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import itertools
 import json
 import re
@@ -41,6 +42,21 @@ async def until(probe):
         while not (value := probe()):
             await asyncio.sleep(0.01)
     return value
+
+
+def apply_json_patch(thing, operations):
+    """Apply a patch as the API server does, where a missing member passes a test against null."""
+    thing = copy.deepcopy(thing)
+    try:
+        for operation in copy.deepcopy(operations):
+            if operation["op"] == "test" and operation["value"] is None:
+                parent, member = jsonpatch.JsonPointer(operation["path"]).to_last(thing)
+                if member not in parent:
+                    continue
+            jsonpatch.apply_patch(thing, [operation], in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):
+        raise Conflict("the patch does not apply", 422) from None
+    return thing
 
 
 class _Stream:
@@ -136,10 +152,7 @@ class FakeApi:
         elif stored is None:
             raise NotFound(f"no {plural} {name}", 404)
         elif method == "PATCH":
-            try:
-                reply = self._replace(plural, stored, jsonpatch.apply_patch(stored, body))
-            except jsonpatch.JsonPatchTestFailed:
-                raise Conflict("test failed", 422) from None
+            reply = self._replace(plural, stored, apply_json_patch(stored, body))
         else:
             reply = stored
         return _as_json(reply)
