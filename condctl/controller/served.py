@@ -64,6 +64,7 @@ _OTHERS_WRITE = (Phase.FOLLOWING, Phase.YIELDING, Phase.DEFERRING)
 
 class WriteState:
     __slots__ = (
+        "adopt_not_before",
         "conflicts",
         "failures",
         "is_adopted",
@@ -94,6 +95,8 @@ class WriteState:
         self.not_before = 0.0
         # The ownership of its conditions has been moved, or cannot be.
         self.is_adopted = False
+        # A move of ownership that has lost a race is not tried again before this time.
+        self.adopt_not_before = 0.0
 
     @property
     def follows(self) -> bool:

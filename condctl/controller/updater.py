@@ -51,6 +51,10 @@ _PEERS_GRACE = 1.0
 # A write that waits for the heartbeat asks again after this long.
 _ASK_AGAIN = 0.1
 _REVIEW_RIGHTS_EVERY = 10.0
+# Losing a race is routine. This many losses in a row count as one failed write, so that a write
+# that never wins is logged, and its target is reported as stale like any that cannot be written.
+_CONFLICTS_PER_FAILURE = 10
+_RETRY_ADOPTION_AFTER = 1.0
 _AT_ONCE = Requeue(0.0)
 
 
@@ -222,19 +226,21 @@ class StatusUpdater:
         is_disputed = write_state.phase in (Phase.DEFERRING, Phase.CONTESTING)
         if is_disputed and not self._heartbeat.has_looked_since(write_state.peer_wrote_at):
             return Requeue(_ASK_AGAIN)
-        adopting = not write_state.is_adopted and needs_adoption(target, tracked.rule)
-        if (allowed := max(now if adopting else plan.at, write_state.not_before)) > now:
+        must_adopt = not write_state.is_adopted and needs_adoption(target, tracked.rule)
+        adopt_at = write_state.adopt_not_before if must_adopt else math.inf
+        if (allowed := max(min(adopt_at, plan.at), write_state.not_before)) > now:
             return Requeue(allowed - now, is_settled=stands)
         if (term := self._leadership.time_left()) <= 0:
             return _AT_ONCE
         try:
             # A write that is still waiting for a connection when the term ends is never sent.
             async with asyncio.timeout(term if term < math.inf else None):
-                return await (
-                    self._adopt(tracked) if adopting else self._write(tracked, plan, fields)
-                )
+                if adopt_at <= now:
+                    return await self._adopt(tracked)
+                requeue = await self._write(tracked, plan, fields)
         except TimeoutError:
             return _AT_ONCE
+        return replace(requeue, after=min(requeue.after, adopt_at - now))
 
     def _plan_beside_peers(self, tracked: KeptTarget, result: Result, now: float) -> Plan | None:
         """Another condctl's write is first given time to prove right. None: that time begins."""
@@ -334,6 +340,12 @@ class StatusUpdater:
                 tracked, self._writer(tracked).adopt(tracked.status_object, tracked.rule)
             )
             log.info("took over the ownership of its conditions")
+        except Conflict:
+            # Moving ownership takes the resourceVersion lock, which it may never win against a
+            # busy operator. It steps back, so that the conditions are written in the meantime.
+            self._metrics.writes.labels("conflict").inc()
+            tracked.write_state.adopt_not_before = time.monotonic() + _RETRY_ADOPTION_AFTER
+            return _AT_ONCE
         except (Forbidden, Invalid, UnreadableReply) as error:
             # The conditions matter more than who is on record as their owner.
             log.warning("cannot move the ownership of conditions", error=str(error))
@@ -354,6 +366,12 @@ class StatusUpdater:
         if fresh.version == sent_against.version and tracked.write_state.conflicts > 1:
             # Nobody else has written, so this is a refusal, and trying at once would be a loop.
             raise Invalid(str(conflict), conflict.status)
+        if tracked.write_state.conflicts % _CONFLICTS_PER_FAILURE == 0:
+            raise CondctlError(
+                f"another writer changed the object during each of {_CONFLICTS_PER_FAILURE} "
+                "attempts in a row; write.strategy: apply needs a pause in the other writes, "
+                "and write.strategy: patch does not"
+            )
         return _AT_ONCE
 
     def _failed(self, tracked: KeptTarget, error: CondctlError) -> Requeue:
