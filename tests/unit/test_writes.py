@@ -52,7 +52,7 @@ def widget(status, resource_version="7", uid="u"):
 def race(read, meanwhile, wanted=(NEW,), dropped=(), uid="u", **fields):
     """The status after a patch that was built from `read` has reached a newer object."""
     as_read = read_whole_target(json.dumps(widget(read)).encode())
-    patch = conditions_patch(as_read, wanted, dropped, fields)
+    patch = conditions_patch(as_read, list(wanted), dropped, fields)
     patched = apply_json_patch(widget(meanwhile, "8", uid), patch)
     if patched["metadata"]["resourceVersion"] != "8":
         raise Conflict("the patch is locked to an old resourceVersion", 409)
