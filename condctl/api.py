@@ -23,7 +23,7 @@ from condctl.kube.errors import Conflict, NotFound, Unreachable
 from condctl.model.meta import Resource
 from condctl.model.text import CondctlError, format_time
 from condctl.status.patch import Json, type_of
-from condctl.status.writer import StatusWriter, conflict_pause
+from condctl.status.writer import conflict_pause, safe_writer
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -51,28 +51,50 @@ async def patch_status(
     Pass the `uid` of the object you reconciled to be sure of writing to that one. Pass
     `subresource=False` for a kind that has no status subresource.
 
+    If the object has stored fields that `version` lacks, a write through `version` would erase
+    them. `mutate` then gets the status of a version that has them, which is written instead.
+
     Raises `NotFound` if the object is gone or was replaced, `Conflict` after `attempts` lost
-    races, and `ApiError` for anything else that the server refuses.
+    races, `ApiError` for anything else that the server refuses, and `CondctlError` if no served
+    version is known to keep every stored field.
     """
     resource = Resource(group, version, plural, has_status=subresource)
-    writer = StatusWriter(_OwnClient(checked_client(api_client)), resource, field_manager)
+    client = _OwnClient(checked_client(api_client))
+    # The caller may write any part of the status, so a version need not hold conditions.
+    writer = await safe_writer(client, resource, field_manager, objection=lambda _: "")
+
+    async def read() -> Json:
+        return dict(decode_reply(await writer.read(namespace or "", name), Json))
+
     for attempt in range(1, attempts + 1):
-        current = decode_reply(await writer.read(namespace or "", name), Json)
-        uid = uid or current["metadata"]["uid"]
-        if current["metadata"]["uid"] != uid:
+        shown = await read()
+        uid = uid or shown["metadata"]["uid"]
+        if shown["metadata"]["uid"] != uid:
             raise NotFound(f"{resource}/{name} was deleted, and another has taken its name", 404)
-        status = copy.deepcopy(current.get("status") or {})
-        result: object = mutate(status)
-        if inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, dict) and not _is_part_of(result, status):
-            # Most likely a new status, which would otherwise be dropped without a word.
-            raise TypeError("mutate must change the status in place, not return a new one")
         try:
-            return await writer.replace_status(current, status)
+            current = await writer.with_stored_fields(shown)
         except Conflict:
             await asyncio.sleep(conflict_pause(attempt))
+            continue
+        status = await _mutated(current.get("status") or {}, mutate)
+        try:
+            stored = await writer.replace_status(current, status)
+        except Conflict:
+            await asyncio.sleep(conflict_pause(attempt))
+            continue
+        return stored if current is shown else await read()
     raise Conflict(f"{resource}/{name} changed during each of {attempts} attempts", 409)
+
+
+async def _mutated(original: Json, mutate: Callable[[Json], Awaitable[None] | None]) -> Json:
+    status = copy.deepcopy(original)
+    result: object = mutate(status)
+    if inspect.isawaitable(result):
+        result = await result
+    if isinstance(result, dict) and not _is_part_of(result, status):
+        # Most likely a new status, which would otherwise be dropped without a word.
+        raise TypeError("mutate must change the status in place, not return a new one")
+    return status
 
 
 async def patch_condition(

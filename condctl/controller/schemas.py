@@ -2,52 +2,39 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Any
 
-from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from condctl.cache.source import ABSENCES_TO_BELIEVE, Freshness
 from condctl.config.rules import check_target_group
 from condctl.controller.controller import Runtime
 from condctl.kube import discovery
-from condctl.kube.client import Client, decode_reply
-from condctl.kube.errors import Forbidden, NotFound, UnreadableReply
+from condctl.kube.client import Client
+from condctl.kube.discovery import Discovered
+from condctl.kube.errors import ApiError, Forbidden, NotFound
 from condctl.kube.flowcontrol import backoff, pause_until
-from condctl.model.meta import KindRef, Resource, shallow
+from condctl.model.meta import KindRef, Resource
 from condctl.model.text import CondctlError
+from condctl.status.crd_lookup import fetch_schema, fetch_versions
 from condctl.status.crd_schema import CrdSchema, read_crd_schema
+from condctl.status.write_version import with_write_version
 from condctl.telemetry.logs import log
 from condctl.telemetry.supervisor import LONGEST_STEP, Pulse
 
 
-class _Components(Struct):
-    schemas: dict[str, Raw]
-
-
-class _OpenApi(Struct):
-    components: _Components
-
-
-class _Kinds(Struct, rename={"kinds": "x-kubernetes-group-version-kind"}):
-    kinds: list[dict[str, str]] | None = None
-
-
 async def fetch_crd_schema(client: Client, resource: Resource) -> CrdSchema:
-    reply = await client.request("GET", f"/openapi/v3/apis/{resource.api_version}")
-    wanted = {"group": resource.group, "version": resource.version, "kind": resource.kind}
-    # A group's document can run to megabytes, so only the one schema is parsed.
+    """What the resource's own version lets a condition hold."""
+    return read_crd_schema(await fetch_schema(client, resource), subresource=resource.has_status)
+
+
+async def made_safe_to_write(client: Client, found: Discovered, own: CrdSchema) -> CrdSchema:
+    """The schema `own`, with the version to write through or the reason why there is none."""
     try:
-        document = decode_reply(reply, _OpenApi)
-    except UnreadableReply:
-        # Another CRD of the group may be nested too deeply to read.
-        document = decode_reply(shallow(reply), _OpenApi)
-    for schema in document.components.schemas.values():
-        if wanted in (decode_reply(schema, _Kinds).kinds or ()):
-            return read_crd_schema(
-                decode_reply(schema, dict[str, Any]), subresource=resource.has_status
-            )
-    raise NotFound(f"the cluster publishes no schema for {resource} yet", 404)
+        return with_write_version(own, found.resource, await fetch_versions(client, found))
+    except ApiError as error:
+        # An earlier answer is not kept, because the storage version may just have changed.
+        reason = f"cannot tell which version of {found.resource} keeps every stored field: {error}"
+        return replace(own, unsafe_to_write=reason)
 
 
 # The published schema follows a CRD change within a second as a rule, but a server under strain
@@ -63,6 +50,8 @@ class SchemaWatcher:
         self.ref = ref
         self.resource: Resource | None = None
         self.crd_schema = CrdSchema()
+        # The schema of the rule's version alone, whichever version is written through.
+        self._own_schema = CrdSchema()
         self.freshness = Freshness()
         self._runtime, self._changed = runtime, changed
         self._stale = asyncio.Event()
@@ -103,6 +92,9 @@ class SchemaWatcher:
                 # The first pause also keeps a run of doubts from becoming a run of requests.
                 await asyncio.sleep(_SECOND_LOOKS[0])
                 await pause_until(self._stale, pause - _SECOND_LOOKS[0])
+            elif self.crd_schema.unsafe_to_write:
+                # The remedy may be a new right to read the CRD, and no watch announces that.
+                await pause_until(self._stale, _LONGEST_WAIT_FOR_SCHEMA)
             else:
                 await self._stale.wait()
 
@@ -118,7 +110,8 @@ class SchemaWatcher:
 
     async def _learn(self) -> None:
         client = self._runtime.client
-        resource = await discovery.resolve(client, self.ref)
+        found = await discovery.discover(client, self.ref)
+        resource = found.resource
         check_target_group(resource.group)
         try:
             crd_schema = await fetch_crd_schema(client, resource)
@@ -126,15 +119,28 @@ class SchemaWatcher:
             # The schema can be seconds behind its CRD. A guess never replaces one that is known.
             self._misses += 1
             if self.resource:
-                self._accept(resource, replace(self.crd_schema, subresource=resource.has_status))
+                await self._accept(
+                    found, replace(self._own_schema, subresource=resource.has_status)
+                )
             elif self._misses >= ABSENCES_TO_BELIEVE:
-                self._accept(resource, CrdSchema(subresource=resource.has_status, guessed=True))
+                await self._accept(found, CrdSchema(subresource=resource.has_status, guessed=True))
             raise
         self._misses = 0
         self.freshness.heard()
-        self._accept(resource, crd_schema)
+        await self._accept(found, crd_schema)
 
-    def _accept(self, resource: Resource, crd_schema: CrdSchema) -> None:
-        if (resource, crd_schema) != (self.resource, self.crd_schema):
-            self.resource, self.crd_schema = resource, crd_schema
+    async def _accept(self, found: Discovered, own_schema: CrdSchema) -> None:
+        self._own_schema = own_schema
+        crd_schema = await made_safe_to_write(self._runtime.client, found, own_schema)
+        if crd_schema.unsafe_to_write and not self.crd_schema.unsafe_to_write:
+            # The schema of a version that has just been added may not be published yet.
+            self.doubt()
+        if crd_schema.write_version not in ("", self.crd_schema.write_version):
+            log.info(
+                "writing through another version, which keeps every stored field",
+                kind=str(self.ref),
+                version=crd_schema.write_version,
+            )
+        if (found.resource, crd_schema) != (self.resource, self.crd_schema):
+            self.resource, self.crd_schema = found.resource, crd_schema
             self._changed.set()

@@ -393,7 +393,8 @@ class StatusUpdater:
         return Requeue(has_failed=True)
 
     def _writer(self, tracked: KeptTarget) -> StatusWriter:
-        return StatusWriter(self._client, tracked.served.status_resource)
+        resource, crd_schema = tracked.served.status_resource, tracked.served.crd_schema
+        return StatusWriter(self._client, resource, write_version=crd_schema.write_version)
 
     async def _take(self, tracked: KeptTarget, request: Awaitable[bytes]) -> Target:
         if tracked.rule.to is Destination.TARGET:

@@ -12,7 +12,7 @@ from condctl.cache.cache import Cache, ListedCache
 from condctl.conditions.state import Result
 from condctl.conditions.tracker import Tracker
 from condctl.config.rules import Destination, Rule, check_target_group
-from condctl.controller.schemas import fetch_crd_schema
+from condctl.controller.schemas import fetch_crd_schema, made_safe_to_write
 from condctl.heartbeat.staleness import Liveness
 from condctl.inspect.crd_check import (
     Finding,
@@ -95,7 +95,7 @@ async def try_write(
 ) -> None:
     """It raises the server's refusal, or a Conflict if others keep writing first."""
     rule, target = tracker.rule, tracker.target
-    writer = StatusWriter(client, resource, dry_run=True)
+    writer = StatusWriter(client, resource, write_version=crd_schema.write_version, dry_run=True)
     for attempts_left in reversed(range(_ATTEMPTS)):
         decided = [condition for condition in result.conditions if tracker.writes(condition.type)]
         fields = fields_for(tracker, result, unwritable_fields(rule, target, crd_schema))
@@ -133,7 +133,7 @@ class Preflight:
         async with ListedCache(self._client) as cache:
             for rule in self._rules:
                 survey = Survey(cache, instances, RuleChooser(), rule.namespace)
-                async for finding in self._check_rule(rule, survey):
+                async for finding in self._check_rule(rule, survey, as_user):
                     yield finding
         related = {}
         for source in dict.fromkeys(source for _, _, source in related_entries(self._rules)):
@@ -153,9 +153,10 @@ class Preflight:
         except ApiError as error:
             yield Finding("failed", "rights", str(error), "--as needs the right to impersonate")
 
-    async def _check_rule(self, rule: Rule, survey: Survey) -> AsyncIterator[Finding]:
+    async def _check_rule(self, rule: Rule, survey: Survey, as_user: str) -> AsyncIterator[Finding]:
         try:
-            resource = await discovery.resolve(self._client, rule.kind)
+            found = await discovery.discover(self._client, rule.kind)
+            resource = found.resource
             check_target_group(resource.group)
             crd_schema = await fetch_crd_schema(self._client, resource)
         except CondctlError as error:
@@ -164,6 +165,9 @@ class Preflight:
             yield Finding("failed", "schema", str(error), "install the CRD, or correct the target")
             return
         self._resources[rule.kind] = resource
+        # Which version is safe can depend on the right to read the CRD, so ask as `run` would.
+        async with Client(acting_as(self._client.access, as_user)) as client:
+            crd_schema = await made_safe_to_write(client, found, crd_schema)
         lacks_conditions = crd_schema.problem == ADD_CONDITIONS and rule.to is Destination.TARGET
         patch = await self._crd_patch(resource, rule) if lacks_conditions else ""
         for finding in schema_findings(rule, resource, crd_schema, patch):

@@ -24,6 +24,7 @@ from condctl.status.plan import (
     foreign_types,
     unwritable_fields,
 )
+from condctl.status.write_version import versions_of_crd, with_write_version
 from condctl.workloads.builtin import CRDS
 
 Level = Literal["ok", "warning", "failed"]
@@ -109,6 +110,9 @@ def schema_findings(
         yield Finding("warning", "schema", f"{resource} holds only some conditions", gap)
     else:
         yield Finding("ok", "schema", f"{resource} takes the conditions by {rule.strategy}")
+    if not obstacle and (version := crd_schema.write_version):
+        message = f"{resource} is written through {version}, which keeps every stored field"
+        yield Finding("ok", "schema", message)
     if not obstacle and (lost := {"reason", "message", "lastTransitionTime"} - crd_schema.kept):
         message = f"{resource} drops {', '.join(sorted(lost))}"
         yield Finding("warning", "schema", message, "add to the CRD's conditions")
@@ -181,6 +185,7 @@ def _of_saved_crd(rule: Rule, spec: _CrdSpec, crd: dict[str, Any]) -> Iterator[F
         crd_schema = read_crd_schema(
             version.schema.get("openAPIV3Schema", {}), subresource=has_status
         )
+        crd_schema = with_write_version(crd_schema, resource, versions_of_crd(without_nulls(crd)))
     except (AttributeError, TypeError):
         raise InputError(f"the schema of {resource} is not an OpenAPI schema") from None
     yield from schema_findings(rule, resource, crd_schema, patch_command(crd, resource, rule))

@@ -1,9 +1,13 @@
 """What the cluster says of a kind, and of the client's rights. Any authenticated user may ask."""
 
 import asyncio
+import base64
 import contextlib
+import hashlib
 
-from condctl.kube.client import Client, decode_reply
+from msgspec import Struct
+
+from condctl.kube.client import Client, Requester, decode_reply
 from condctl.kube.errors import ApiError, Forbidden, NotFound
 from condctl.model.meta import ALL_NAMESPACES, KindRef, Resource, Wire
 from condctl.model.text import InputError
@@ -33,10 +37,24 @@ class _Listed(Wire):
     namespaced: bool
     singular_name: str = ""
     short_names: list[str] | None = None
+    storage_version_hash: str = ""
 
 
 class _Resources(Wire):
     resources: list[_Listed]
+
+
+class Discovered(Struct, frozen=True):
+    """One served version of a kind."""
+
+    resource: Resource
+    # Discovery names the storage version only by this hash, which may be empty.
+    storage_hash: str
+
+    def is_stored_as(self, version: str) -> bool:
+        name = f"{self.resource.group}/{version}/{self.resource.kind}"
+        digest = hashlib.sha256(name.encode()).digest()
+        return self.storage_hash == base64.b64encode(digest[:8]).decode()
 
 
 class Ambiguous(InputError):
@@ -45,7 +63,11 @@ class Ambiguous(InputError):
         self.choices = choices
 
 
-async def resolve(client: Client, ref: KindRef) -> Resource:
+async def resolve(client: Requester, ref: KindRef) -> Resource:
+    return (await discover(client, ref)).resource
+
+
+async def discover(client: Requester, ref: KindRef) -> Discovered:
     if ref.group is not None and ref.version:
         groups = [_Group(ref.group, [_Version(ref.version)])]
     else:
@@ -54,14 +76,14 @@ async def resolve(client: Client, ref: KindRef) -> Resource:
     answers = await asyncio.gather(
         *(_search(client, g, ref) for g in groups), return_exceptions=True
     )
-    found = [answer for answer in answers if isinstance(answer, Resource)]
+    found = [answer for answer in answers if isinstance(answer, Discovered)]
     for group, answer in zip(groups, answers, strict=True):
         # The group that was named in full wins, and its failure must not lead to another.
         if group.name == ref.group and isinstance(answer, BaseException):
             raise answer
-    found = [resource for resource in found if resource.group == ref.group] or found
+    found = [one for one in found if one.resource.group == ref.group] or found
     if len(found) > 1:
-        raise Ambiguous(ref, found)
+        raise Ambiguous(ref, [one.resource for one in found])
     if found:
         return found[0]
     for answer in answers:
@@ -83,7 +105,7 @@ async def resolve_any(client: Client, ref: KindRef, namespace: str, name: str) -
     except NotFound:
         # The core group is not among those that the server lists.
         if ref.group is None and (core := await _search(client, _Group("", [_Version("v1")]), ref)):
-            return core
+            return core.resource
         raise
     except Ambiguous as error:
         having = []
@@ -100,7 +122,15 @@ async def resolve_related(client: Client, kind: RelatedKind) -> Resource:
     return kind.known_resource or kind.narrowed(await resolve(client, kind.ref))
 
 
-async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | None:
+async def served_versions(client: Requester, resource: Resource) -> list[Resource]:
+    """The resource in each version that serves it, with the preferred one first."""
+    group = decode_reply(await client.request("GET", f"/apis/{resource.group}"), _Group)
+    ref = KindRef(resource.plural)
+    found = [await _search(client, _Group(group.name, [one]), ref) for one in group.versions]
+    return [one.resource for one in found if one]
+
+
+async def _search(client: Requester, group: _Group, ref: KindRef) -> Discovered | None:
     # The server lists a group's versions best first.
     for version in (entry.version for entry in group.versions):
         try:
@@ -114,9 +144,10 @@ async def _search(client: Client, group: _Group, ref: KindRef) -> Resource | Non
             names = (item.name, item.kind.lower(), item.singular_name, *(item.short_names or ()))
             if "/" not in item.name and ref.name.lower() in names:
                 has_status = any(other.name == f"{item.name}/status" for other in listed)
-                return Resource(
+                resource = Resource(
                     group.name, version, item.name, item.kind, item.namespaced, has_status
                 )
+                return Discovered(resource, item.storage_version_hash)
     return None
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from condctl.config.rules import Rule
 from condctl.model.conditions import Condition, Reason
@@ -47,6 +48,12 @@ class CrdSchema(Struct, frozen=True):
     unfit_fields: frozenset[str] = frozenset()
     # The conditions that a new object starts with.
     defaults: tuple[Condition, ...] = ()
+    # The version to write through, where a write through the rule's own could erase stored fields.
+    write_version: str = ""
+    # The fields of a condition that `write_version` keeps, and the rule's version does not show.
+    write_only: frozenset[str] = frozenset()
+    # Why no version can be written through without that risk, with the remedy.
+    unsafe_to_write: str = ""
 
     def holds(self, condition_type: str) -> bool:
         if len(condition_type) > dict(self.limits).get("type", math.inf):
@@ -72,13 +79,15 @@ class CrdSchema(Struct, frozen=True):
             del entry[key]
         return entry
 
-    def padding(self, now: str) -> dict[str, Any]:
-        return dict.fromkeys(self.time_fields, now) | dict(self.blank_fields)
+    def entry_to_send(self, condition: Condition, now: str) -> dict[str, Any]:
+        """A rendered condition, plus the fields that condctl sends and never reads back."""
+        entry = replace(self, kept=self.kept | self.write_only).render(condition)
+        return entry | dict.fromkeys(self.time_fields, now) | dict(self.blank_fields)
 
     def obstacle(self, rule: Rule) -> str:
         """Why this rule cannot be written at all, with the remedy."""
-        if self.problem:
-            return self.problem
+        if problem := self.problem or self.unsafe_to_write:
+            return problem
         if rule.strategy == "apply" and self.guessed:
             return (
                 "write.strategy: apply waits for the cluster to publish the kind's OpenAPI schema; "

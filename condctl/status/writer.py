@@ -2,24 +2,36 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from condctl.config.rules import Rule
 from condctl.kube.client import Requester, decode_reply, read_reply
-from condctl.kube.errors import Conflict, NotFound
+from condctl.kube.discovery import discover
+from condctl.kube.errors import Conflict, Expired, NotFound
 from condctl.kube.flowcontrol import backoff
 from condctl.model import managed_fields
 from condctl.model.managed_fields import MANAGER
-from condctl.model.meta import Resource
+from condctl.model.meta import KindRef, Resource
 from condctl.model.targets import SHARD_LABEL, Target, read_target
 from condctl.model.text import CondctlError, format_time
 from condctl.selection.queries import companion_labels, companion_name
 from condctl.selection.rbac import CLUSTER_EVENTS_NAMESPACE
 from condctl.status import patch
+from condctl.status.crd_lookup import fetch_versions
 from condctl.status.crd_schema import CrdSchema
 from condctl.status.patch import Json
 from condctl.status.plan import Fields, Plan
+from condctl.status.pruning import is_pruned_copy
+from condctl.status.write_version import (
+    GRANT_CRD,
+    CrdVersion,
+    cannot_hold_conditions,
+    choose_write_version,
+)
 
 _JSON_PATCH = "application/json-patch+json"
 _APPLY = "application/apply-patch+yaml"
@@ -31,8 +43,15 @@ def conflict_pause(conflicts: int) -> float:
     return backoff(conflicts, first=0.005, cap=0.1)
 
 
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw]
+
+
 class StatusWriter:
-    """Each method returns the object as the server stored it."""
+    """Each method returns the object as the server stored it, in the version of `resource`.
+
+    Get a writer for a target from `safe_writer`, or pass the `write_version` of its `CrdSchema`.
+    """
 
     def __init__(
         self,
@@ -40,9 +59,16 @@ class StatusWriter:
         resource: Resource,
         manager: str = MANAGER,
         *,
+        write_version: str = "",
         dry_run: bool = False,
     ) -> None:
-        """With `dry_run`, the server checks a status write as usual, and does not store it."""
+        """Writes go through `write_version`, if one is given; `status/write_version.py` says why.
+
+        With `dry_run`, the server checks a status write as usual, and does not store it. The
+        result cannot be read back then, so it is returned in the version that was written through.
+        """
+        self._written = replace(resource, version=write_version or resource.version)
+        self._dry_run = dry_run
         self._client, self._resource, self._manager = client, resource, manager
         # The default only adds warnings about pruned fields, and makes the server decode twice.
         # condctl finds out what was pruned from the reply, and the schema is enforced either way.
@@ -96,11 +122,12 @@ class StatusWriter:
         self, target: Target, rule: Rule, crd_schema: CrdSchema, plan: Plan, fields: Fields
     ) -> bytes:
         """Send a plan by the rule's strategy. `run` and `check` both come here."""
-        padding = crd_schema.padding(format_time(time.time()))
-        entries = [crd_schema.render(condition) | padding for condition in plan.conditions]
+        now = format_time(time.time())
+        entries = [crd_schema.entry_to_send(condition, now) for condition in plan.conditions]
         # An apply cannot be relied on to remove anything, because another manager may share it.
         if rule.strategy != "apply" or plan.dropped:
             return await self.patch_conditions(target, entries, plan.dropped, fields.changed)
+        target = await self._in_write_version(target)
         own = dict(fields.wanted)
         # An apply of the versions would take over other writers' entries in that list.
         if (
@@ -116,9 +143,8 @@ class StatusWriter:
             reply = await self._patch(self._status_path(target.namespace, target.name), body)
             target = read_reply(read_target, reply)
         # The server turns an object whose last field an apply removes into a null.
-        return await self._apply_conditions(
-            target, entries, {k: v for k, v in own.items() if v != {}}
-        )
+        own = {key: value for key, value in own.items() if value != {}}
+        return await self._in_read_version(await self._apply_conditions(target, entries, own))
 
     async def patch_conditions(
         self,
@@ -127,14 +153,59 @@ class StatusWriter:
         dropped: Collection[str] = (),
         fields: Mapping[str, Any] | None = None,
     ) -> bytes:
+        target = await self._in_write_version(target)
         body = patch.conditions_patch(target, wanted, dropped, fields or {})
-        return await self._patch(self._status_path(target.namespace, target.name), body)
+        reply = await self._patch(self._status_path(target.namespace, target.name), body)
+        return await self._in_read_version(reply)
+
+    async def _in_write_version(self, target: Target) -> Target:
+        """The target with its conditions as the write version shows them.
+
+        An entry may have more fields there, and both a guard and an apply must have them all.
+        """
+        if self._written == self._resource:
+            return target
+        written = read_reply(read_target, await self._read_revision(self._written, target))
+        types, written_types = (
+            [patch.type_of(entry) for entry in patch.stored_entries(view)]
+            for view in (target, written)
+        )
+        if types != written_types:
+            raise CondctlError(
+                f"{self._resource.version} shows other conditions than {self._written.version}, "
+                f"which condctl writes through so that no stored field is erased; {GRANT_CRD}"
+            )
+        return replace(target, conditions_json=written.conditions_json)
+
+    async def _in_read_version(self, reply: bytes) -> bytes:
+        """The reply to a write, as the caller's version shows it. A webhook may reshape it."""
+        if self._written == self._resource or self._dry_run:
+            return reply
+        return await self._read_revision(self._resource, read_reply(read_target, reply))
+
+    async def _read_revision(self, resource: Resource, target: Target) -> bytes:
+        """The object at the target's resourceVersion, whatever has been written to it since."""
+        # Only a list can ask for an exact resourceVersion.
+        query = {
+            "fieldSelector": f"metadata.name={target.name}",
+            "resourceVersion": target.version,
+            "resourceVersionMatch": "Exact",
+        }
+        with contextlib.suppress(Expired):
+            listed = await self._client.request("GET", resource.path(target.namespace), query=query)
+            if items := decode_reply(listed, _List).items:
+                return bytes(items[0])
+        # etcd compacts its history after minutes, but an object at rest is still that revision.
+        current = await self._client.request("GET", resource.path(target.namespace, target.name))
+        if read_reply(read_target, current).version != target.version:
+            raise Conflict("the object has changed since it was read", 409)
+        return current
 
     async def _apply_conditions(
         self, target: Target, wanted: Sequence[Json], fields: Mapping[str, Any]
     ) -> bytes:
         body = patch.apply_body(
-            target, self._resource.api_version, self._resource.kind, wanted, fields
+            target, self._written.api_version, self._written.kind, wanted, fields
         )
         return await self._client.request(
             "PATCH",
@@ -144,8 +215,29 @@ class StatusWriter:
             content_type=_APPLY,
         )
 
+    async def with_stored_fields(self, shown: Json) -> Json:
+        """The object `shown`, in a version that `replace_status` can write without loss.
+
+        That is the write version only if this very object has fields that `shown` hides. It
+        raises `Conflict` if the object has changed since it was read.
+        """
+        if self._written == self._resource:
+            return shown
+        meta = shown["metadata"]
+        path = self._written.path(meta.get("namespace", ""), meta["name"])
+        stored: Json = decode_reply(await self._client.request("GET", path), Json)
+        if stored["metadata"]["resourceVersion"] != meta["resourceVersion"]:
+            raise Conflict("the object has changed since it was read", 409)
+        part, whole = (view | {"apiVersion": "", "metadata": {}} for view in (shown, stored))
+        # Views that differ by more than pruning come from a conversion webhook, which loses
+        # nothing, and whose other version the caller would not understand.
+        return stored if part != whole and is_pruned_copy(part, whole) else shown
+
     async def replace_status(self, current: Json, status: Json) -> Json:
-        """Send the difference, under a lock on the version that `current` was read at."""
+        """Send the difference, under a lock on the resourceVersion that `current` was read at.
+
+        `current` comes from `with_stored_fields`. The write and its result are in its version.
+        """
         meta = current["metadata"]
         if current.get("status") is None:
             changes = [{"op": "add", "path": "/status", "value": status}] if status else []
@@ -154,7 +246,8 @@ class StatusWriter:
         if not changes:
             return current
         body = patch.lock(meta["uid"], meta["resourceVersion"]) + changes
-        path = self._status_path(meta.get("namespace", ""), meta["name"])
+        resource = replace(self._resource, version=current["apiVersion"].rpartition("/")[2])
+        path = resource.path(meta.get("namespace", ""), meta["name"], self._subresource)
         return dict(decode_reply(await self._patch(path, body), Json))
 
     async def adopt(self, target: Target, rule: Rule) -> bytes:
@@ -166,7 +259,7 @@ class StatusWriter:
         heir = {
             "manager": self._manager,
             "operation": _OPERATIONS[rule.strategy],
-            "apiVersion": self._resource.api_version,
+            "apiVersion": self._written.api_version,
         } | ({"subresource": self._subresource} if self._subresource else {})
         before = meta.get("managedFields") or []
         after = managed_fields.move_ownership(before, heir, rule.written_types, rule.adopt_from)
@@ -174,11 +267,12 @@ class StatusWriter:
             return stored
         move = {"op": "replace", "path": "/metadata/managedFields", "value": after}
         # The status subresource would accept this and ignore it.
-        path = self._resource.path(target.namespace, target.name)
-        return await self._patch(path, [*patch.lock(target.uid, meta["resourceVersion"]), move])
+        path = self._written.path(target.namespace, target.name)
+        reply = await self._patch(path, [*patch.lock(target.uid, meta["resourceVersion"]), move])
+        return await self._in_read_version(reply)
 
     def _status_path(self, namespace: str, name: str) -> str:
-        return self._resource.path(namespace, name, self._subresource)
+        return self._written.path(namespace, name, self._subresource)
 
     async def _patch(self, path: str, body: list[Json]) -> bytes:
         return await self._client.request(
@@ -188,6 +282,22 @@ class StatusWriter:
             body=body,
             content_type=_JSON_PATCH,
         )
+
+
+async def safe_writer(
+    client: Requester,
+    resource: Resource,
+    manager: str = MANAGER,
+    objection: Callable[[CrdVersion], str] = cannot_hold_conditions,
+) -> StatusWriter:
+    """A writer for objects that are read as `resource`, whose writes erase no stored field.
+
+    It raises a `CondctlError` with the reason and the remedy if no version allows that.
+    `objection` is as for `choose_write_version`.
+    """
+    found = await discover(client, KindRef(resource.plural, resource.group, resource.version))
+    other = choose_write_version(found.resource, await fetch_versions(client, found), objection)
+    return StatusWriter(client, resource, manager, write_version=other.name if other else "")
 
 
 def _companion_metadata(owner: Resource, target: Target, rule: Rule) -> Json:

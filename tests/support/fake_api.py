@@ -1,8 +1,10 @@
 """An API server in memory, in the place of `Client`, for quick tests of the controller."""
 
 import asyncio
+import base64
 import contextlib
 import copy
+import hashlib
 import itertools
 import json
 import re
@@ -16,10 +18,18 @@ from condctl.kube.errors import Conflict, Forbidden, NotFound
 from condctl.model.pod_events import SELECTOR
 from tests.support.history import conditions_of
 
-WIDGETS = {"name": "widgets", "kind": "Widget", "namespaced": True}
-SHARDS = {"name": "shards", "kind": "Shard", "namespaced": True}
-DATABASES = {"name": "databases", "kind": "Database", "namespaced": True}
-STATUSES = {"name": "operatorstatuses", "kind": "OperatorStatus", "namespaced": True}
+
+def served(plural, kind, api_version="example.com/v1"):
+    """A kind's entry in discovery, which says that it is stored in the version that serves it."""
+    digest = hashlib.sha256(f"{api_version}/{kind}".encode()).digest()
+    storage_hash = base64.b64encode(digest[:8]).decode()
+    return {"name": plural, "kind": kind, "namespaced": True, "storageVersionHash": storage_hash}
+
+
+WIDGETS = served("widgets", "Widget")
+SHARDS = served("shards", "Shard")
+DATABASES = served("databases", "Database")
+STATUSES = served("operatorstatuses", "OperatorStatus", "condctl.io/v1alpha1")
 SCHEMA = {
     "x-kubernetes-group-version-kind": [
         {"group": "example.com", "version": "v1", "kind": "Widget"}

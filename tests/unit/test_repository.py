@@ -39,7 +39,7 @@ WRITERS = {
     "inspect/check.py": {"StatusWriter"},
     "controller/updater.py": {"StatusWriter"},
     "cli/release.py": {"StatusWriter"},
-    "api.py": {"StatusWriter"},
+    "api.py": {"safe_writer"},
 }
 
 
@@ -53,10 +53,11 @@ def ways_to_write(text):
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Constant) and node.value in ("PATCH", "PUT", "POST", "DELETE"):
             found.add(node.value)
-        elif isinstance(node, ast.alias) and node.name == "StatusWriter":
+        elif isinstance(node, ast.alias) and node.name in ("StatusWriter", "safe_writer"):
             found.add(node.name)
         elif isinstance(node, ast.Attribute) and re.fullmatch(
-            r"patch|post|StatusWriter|(patch|replace)_(namespaced|cluster)_\w+", node.attr
+            r"patch|post|StatusWriter|safe_writer|(patch|replace)_(namespaced|cluster)_\w+",
+            node.attr,
         ):
             found.add(node.attr)
     return found
