@@ -1,7 +1,10 @@
 """An API server in memory, in the place of `Client`, for quick tests of the controller."""
 
 import asyncio
+import base64
 import contextlib
+import copy
+import hashlib
 import itertools
 import json
 import re
@@ -15,10 +18,18 @@ from condctl.kube.errors import Conflict, Forbidden, NotFound
 from condctl.model.pod_events import SELECTOR
 from tests.support.history import conditions_of
 
-WIDGETS = {"name": "widgets", "kind": "Widget", "namespaced": True}
-SHARDS = {"name": "shards", "kind": "Shard", "namespaced": True}
-DATABASES = {"name": "databases", "kind": "Database", "namespaced": True}
-STATUSES = {"name": "operatorstatuses", "kind": "OperatorStatus", "namespaced": True}
+
+def served(plural, kind, api_version="example.com/v1"):
+    """A kind's entry in discovery, which says that it is stored in the version that serves it."""
+    digest = hashlib.sha256(f"{api_version}/{kind}".encode()).digest()
+    storage_hash = base64.b64encode(digest[:8]).decode()
+    return {"name": plural, "kind": kind, "namespaced": True, "storageVersionHash": storage_hash}
+
+
+WIDGETS = served("widgets", "Widget")
+SHARDS = served("shards", "Shard")
+DATABASES = served("databases", "Database")
+STATUSES = served("operatorstatuses", "OperatorStatus", "condctl.io/v1alpha1")
 SCHEMA = {
     "x-kubernetes-group-version-kind": [
         {"group": "example.com", "version": "v1", "kind": "Widget"}
@@ -41,6 +52,21 @@ async def until(probe):
         while not (value := probe()):
             await asyncio.sleep(0.01)
     return value
+
+
+def apply_json_patch(thing, operations):
+    """Apply a patch as the API server does, where a missing member passes a test against null."""
+    thing = copy.deepcopy(thing)
+    try:
+        for operation in copy.deepcopy(operations):
+            if operation["op"] == "test" and operation["value"] is None:
+                parent, member = jsonpatch.JsonPointer(operation["path"]).to_last(thing)
+                if member not in parent:
+                    continue
+            jsonpatch.apply_patch(thing, [operation], in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):
+        raise Conflict("the patch does not apply", 422) from None
+    return thing
 
 
 class _Stream:
@@ -136,10 +162,7 @@ class FakeApi:
         elif stored is None:
             raise NotFound(f"no {plural} {name}", 404)
         elif method == "PATCH":
-            try:
-                reply = self._replace(plural, stored, jsonpatch.apply_patch(stored, body))
-            except jsonpatch.JsonPatchTestFailed:
-                raise Conflict("test failed", 422) from None
+            reply = self._replace(plural, stored, apply_json_patch(stored, body))
         else:
             reply = stored
         return _as_json(reply)
