@@ -32,7 +32,7 @@ from condctl.release.install import Install, KnownRule
 from condctl.release.report import Report
 from condctl.selection.queries import companion_scope
 from condctl.selection.scopes import Scope
-from condctl.status.writer import StatusWriter, conflict_pause
+from condctl.status.writer import StatusWriter, conflict_pause, safe_writer
 
 _ATTEMPTS = 100
 _AT_A_TIME = 16
@@ -113,7 +113,7 @@ class ObjectCleaner:
         """Made on first use, so that a kind with nothing to remove cannot fail here."""
         async with self._making_writer:
             if resource not in self._writers:
-                self._writers[resource] = StatusWriter(self._client, resource)
+                self._writers[resource] = await safe_writer(self._client, resource)
             return self._writers[resource]
 
     async def _resolve(self, kind: str) -> Resource | None:

@@ -96,6 +96,17 @@ def test_a_rule_for_an_older_version_erases_nothing(world, strategy, keyed, may_
     assert not running.lines("cannot write")
 
 
+def test_release_erases_nothing(world):
+    install(world, v1(), v2())
+    fill_v2(world)
+    running = world.run()
+    wait_for_available(world, "True")
+    running.stop()
+    world.cli("release", "--config", world.config())
+    assert list(conditions_of(world.read())) == ["Synced"]
+    assert_nothing_is_lost(world)
+
+
 def test_a_required_field_that_the_rules_version_hides_is_sent_and_costs_no_rewrite(world):
     install(world, v1(without=["reason", "message"]), v2())
     world.counts(availableReplicas=1)

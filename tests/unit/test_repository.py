@@ -38,7 +38,7 @@ WRITERS = {
     # These ask status/writer.py to write.
     "inspect/check.py": {"StatusWriter"},
     "controller/updater.py": {"StatusWriter"},
-    "release/objects.py": {"StatusWriter"},
+    "release/objects.py": {"StatusWriter", "safe_writer"},
     "api.py": {"safe_writer"},
 }
 
