@@ -1,7 +1,8 @@
 """The checkpoint as it is stored: each target's record, and the parts that hold the records.
 
-Format 2 keys a record by seven bytes of SHA-256, and format 1 did so by six bytes of BLAKE2b. A
-hash cannot be undone, so a record keeps its old key until its target turns up and claims it.
+A record's key is seven bytes of SHA-256, where format 1 had six bytes of BLAKE2b. A hash cannot be
+undone, so a record keeps its old key until its target turns up and claims it. Format 3 times each
+lost pod, where formats 1 and 2 had one clock for a workload or a pool.
 """
 
 import base64
@@ -31,6 +32,7 @@ from condctl.model.text import CondctlError
 from condctl.selection.queries import Query
 from condctl.selection.rbac import CHECKPOINT_PARTS
 from condctl.workloads import needs
+from condctl.workloads.saved_pods import SavedPods, save_pods
 
 
 class Flaw(StrEnum):
@@ -66,6 +68,8 @@ class TargetRecord(Struct, frozen=True, array_like=True, omit_defaults=True):
     pod_templates: dict[int, int] = {}
     # The fingerprints of the conditions that condctl wrote, where managedFields does not prove it.
     written: bytes = b""
+    # By `query_key`: a pool's size, the most pods that it has had, and any that it has lost.
+    pools: dict[int, tuple[int, int, SavedPods | None]] = {}
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -113,6 +117,10 @@ def encode_record(tracker: Tracker, moment: Callable[[Query | None], Moment]) ->
         completed=tuple(sorted(state.completed)),
         pod_templates=state.pod_templates or {},
         written=tracker.authorship.written,
+        pools={
+            key: (pool.size, pool.pods.had, save_pods(pool.pods, moment(None).now))
+            for key, pool in (state.pools or {}).items()
+        },
     )
     if record == TargetRecord({}):
         return b""
@@ -137,8 +145,8 @@ def with_needs_moved(record: TargetRecord, tracker: Tracker) -> TargetRecord:
     return replace(record, workloads=workloads, missing=missing)
 
 
-FORMAT = 2
-_READABLE_FORMATS = ("1", "2")
+FORMAT = 3
+_READABLE_FORMATS = ("1", "2", "3")
 _KEY_SIZE, _FORMAT_1_KEY_SIZE = 7, 6
 FORMAT_KEY, DATA_KEY = "condctl.io/checkpoint-format", "condctl.io/checkpoint"
 # The API server allows 256 KiB for all of an object's annotations.

@@ -17,6 +17,7 @@ from condctl.conditions.state import (
     THE_TARGET,
     Evidence,
     Link,
+    PoolMemory,
     Roster,
     SpecChange,
     SpecLag,
@@ -38,6 +39,7 @@ from condctl.model.conditions import (
 from condctl.model.workloads import Prior
 from condctl.selection.queries import Query
 from condctl.workloads.builtin import JOBS
+from condctl.workloads.saved_pods import load_pods
 
 # A record follows each transition within seconds. This also allows for two nodes' clocks to differ.
 _LONGEST_DELAY = 120.0
@@ -135,6 +137,11 @@ class _Recall:
         for link in links:
             self._remember(link, replace(prior, may_be_recovering=may_be_recovering))
 
+        # Only the published reason tells that a DaemonSet with no node was switched off.
+        at_zero = [x for x in self._state.workloads.values() if not x.kind.tally(x.memory).desired]
+        if len(at_zero) == 1 and self._history.reason(AVAILABLE) is Reason.SCALED_TO_ZERO:
+            self._remember(at_zero[0], replace(prior, available=Reason.SCALED_TO_ZERO))
+
         fault = self._fault if len(suspects) == 1 else None
         shown = (
             link.kind.judge(tracker.label(link.workload), link.memory, link.policy).progressing
@@ -224,6 +231,12 @@ class _Recall:
         } or None
         state.published_fault, state.established = self._fault, frozenset(record.established_pools)
         state.pod_templates = record.pod_templates or None
+        pool_keys = {query_key(query) for query in tracker.queries if query.entry.pool}
+        state.pools = {
+            key: PoolMemory(load_pods(had, pods, resumed_at), size)
+            for key, (size, had, pods) in record.pools.items()
+            if key in pool_keys
+        } or None
         is_behind = record is _NO_RECORD or self._progressing is not None
         if is_behind and not self._history.is_rolling_out:
             settled = {

@@ -17,7 +17,7 @@ from condctl.conditions.state import (
 )
 from condctl.conditions.tracker import Tracker
 from condctl.config.rules import Destination
-from condctl.model.clocks import Clock
+from condctl.model.clocks import Clock, Moment
 from condctl.model.conditions import (
     IS_IN_A_GAP,
     OPERATOR_LAGS,
@@ -40,14 +40,26 @@ class Timers:
         self.running: dict[int, Clock] = {}
         self._evidence, self._result = evidence, result
 
-    def is_running(self, label: Label, reason: Reason) -> bool:
-        return timer_key(label, reason) in (self._result.state.timers or ())
+    @property
+    def moment(self) -> Moment:
+        return self._evidence.moment(None)
+
+    def recalled(self, label: Label, reason: Reason) -> Clock | None:
+        """The clock that a checkpoint or a published condition has left, if either has."""
+        key, state = timer_key(label, reason), self._result.state
+        if reason is state.published_fault:
+            return self._clock(key).run_out()
+        return (state.timers or {}).get(key)
+
+    def restart(self, label: Label, reason: Reason) -> None:
+        state = self._result.state
+        state.timers = (state.timers or {}) | {timer_key(label, reason): Clock(self.moment.now)}
 
     def has_lasted(
         self, label: Label, reason: Reason, seconds: float, *, is_excused: bool = False
     ) -> bool:
         """While it `is_excused`, a clock that has not run out starts afresh."""
-        key, state, at = timer_key(label, reason), self._result.state, self._evidence.moment(None)
+        key, state, at = timer_key(label, reason), self._result.state, self.moment
         clock = self._clock(key)
         deadline = clock.deadline(seconds, reason)
         if is_excused and not (clock.expired or reason is state.published_fault):
@@ -61,23 +73,18 @@ class Timers:
 
     def pause(self, label: Label, reason: Reason) -> bool:
         """Keep the time that a clock has run so far. It returns whether that was long enough."""
-        key, now = timer_key(label, reason), self._evidence.moment(None).now
+        key, now = timer_key(label, reason), self.moment.now
         clock = self._clock(key)
         if clock.expired or reason is self._result.state.published_fault:
             clock = clock.run_out()
         self.running[key] = clock if clock.expired else self._stored(key).paused(now)
         return clock.expired
 
-    def run_out(self, label: Label, reason: Reason) -> None:
-        """Another clock has shown that it has lasted."""
-        key = timer_key(label, reason)
-        self.running[key] = self._clock(key).run_out()
-
     def _clock(self, key: int) -> Clock:
-        return self._stored(key).resumed(self._evidence.moment(None).now)
+        return self._stored(key).resumed(self.moment.now)
 
     def _stored(self, key: int) -> Clock:
-        return (self._result.state.timers or {}).get(key) or Clock(self._evidence.moment(None).now)
+        return (self._result.state.timers or {}).get(key) or Clock(self.moment.now)
 
 
 def judge_reported(tracker: Tracker, timers: Timers, result: Result) -> list[Judgement]:

@@ -317,7 +317,7 @@ def _restart_clocks(state: State, evidence: Evidence) -> None:
             links[key] = replace(link, memory=memory)
     state.missing, state.spec_lags, state.gap, state.held = {}, None, None, None
     # An operator may remove its workloads for as long as it is suspended.
-    state.timers = state.roster = None
+    state.timers = state.roster = state.pools = None
 
 
 def _judge_the_whole(tracker: Tracker, evidence: Evidence, result: Result) -> None:

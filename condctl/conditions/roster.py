@@ -117,7 +117,7 @@ def _is_member(link: Link) -> bool:
 def has_no_say(tracker: Tracker, state: State, link: Link) -> bool:
     """Whether nothing that has served is down, although this workload has no pod."""
     tally = link.kind.tally(link.memory)
-    if tally.follows_nodes and not tally.desired:
+    if tally.has_no_nodes:
         return True
     known = (
         state.roster.members.get(roster_key(tracker.label(link.workload))) if state.roster else None

@@ -18,6 +18,7 @@ from condctl.model.workloads import Policy, Workload
 from condctl.selection.queries import Query
 from condctl.workloads.needs import GENERIC, as_need
 from condctl.workloads.operator import OPERATOR
+from condctl.workloads.pod_loss import PodHistory
 from condctl.workloads.protocol import Rules
 from condctl.workloads.related import Purpose, Related
 from condctl.workloads.table import kind_named
@@ -104,6 +105,12 @@ class Roster(Struct, frozen=True, array_like=True):
     upgraded_at: float = 0.0
 
 
+class PoolMemory(Struct, frozen=True):
+    pods: PodHistory
+    # How many pods its members asked for at the last look.
+    size: int
+
+
 class State(Struct):
     # These two are by each object's key.
     workloads: dict[str, Link] = {}
@@ -123,6 +130,8 @@ class State(Struct):
     published_fault: Reason | None = None
     # The pools that have been whole, so that a new member is scaling and not an install.
     established: frozenset[int] = frozenset()
+    # By `query_key`.
+    pools: dict[int, PoolMemory] | None = None
     roster: Roster | None = None
     # What must be read to tell why its members have vanished.
     inquiries: tuple[Query, ...] = ()

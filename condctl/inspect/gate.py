@@ -13,7 +13,7 @@ from condctl.inspect.states import State, state_of
 from condctl.inspect.subjects import UNDECODABLE, Examined, Look, Subject
 from condctl.model.conditions import IS_CURRENT, PROGRESSING, TRUE, Condition, Judgement, Reason
 from condctl.model.health import Health, Sign
-from condctl.model.pods import CRASH_LOOP, SHORTEST_PROOF, Pod, unready
+from condctl.model.pods import CRASH_LOOP, SHORTEST_PROOF, UNSCHEDULED, Pod, unready
 from condctl.selection.queries import Query
 from condctl.workloads.builtin import CLAIMS, CRON_JOBS, JOBS
 
@@ -21,10 +21,6 @@ from condctl.workloads.builtin import CLAIMS, CRON_JOBS, JOBS
 _CONFIRMED_AFTER = 2.0
 # A pod that has crashed must outlive its last run twice over, but need not run longer than this.
 _LONGEST_PROOF = 120.0
-# An autoscaler may yet bring a node, so these are left to the deadline.
-_NO_FAILURE = {"Unschedulable", "SchedulingGated", "SchedulerError"}
-
-
 _CRASHES = {CRASH_LOOP}
 # The kubelet waits no longer than this to start a container again.
 _LONGEST_BACKOFF = 300.0
@@ -164,7 +160,7 @@ class Gate:
         if sign.health is Health.FAILED:
             return [self._of_failure(label, sign, cause)]
         # A Job's own backoffLimit says how often its pods may crash.
-        is_stuck = any(set(pod.causes) - _NO_FAILURE - _CRASHES for pod in own.details.new_pods)
+        is_stuck = any(set(pod.causes) - UNSCHEDULED - _CRASHES for pod in own.details.new_pods)
         if is_stuck and self.has_lasted((label, "stuck"), self.limits.fail_after):
             return [Progress(label, Outcome.FAILED, f"has failing pods: {cause}")]
         is_awaitable = kind in (JOBS.kind, CLAIMS.kind) or not (subject.is_lone or runs_something)
@@ -279,7 +275,7 @@ class Gate:
             text = "is scaled to zero" if is_at_zero else "is rolled out and available"
             text = "has completed" if workload.is_finished else text
             return Progress(label, Outcome.DONE, text)
-        failing = [p for p in unready(details.new_pods) if set(p.causes) - _NO_FAILURE]
+        failing = [p for p in unready(details.new_pods) if set(p.causes) - UNSCHEDULED]
         is_failing = bool(failing)
         # An app may crash until its database is up, and then sits out the kubelet's backoff.
         only_crashes = is_failing and all(set(pod.causes) <= _CRASHES for pod in failing)

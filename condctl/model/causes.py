@@ -34,7 +34,6 @@ class Causes(Struct, frozen=True, gc=False):
     # Checksums of the text without exit codes, and without what Events have added either.
     gist: int = 0
     gist_without_events: int = 0
-    has_crash_loop: bool = False
     cause: Cause = Cause.OTHER
 
     def __bool__(self) -> bool:
@@ -57,9 +56,8 @@ def describe(words: str, pods: Sequence[Pod]) -> Causes:
     uncoded = [replace(fault, exit_code=None) for fault in found]
     unexplained = [replace(fault, killed_by="") for fault in uncoded]
     gists = (zlib.crc32(text(faults).encode()) for faults in (uncoded, unexplained))
-    has_crash_loop = any(pod.is_looping for pod in unready(pods))
     cause = min((fault.cause for fault in found), key=[*Cause].index, default=Cause.OTHER)
-    return Causes(text(found), next(gists), next(gists), has_crash_loop, cause)
+    return Causes(text(found), next(gists), next(gists), cause)
 
 
 def cause_of_refusal(refusal: str) -> Cause:

@@ -41,7 +41,9 @@ _NODE_RESTARTED = ("Unknown", "ContainerStatusUnknown")
 # After a run this long the kubelet forgets a container's crashes, and so does condctl.
 LONG_RUN = 600.0
 # A container that crashes at once has a run of 0 s, yet the kubelet shows it as Ready for seconds.
-SHORTEST_PROOF = 5.0
+SHORTEST_PROOF = 10.0
+# These say only that a pod has no node yet, which an autoscaler may still bring.
+UNSCHEDULED = frozenset({"Unschedulable", "SchedulingGated", "SchedulerError"})
 
 
 class Pod(Struct, frozen=True, gc=False):

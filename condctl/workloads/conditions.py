@@ -28,7 +28,7 @@ from condctl.workloads.deadlines import cause_of, rollout_deadline, scaling_dead
 from condctl.workloads.protocol import Details
 from condctl.workloads.replicas import Replicas
 from condctl.workloads.rollout import Phase
-from condctl.workloads.state import Memory, Origin
+from condctl.workloads.state import Memory
 
 
 def judge(label: Label, memory: Memory, policy: Policy) -> Judgement:
@@ -37,8 +37,7 @@ def judge(label: Label, memory: Memory, policy: Policy) -> Judgement:
         _available(label, memory, policy),
         _progressing(label, memory),
         degraded := _degraded(label, memory, policy),
-        is_recovering=degraded.reason is Reason.REPLICAS_UNAVAILABLE
-        and bool(memory.loss and memory.loss.recovery),
+        is_recovering=degraded.reason is Reason.REPLICAS_UNAVAILABLE and memory.pods.is_recovering,
         cause=cause_of_refusal(memory.refusal)
         if memory.refusal
         else (memory.causes or memory.failing).cause,
@@ -47,17 +46,16 @@ def judge(label: Label, memory: Memory, policy: Policy) -> Judgement:
 
 
 def _routine_until(memory: Memory) -> float:
-    """A rollout and a scale-up have their own clocks, which end this by making it Degraded."""
-    if memory.loss and not memory.loss.recovery:
-        return memory.replacing_until
-    is_timed = memory.rollout.clock or memory.growth
-    return math.inf if is_timed and not memory.degraded else 0.0
+    """To have no pod is routine while the next ones are only starting, within their deadline."""
+    is_timed = memory.rollout.clock or memory.growth or memory.pods.loss
+    is_amiss = memory.degraded or memory.refusal or memory.has_mishap or memory.pods.shows_a_failure
+    return math.inf if is_timed and not is_amiss else 0.0
 
 
 def _available(label: Label, memory: Memory, policy: Policy) -> Verdict:
     workload = memory.workload
     # The last node may only be leaving. Available stays True until its pod has been read.
-    perhaps_zero = policy.zero_is_available and memory.stranded_unread and not workload.desired
+    perhaps_zero = policy.zero_is_available and workload.stranded_unread and not workload.desired
     if memory.size == 0 or perhaps_zero:
         return Verdict.about(label, policy.zero_is_available, Reason.SCALED_TO_ZERO)
     causes = memory.refusal or memory.causes.text
@@ -79,7 +77,7 @@ def _progressing(label: Label, memory: Memory) -> Verdict:
             return Verdict.about(label, False, Reason.PAUSED, _progress(memory), failing)
         case Phase.AWAITING_DELETION:
             return Verdict.about(label, False, Reason.AWAITING_POD_DELETION, _updated(memory))
-        case Phase.INSTALLING | Phase.ROLLING:
+        case Phase.INSTALLING | Phase.ROLLING | Phase.REPLACING:
             return Verdict.about(label, True, Reason.ROLLING_OUT, _progress(memory), failing)
     if memory.scaling:
         return Verdict.about(label, False, Reason.SCALING)
@@ -94,9 +92,9 @@ def _degraded(label: Label, memory: Memory, policy: Policy) -> Verdict:
     if memory.failure and memory.failure.expired:
         counts = _pods(workload.available, memory)
         return Verdict.about(label, True, Reason.REPLICA_FAILURE, counts, memory.refusal)
-    if memory.loss and memory.loss.clock.expired:
+    if (loss := memory.pods.loss) and loss.is_reported:
         # After a start with no record, pods that are back do not say how many were lost.
-        counts = _pods(memory.loss.left, memory) if memory.loss.left < memory.size else ""
+        counts = _pods(loss.left, memory) if loss.left < memory.size else ""
         return Verdict.about(label, True, Reason.REPLICAS_UNAVAILABLE, counts, causes)
     if memory.growth and memory.growth.expired:
         counts = _pods(workload.available, memory)
@@ -148,15 +146,15 @@ def details(
     )
     if not workload.observed:
         evidence += f"; generation {workload.generation} not yet seen by its controller"
-    if memory.stranded:
-        evidence += f"; {memory.stranded} more on nodes that its controller has given up on"
+    if workload.stranded:
+        evidence += f"; {workload.stranded} more on nodes that its controller has given up on"
     if tolerated := policy.tolerated(memory.size):
         evidence += f"; maxUnavailable allows {tolerated} to be absent"
     notes = []
     if pods is None and not workload.rolled_out:
         notes.append("Its pods were not read, so causes and waiting times are unknown.")
-    found = memory.loss and memory.loss.origin is not Origin.SEEN
-    if found and not (any(pod.has_run for pod in waiting) or stranded(pods or ())):
+    is_guess = memory.is_shortfall_a_guess and (memory.pods.loss or memory.growth)
+    if is_guess and not (any(pod.has_run for pod in waiting) or stranded(pods or ())):
         notes.append("One snapshot cannot tell a scale-up from lost pods being replaced.")
     deadline = rollout_deadline(workload, policy) if memory.rollout.active else math.inf
     blamed = [pod for pod in pods or () if memory.degraded or _is_to_blame(pod, workload, wall)]
@@ -178,7 +176,7 @@ def details(
             bool(unready(blamed)),
         ),
         memory.refusal or workload.failure or cause_of(workload, failing or blamed).text,
-        workload.is_rolled_out(policy) and not (memory.stranded or memory.cannot_shrink),
+        workload.is_rolled_out(policy) and not (workload.stranded or memory.cannot_shrink),
         workload.desired - policy.tolerated(workload.desired),
         [*workload.new_pods(pods or ()), *blockers],
         counts,

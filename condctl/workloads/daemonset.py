@@ -8,14 +8,13 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from condctl.model.meta import Metadata, Resource, Wire
-from condctl.model.pods import Pod, at_fault
+from condctl.model.pods import Pod, at_fault, unready
 from condctl.workloads.replicas import (
     Replicas,
     Spec,
     Strategy,
     common_facts,
     observed_generation,
-    ready_and_available,
 )
 from condctl.workloads.replicated import ReplicatedKind
 
@@ -28,17 +27,62 @@ class DaemonSet(Replicas, frozen=True, kw_only=True):
         return 900.0
 
     @property
-    def may_mislead(self) -> bool:
-        """Its controller counts only the oldest pod of each node."""
+    def is_surging(self) -> bool:
+        """Its controller then counts only the oldest pod of each node."""
         return self.surge > 0 and self.observed and self.outdated > 0
 
-    def recounted(self, pods: Sequence[Pod], wall: float) -> Replicas:
-        ready, available = (
-            min(self.desired, len({pod.node for pod in found}) - self.misscheduled)
-            for found in ready_and_available(pods, self.min_ready, wall)
-        )
-        counts = {"ready": max(self.ready, ready), "available": max(self.available, available)}
-        return replace(self, is_recounted=True, **counts)
+    @property
+    def may_mislead(self) -> bool:
+        """Its controller also stops counting a node with a new taint, whether or not it is dead."""
+        return self.is_surging or self.misscheduled > 0
+
+    @property
+    def needs_its_pods(self) -> bool:
+        return self.may_mislead
+
+    def following(self, before: Replicas) -> Replicas:
+        """Until its pod says otherwise, a node that the controller has given up on is dead."""
+        if not (self.misscheduled or self.stranded):
+            return self
+        more = max(0, self.misscheduled - before.misscheduled)
+        stranded = min(self.misscheduled, before.stranded + more)
+        is_unread = before.stranded_unread or (more > 0 and before.available > 0)
+        return replace(self, stranded=stranded, stranded_unread=is_unread and stranded > 0)
+
+    def unconfirmed(self) -> Replicas:
+        return replace(self, stranded_unread=False)
+
+    def departed_since(self, before: Replicas) -> int:
+        return before.desired + before.misscheduled - self.desired - self.misscheduled
+
+    def held_to(self, before: Replicas) -> Replicas:
+        if self.is_surging and self.desired == before.desired:
+            counts = {"ready": before.ready, "available": before.available}
+            return replace(self, unproven=before.unproven, **counts)
+        return super().held_to(before)
+
+    def recounted(self, pods: Sequence[Pod], unproven: int) -> Replicas:
+        workload = self.unconfirmed()
+        if pods and self.observed and self.misscheduled:
+            workload = replace(workload, stranded=self._count_stranded(pods))
+        if self.is_surging:
+            nodes = {pod.node for pod in pods if pod.ready and not pod.gone}
+            covered = min(self.desired, len(nodes) - self.misscheduled)
+            counts = {"ready": max(self.ready, covered), "available": max(self.available, covered)}
+            workload = replace(workload, **counts)
+        return Replicas.recounted(workload, pods, unproven)
+
+    def _count_stranded(self, pods: Sequence[Pod]) -> int:
+        """The pod of a node that is no longer counted is lost, unless it is ready or leaving.
+
+        The pods and the counts come by separate watches, so this is worked out from both ends,
+        and the worse result holds.
+        """
+        listed = [pod for pod in pods if not (pod.gone and pod.failure)]
+        waiting = len(unready(listed))
+        by_unready = waiting - (self.total - self.ready)
+        by_the_rest = self.misscheduled - (len(listed) - waiting - self.ready)
+        return max(0, min(self.misscheduled, max(by_unready, by_the_rest)))
 
     def new_pods(self, pods: Sequence[Pod]) -> Sequence[Pod]:
         revisions = {pod.revision for pod in pods if pod.template_generation == self.revision}
@@ -105,7 +149,9 @@ def read_daemon_set(data: bytes | Raw) -> Replicas:
         outdated=status.current_number_scheduled - status.updated_number_scheduled,
         replaced=status.updated_number_scheduled >= desired,
         misscheduled=status.number_misscheduled,
-        allowance=0 if on_delete else strategy.rolling_update.allowance(desired, 1, round_up=True),
+        allowance=desired
+        if on_delete
+        else strategy.rolling_update.allowance(desired, 1, round_up=True),
         surge=0 if on_delete else strategy.rolling_update.surge(desired, 0),
         on_delete=on_delete,
     )

@@ -44,7 +44,7 @@ class Memory(Struct, frozen=True, gc=False):
 
     @property
     def is_overdue(self) -> bool:
-        return bool(self.down and self.down.expired) or self.kind.tally(self.inner).has_lost_pods
+        return bool(self.down and self.down.expired) or self.kind.tally(self.inner).pods.is_reported
 
 
 class _Saved(Struct, frozen=True, array_like=True, omit_defaults=True):

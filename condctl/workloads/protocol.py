@@ -12,6 +12,7 @@ from condctl.model.health import Sign
 from condctl.model.meta import Resource
 from condctl.model.pods import Pod
 from condctl.model.workloads import Policy, Prior, Workload
+from condctl.workloads.pod_loss import PodHistory
 
 W = TypeVar("W", bound=Workload)
 W_contra = TypeVar("W_contra", bound=Workload, contravariant=True)
@@ -56,14 +57,14 @@ class Tally(Struct, frozen=True, gc=False):
     version: str = ""
     # It changes with the pod template.
     template: int = 0
-    # It has been short of pods for long enough, whichever other fault it has.
-    has_lost_pods: bool = False
+    # Which of its pods are lost, whichever other fault it has.
+    pods: PodHistory = PodHistory(0)
     # Pods of one family have the same containers, and differ only by a rollout. 0: it is no pod.
     family: int = 0
     # It has had a pod available. None: that is not known.
     has_served: bool | None = True
-    # Its desired count follows the nodes.
-    follows_nodes: bool = False
+    # It runs a pod on each node that fits, and none does, through no change of its own.
+    has_no_nodes: bool = False
     # Its pods may show that more of them are available.
     is_in_doubt: bool = False
 

@@ -109,10 +109,17 @@ class Replicas(Workload, frozen=True, kw_only=True):
     failing_since: str = ""
     # Its controller makes one pod at a time, and replaces none while another is unready.
     is_ordered: bool = False
-    # Its pods have corrected `ready` and `available`.
-    is_recounted: bool = False
-    # Of the available pods, this many may be ones that it is only waiting to remove.
+    # Of the available pods, this many are in a crash loop that they have yet to outlast.
     unproven: int = 0
+    # Pods on dead nodes, which its controller has dropped from the desired count.
+    stranded: int = 0
+    # Those pods were ready a moment ago and have not been read since, so they may only be leaving.
+    stranded_unread: bool = False
+
+    @property
+    def size(self) -> int:
+        """How many pods it would have if all were well."""
+        return self.desired + self.stranded
 
     @property
     def hides_failures(self) -> bool:
@@ -125,6 +132,11 @@ class Replicas(Workload, frozen=True, kw_only=True):
     @property
     def may_mislead(self) -> bool:
         """Its controller may be counting other pods than those that matter."""
+        return False
+
+    @property
+    def needs_its_pods(self) -> bool:
+        """Its counts could make Available False by mistake, so its pods are read at once."""
         return False
 
     @property
@@ -160,15 +172,36 @@ class Replicas(Workload, frozen=True, kw_only=True):
         replaced = self.replaced or (not self.partition and self.updated >= max(self.total, wanted))
         return self.observed and replaced and self.available - self.unproven >= wanted
 
-    def presumed(self, before: "Replicas") -> "Replicas":
-        """The counts to go by until its pods have been looked at again."""
-        if before.is_recounted and self.may_mislead and before.desired == self.desired:
-            return replace(self, ready=before.ready, available=before.available, is_recounted=True)
+    def following(self, before: "Replicas") -> "Replicas":
+        """The workload, with what only its earlier states can tell."""
         return self
 
-    def recounted(self, pods: Sequence[Pod], wall: float) -> "Replicas":
-        """The counts as its pods give them, for when its own `may_mislead`."""
+    def unconfirmed(self) -> "Replicas":
+        """The workload, when its pods cannot be read."""
         return self
+
+    def departed_since(self, before: "Replicas") -> int:
+        """How many of its pods have left together with their nodes."""
+        return 0
+
+    def held_to(self, before: "Replicas") -> "Replicas":
+        """The counts to go by until its pods have been looked at again: no better than before."""
+        available = min(self.available, before.available)
+        ready, unproven = min(self.ready, before.ready), min(before.unproven, available)
+        return replace(self, ready=ready, available=available, unproven=unproven)
+
+    def recounted(self, pods: Sequence[Pod], unproven: int) -> "Replicas":
+        """The counts, less the pods that are not wanted or not really up.
+
+        A pod that is between two crashes is not `ready`. `unproven` of those count as available.
+        """
+        serving = sum(pod.ready and not pod.gone for pod in self.wanted(pods))
+        # A saved file may hold only some of its pods, and the others get the benefit of the doubt.
+        unlisted = 0 if pods and self.may_mislead else max(0, self.total - len(pods))
+        ready = min(self.ready, serving + unlisted + unproven)
+        available = min(self.available, serving + unlisted + unproven)
+        unproven = max(0, min(unproven, available - serving - unlisted))
+        return replace(self, ready=ready, available=available, unproven=unproven)
 
     def wanted(self, pods: Sequence[Pod]) -> Sequence[Pod]:
         """The pods that a scale-down is not about to remove."""
@@ -229,13 +262,6 @@ class RollingUpdate(Wire):
 class Strategy(Wire):
     type: str = ""
     rolling_update: RollingUpdate = field(default_factory=RollingUpdate)
-
-
-def ready_and_available(
-    pods: Sequence[Pod], min_ready: int, wall: float
-) -> tuple[list[Pod], list[Pod]]:
-    ready = [pod for pod in pods if pod.ready and not pod.gone]
-    return ready, [pod for pod in ready if not min_ready or pod.since + min_ready <= wall]
 
 
 def observed_generation(meta: Metadata, given: int, *counts: object) -> int:

@@ -13,8 +13,9 @@ from condctl.workloads.conditions import details, judge
 from condctl.workloads.deadlines import deadlines, expire, pods_needed_at
 from condctl.workloads.protocol import Details, Tally
 from condctl.workloads.replicas import Replicas
-from condctl.workloads.restore import decode, encode, first_sight, restore, to_saved
+from condctl.workloads.restore import first_sight, restore
 from condctl.workloads.rollout import Phase
+from condctl.workloads.saved import decode, encode, to_saved
 from condctl.workloads.state import Memory, observe, restart_clocks
 
 _CONTROLLER_REVISIONS = Resource("apps", "v1", "controllerrevisions", "ControllerRevision")
@@ -91,15 +92,14 @@ class ReplicatedKind:
         never_changed = workload.generation == 1 and memory.rollout.active
         # One that is first seen in the midst of its first rollout has had no other spec.
         installing = phase is Phase.INSTALLING or never_changed
-        has_lost_pods = bool(memory.loss and memory.loss.clock.expired)
         return Tally(
             memory.size,
             workload.available,
             installing,
             memory.version,
             workload.template,
-            has_lost_pods,
+            pods=memory.pods,
             has_served=memory.has_served,
-            follows_nodes=workload.follows_nodes,
-            is_in_doubt=memory.doubt is not None,
+            has_no_nodes=workload.follows_nodes and not (memory.size or memory.is_switched_off),
+            is_in_doubt=workload.may_mislead or bool(memory.probations),
         )

@@ -26,6 +26,8 @@ class Phase(Enum):
     FRUITLESS = 7
     # A deadline has been missed, and no pod can take the template that has come since.
     BLOCKED = 8
+    # Its strategy is OnDelete, and someone has begun to delete its old pods.
+    REPLACING = 9
 
 
 class Trigger(Enum):
@@ -37,6 +39,9 @@ class Trigger(Enum):
     PAUSE = auto()
     ON_DELETE = auto()
     RESUME = auto()
+    # Under OnDelete: an old pod has been deleted, or none has been for a whole deadline.
+    OLD_POD_DELETED = auto()
+    NOBODY_DELETES = auto()
     # One template has had a whole deadline, or its controller or an earlier condctl says so.
     DEADLINE = auto()
     # Several templates or resumes have used up two deadlines with no new pod ready.
@@ -46,7 +51,7 @@ class Trigger(Enum):
     FINISH = auto()
 
 
-_TIMED = (Phase.INSTALLING, Phase.ROLLING, Phase.FRUITLESS)
+_TIMED = (Phase.INSTALLING, Phase.ROLLING, Phase.FRUITLESS, Phase.REPLACING)
 _WAITING = (Phase.PAUSED, Phase.AWAITING_DELETION)
 # A trigger that has no row for a phase leaves it as it is.
 TRANSITIONS: dict[tuple[Phase, Trigger], Phase] = {
@@ -57,7 +62,9 @@ TRANSITIONS: dict[tuple[Phase, Trigger], Phase] = {
         ((Phase.BLOCKED,), Trigger.UNBLOCK, Phase.ROLLING),
         ((Phase.INSTALLING, Phase.ROLLING), Trigger.PAUSE, Phase.PAUSED),
         ((Phase.ROLLING,), Trigger.ON_DELETE, Phase.AWAITING_DELETION),
-        (_WAITING, Trigger.RESUME, Phase.ROLLING),
+        ((*_WAITING, Phase.REPLACING), Trigger.RESUME, Phase.ROLLING),
+        ((Phase.AWAITING_DELETION,), Trigger.OLD_POD_DELETED, Phase.REPLACING),
+        ((Phase.REPLACING, Phase.STUCK), Trigger.NOBODY_DELETES, Phase.AWAITING_DELETION),
         ((*_TIMED, *_WAITING), Trigger.DEADLINE, Phase.STUCK),
         ((Phase.ROLLING,), Trigger.SECOND_DEADLINE, Phase.FRUITLESS),
         ((Phase.FRUITLESS,), Trigger.NEW_POD_READY, Phase.ROLLING),
@@ -148,7 +155,8 @@ def fire(rollout: Rollout, trigger: Trigger, now: float) -> Rollout:
     if phase is Phase.FRUITLESS:
         return replace(rollout, phase=phase, spent=0.0)
     # A missed deadline earns the next template a clean start.
-    spent = 0.0 if phase is Phase.STUCK else rollout.time_used(now)
+    is_clean_start = phase is Phase.STUCK or trigger is Trigger.NOBODY_DELETES
+    spent = 0.0 if is_clean_start else rollout.time_used(now)
     return replace(rollout, phase=phase, spent=spent, clock=Clock(now) if phase in _TIMED else None)
 
 
@@ -179,16 +187,37 @@ def advance(
         return fire(rollout, Trigger.FINISH, now) if workload.observed else rollout
     if not workload.may_hold_template:
         rollout = fire(rollout, Trigger.UNBLOCK, now)
+    has_lost_an_old_pod = _has_lost_an_old_pod(rollout, before, workload)
     rollout = _follow_progress(rollout, before, workload, now)
     if workload.paused:
         rollout = fire(rollout, Trigger.PAUSE, now)
+    elif not workload.on_delete:
+        rollout = fire(rollout, Trigger.RESUME, now)
     else:
-        rollout = fire(rollout, Trigger.ON_DELETE if workload.on_delete else Trigger.RESUME, now)
-    # Whoever deletes the pods sets the pace, so it is over once the last old one is gone.
+        rollout = fire(rollout, Trigger.ON_DELETE, now)
+        if has_lost_an_old_pod:
+            rollout = fire(rollout, Trigger.OLD_POD_DELETED, now)
+        if rollout.exceeded and is_idle_on_delete(rollout, workload, policy):
+            rollout = fire(rollout, Trigger.NOBODY_DELETES, now)
+    # If scaling has taken the last old pod, there is nothing left to wait for.
     replaced = rollout.phase is Phase.AWAITING_DELETION and workload.observed and workload.replaced
     if replaced or workload.is_rolled_out(policy):
         return fire(rollout, Trigger.FINISH, now)
     return rollout
+
+
+def is_idle_on_delete(rollout: Rollout, workload: Replicas, policy: Policy) -> bool:
+    """Whoever deletes the pods has stopped half way with every pod serving, which is no fault."""
+    is_whole = workload.present >= workload.size - policy.tolerated(workload.size)
+    is_under_way = rollout.phase in (Phase.REPLACING, Phase.STUCK)
+    return workload.on_delete and is_under_way and is_whole and not workload.replaced
+
+
+def _has_lost_an_old_pod(rollout: Rollout, before: Replicas, workload: Replicas) -> bool:
+    """One that a scale-down or a departing node takes away is not being replaced."""
+    is_scaling_down = workload.desired < before.desired or before.total > before.desired
+    has_fewer = Marks.of(workload).old < rollout.marks.old
+    return workload.observed and has_fewer and not is_scaling_down
 
 
 def suggests_rollout(workload: Replicas) -> bool:

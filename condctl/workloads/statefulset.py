@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw, field
-from msgspec.structs import replace
 
 from condctl.model.meta import Metadata, Resource, Wire
 from condctl.model.pods import Pod, at_fault
@@ -15,7 +14,6 @@ from condctl.workloads.replicas import (
     Strategy,
     common_facts,
     observed_generation,
-    ready_and_available,
 )
 from condctl.workloads.replicated import ReplicatedKind
 
@@ -30,23 +28,6 @@ class StatefulSet(Replicas, frozen=True, kw_only=True):
         return (
             self.observed and self.ready > 0 and (self.total > self.desired or self.uncounted > 0)
         )
-
-    def presumed(self, before: Replicas) -> Replicas:
-        workload = super().presumed(before)
-        surplus, missing = self.total - self.desired, before.desired - before.present
-        if workload.is_recounted or surplus <= 0 or missing <= 0:
-            return workload
-        # A scale-down is no proof that the pod which was missing is among those to go.
-        certain = max(0, self.present - surplus, self.desired - missing)
-        return replace(self, unproven=max(0, self.present - certain))
-
-    def recounted(self, pods: Sequence[Pod], wall: float) -> Replicas:
-        ready, available = ready_and_available(self.wanted(pods), self.min_ready, wall)
-        counts = {
-            "ready": min(self.ready, len(ready)),
-            "available": min(self.available, len(available)),
-        }
-        return replace(self, is_recounted=True, **counts)
 
     def wanted(self, pods: Sequence[Pod]) -> Sequence[Pod]:
         return [pod for pod in pods if 0 <= self._index(pod) < self.desired]
@@ -133,9 +114,9 @@ def read_stateful_set(data: bytes | Raw) -> Replicas:
     else:
         moving = two_revisions and not partition
     recreate, rolling = strategy.type == "Recreate", strategy.rolling_update
-    allowance = (
-        spec.replicas if recreate else max(1, rolling.allowance(spec.replicas, 1, round_up=False))
-    )
+    allowance = max(1, rolling.allowance(spec.replicas, 1, round_up=False))
+    if recreate or on_delete:
+        allowance = spec.replicas
     # With maxUnavailable, even Parallel waits once that many pods are unready.
     is_ordered = spec.pod_management_policy != "Parallel" or rolling.max_unavailable is not None
     counted = status.updated_replicas + (status.current_replicas if two_revisions else 0)
@@ -154,7 +135,7 @@ def read_stateful_set(data: bytes | Raw) -> Replicas:
         available=max(
             status.available_replicas, status.ready_replicas * (not spec.min_ready_seconds)
         ),
-        allowance=0 if on_delete else allowance,
+        allowance=allowance,
         is_ordered=is_ordered and not recreate,
         uncounted=status.replicas - counted,
         outdated=outdated,

@@ -1,0 +1,101 @@
+"""When a pod that has been in a crash loop can be trusted again.
+
+A container with no readiness probe is Ready from the moment it starts, so its workload's counts
+are whole between two crashes. Such a pod is therefore on probation each time it starts again:
+
+- It is not available until it has stayed up for 10 seconds.
+- It is failing, and finishes no rollout, until it has run twice as long as it did before its last
+  crash. `model.pods.proof_after` has the limits of that time.
+
+The pod's own timestamps are used only if condctl did not see it start, as its node's clock may be
+minutes off.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.clocks import Clock, Deadline, Moment
+from condctl.model.conditions import Reason
+from condctl.model.pods import SHORTEST_PROOF, Pod, proof_after
+from condctl.workloads.pod_loss import key_of
+
+TIME_TO_BE_AVAILABLE = SHORTEST_PROOF
+
+
+class Probation(Struct, frozen=True, gc=False):
+    key: int
+    # The pod's `looping_until`, which differs for each run. It is 0 between two runs.
+    run: float
+    # The time since this run began, and for how long it must last.
+    clock: Clock | None = None
+    proof: float = 0.0
+    is_available: bool = False
+    is_proved: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.clock is not None and not self.is_proved
+
+
+def follow(
+    before: Sequence[Probation], pods: Sequence[Pod], unwatched: float, at: Moment
+) -> tuple[Probation, ...]:
+    """`unwatched` is for how many seconds nobody has been watching these pods."""
+    earlier = {probation.key: probation for probation in before}
+    looping = (pod for pod in pods if not pod.gone and (pod.looping_until or pod.is_looping))
+    found = (_follow_pod(earlier.get(key_of(pod.uid)), pod, unwatched, at) for pod in looping)
+    return tuple(sorted(filter(None, found), key=lambda probation: probation.key))
+
+
+def _follow_pod(
+    known: Probation | None, pod: Pod, unwatched: float, at: Moment
+) -> Probation | None:
+    key, proof = key_of(pod.uid), proof_after(pod.ran_for)
+    if not pod.looping_until:
+        return Probation(key, 0.0)
+    started = min(at.now, at.reading_at(pod.looping_until - proof))
+    if known is None and at.now >= started + proof:
+        return None
+    if known is None:
+        clock = Clock(started)
+    elif known.clock and known.run == pod.looping_until:
+        clock = known.clock.with_gap(unwatched).proved_since(started)
+    else:
+        clock = Clock(at.now, unwatched).proved_since(started)
+    # A watch can be late with the next crash, so only time up to its last word counts.
+    up_for = at.now - at.lag - clock.since
+    return Probation(
+        key, pod.looping_until, clock, proof, up_for >= TIME_TO_BE_AVAILABLE, up_for >= proof
+    )
+
+
+def as_watched(probations: Sequence[Probation], pods: Sequence[Pod], at: Moment) -> list[Pod]:
+    """The pods, with the end of each one's crash loop moved to where condctl's clock has it."""
+    running = {probation.key for probation in probations if probation.is_running}
+
+    def corrected(pod: Pod) -> Pod:
+        return replace(pod, looping_until=at.wall + 1 if key_of(pod.uid) in running else 0.0)
+
+    return [corrected(pod) if pod.looping_until and not pod.gone else pod for pod in pods]
+
+
+def available_on_probation(probations: Sequence[Probation], pods: Sequence[Pod]) -> int:
+    """How many of these pods count as available, although they have yet to prove themselves."""
+    keys = {p.key for p in probations if p.is_available and not p.is_proved}
+    return sum(pod.ready and key_of(pod.uid) in keys for pod in pods) if keys else 0
+
+
+def up_since(probations: Sequence[Probation]) -> float | None:
+    """A pod that has outlived its crashes has been back for all of that time."""
+    return max((p.clock.since for p in probations if p.clock and p.is_proved), default=None)
+
+
+def deadlines(probations: Sequence[Probation]) -> list[Deadline]:
+    found = []
+    for probation in probations:
+        if probation.clock and probation.is_running:
+            seconds = probation.proof if probation.is_available else TIME_TO_BE_AVAILABLE
+            found.append(probation.clock.deadline(seconds, Reason.AS_EXPECTED))
+    return sorted(found)[:1]

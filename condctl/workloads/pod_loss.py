@@ -1,0 +1,432 @@
+"""When a workload or a pool has lost pods, decided from the pods themselves.
+
+Each pod that is wanted is in one of three states:
+
+- **Serving:** it is available, and not in a crash loop.
+- **Starting:** it is new, and shows no fault. It has the workload's deadline to start.
+- **Failing:** it shows a fault, is in a crash loop, is on a dead node, or has stopped being Ready.
+
+Three rules then decide, whatever scaling, pausing or nodes are doing at the same time:
+
+1. A failing pod that had been serving, or that replaces one that had, is a fault after
+   `degradedAfter`. Only the policy's `maxUnavailable` excuses it, but the new pods of a rollout
+   get the rollout's deadline.
+2. A reported fault does not clear while any wanted pod is failing.
+3. A loss is over when as many pods serve as before and none is failing, whichever pods they are.
+
+A pod that should exist and does not is timed like a failing one. That is also the whole rule where
+pods may not be read: all that is known then is that fewer are available than before.
+
+Every time here is on condctl's own clock, since a node's can be minutes off. A pod's timestamps
+only vouch for time in which nobody was watching, as during a restart of condctl.
+"""
+
+import zlib
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from condctl.model.clocks import ROUNDING, Clock, Deadline, Moment
+from condctl.model.conditions import Cause, Reason
+from condctl.model.pods import UNSCHEDULED, Pod
+from condctl.model.workloads import Policy
+
+# The key of the timer for pods that do not exist, or that have not been read.
+MISSING = 0
+
+
+class AbsentPod(Struct, frozen=True, gc=False):
+    """A wanted pod that does not serve. It is starting, unless it `is_failing`."""
+
+    key: int
+    is_failing: bool = False
+    had_served: bool = False
+    # It lacks a node or a network. That is routine for the new pods of a scale-up, which may be
+    # waiting for an autoscaler, and a failure only in a pod that replaces a lost one.
+    is_held_up: bool = False
+    # It runs the new template of a rollout whose deadline applies.
+    is_rollouts: bool = False
+    is_looping: bool = False
+    # By its own timestamps: when it was made, and since when it has been as it is.
+    created: float = 0.0
+    since: float = 0.0
+
+
+class Census(Struct, frozen=True, gc=False):
+    """How the wanted pods are at one moment."""
+
+    size: int
+    serving: int
+    # How many are known to have become available, which a stale status does not show.
+    available: int
+    # How many pods a rollout may take away just now, and whether its deadline applies.
+    allowance: int = 0
+    is_rollout_timed: bool = False
+    # The rest is only known if the pods were read.
+    is_read: bool = False
+    absent: Sequence[AbsentPod] = ()
+    serving_keys: Collection[int] = ()
+    # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
+    ready_since: float | None = None
+    steady_since: float | None = None
+    # A starting pod gets a timer even if it replaces none, as each new node's pod does.
+    times_every_start: bool = False
+    # If the pods were not read: how many exist and are not available.
+    unready: int = 0
+
+
+class Timer(Struct, frozen=True, gc=False):
+    """For how long one pod has been failing, or else starting."""
+
+    key: int
+    clock: Clock
+    is_failing: bool
+    # It serves again. A pod that flaps keeps its clock until it has stayed back for a while.
+    back: Clock | None = None
+    # Its failure is its own, so whichever pod replaces it carries on with its clock.
+    is_inheritable: bool = False
+
+
+class Loss(Struct, frozen=True, gc=False):
+    # How many pods served before, and how many did when last some were lacking.
+    before: int
+    left: int
+    # The time since a pod last came back.
+    no_gain: Clock
+    # How many more pods the policy lets it do without.
+    spare: int = 0
+    # It has lasted long enough to be a fault.
+    is_reported: bool = False
+    # The time since the pods came back.
+    recovery: Clock | None = None
+    # The clock of a failing pod that has been deleted, for the pod in its place.
+    inherited: Clock | None = None
+
+
+class PodHistory(Struct, frozen=True, gc=False):
+    """All that these rules remember of a workload or a pool."""
+
+    # The most pods that have served at once, up to the number that is wanted now.
+    had: int
+    loss: Loss | None = None
+    timers: tuple[Timer, ...] = ()
+    # For this many seconds before the next census with pods, nobody was watching them.
+    unwatched: float = 0.0
+    # Whether the last census had the pods, and how many of them were failing or held up.
+    is_read: bool = False
+    failing: int = 0
+    held_up: int = 0
+
+    @property
+    def is_reported(self) -> bool:
+        return self.loss is not None and self.loss.is_reported
+
+    @property
+    def is_recovering(self) -> bool:
+        return self.loss is not None and self.loss.recovery is not None
+
+    @property
+    def shows_a_failure(self) -> bool:
+        """Some pod is failing or missing, whether or not that has lasted."""
+        return bool(self.failing) or any(t.is_failing and not t.back for t in self.timers)
+
+    @property
+    def oldest_start(self) -> Clock | None:
+        starts = (timer.clock for timer in self.timers if not timer.is_failing)
+        return min(starts, key=lambda clock: clock.since, default=None)
+
+
+def key_of(uid: str) -> int:
+    """Checkpoints store this."""
+    return zlib.crc32(uid.encode()) or 1
+
+
+def absent_pod(pod: Pod, at: Moment, *, is_rollouts: bool) -> AbsentPod:
+    """Tell a failing pod from a starting one. A pod that is being deleted is waited for too."""
+    is_broken = pod.was_ready or not UNSCHEDULED.issuperset(pod.causes)
+    is_failing = pod.on_dead_node or (is_broken and not pod.gone)
+    lacks_network = any(fault.cause is Cause.NETWORK for fault in pod.faults)
+    is_held_up = (bool(pod.causes) and not pod.waits_for_cordon) or lacks_network
+    if pod.gone:
+        since = pod.since if pod.on_dead_node else pod.due
+    elif pod.is_looping and pod.ended_at:
+        # It has been unwell since its last crash, even if it is Ready again.
+        since = min(pod.since, pod.ended_at)
+    else:
+        since = pod.since if is_failing else pod.created
+    return AbsentPod(
+        key_of(pod.uid),
+        is_failing,
+        had_served=is_failing and (pod.was_ready or pod.on_dead_node),
+        is_held_up=is_held_up and not (is_failing or pod.gone),
+        is_rollouts=is_rollouts and not pod.on_dead_node,
+        is_looping=pod.is_looping,
+        created=at.reading_at(pod.created),
+        since=at.reading_at(since + ROUNDING),
+    )
+
+
+def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> PodHistory:
+    """The history after one census. This starts and stops clocks, but lets none run out."""
+    if not census.size:
+        return PodHistory(0, is_read=census.is_read)
+    history = _without_lasting_returns(history, policy, now)
+    once_served = [pod for pod in census.absent if pod.had_served and not pod.is_rollouts]
+    proved = census.serving + len(once_served) if once_served else 0
+    had = min(census.size, max(history.had, census.available, proved))
+    tolerated = policy.tolerated(census.size)
+    # Pods that have never served, such as the standbys of a leader, use up the tolerance first.
+    spare = tolerated - (census.size - had) if had >= census.size - tolerated else tolerated
+
+    loss, inherited = history.loss, _inherited_clock(history, census)
+    # A rollout that begins over a failure does not get to count the failed pods as its own.
+    has_failed = loss is not None and (
+        loss.is_reported or inherited is not None or _has_running_failure(history, census)
+    )
+    if loss and has_failed:
+        expected = required = min(loss.before, census.size)
+    else:
+        required = min(had, census.size - census.allowance + spare)
+        expected = min(had, census.size - census.allowance) if census.is_rollout_timed else had
+    required = min(required - spare, census.size - tolerated)
+    lost = _lost_pods(history, census, once_served, expected - census.serving)
+    failing = sum(pod.is_failing for pod in census.absent)
+
+    is_short = census.serving < required
+    is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
+    # Rule 2: once a fault is reported, any failing pod keeps it, and not only a lost one.
+    unwell = max(len(lost), failing, census.unready) if history.is_reported else len(lost)
+    is_lost = is_short or (unwell > spare and not is_within_policy)
+
+    timers = _timers(history, census, lost, inherited, required, now)
+    if is_lost:
+        before = min(had, max(census.size - census.allowance, proved))
+        loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
+        loss = replace(loss, spare=spare)
+    elif loss:
+        is_worth_keeping = has_failed or not census.is_read or any(t.back for t in timers)
+        loss = _recovering(loss, history, census, inherited, now) if is_worth_keeping else None
+    if loss is None or loss.is_reported:
+        timers = [timer for timer in timers if census.times_every_start and not timer.is_failing]
+    unwatched = 0.0 if census.is_read else history.unwatched
+    held_up = sum(pod.is_held_up for pod in census.absent)
+    return PodHistory(had, loss, tuple(timers), unwatched, census.is_read, failing, held_up)
+
+
+def _without_lasting_returns(history: PodHistory, policy: Policy, now: float) -> PodHistory:
+    """Forget a failure that was never reported, once its pod has stayed back for long enough."""
+
+    def has_lasted(back: Clock | None) -> bool:
+        return back is not None and now >= back.since + policy.recovery_time
+
+    loss = history.loss
+    if loss is None:
+        return history
+    timers = tuple(timer for timer in history.timers if not has_lasted(timer.back))
+    is_over = has_lasted(loss.recovery) and not loss.is_reported
+    return replace(history, loss=None if is_over else loss, timers=timers)
+
+
+def _has_running_failure(history: PodHistory, census: Census) -> bool:
+    """The first look at the pods may show that those which seemed missing are only starting."""
+    return any(
+        timer.is_inheritable or (timer.key == MISSING and not census.is_read)
+        for timer in history.timers
+        if not timer.back
+    )
+
+
+def _inherited_clock(history: PodHistory, census: Census) -> Clock | None:
+    """Deleting a failing pod ends nothing, if the pod that is made in its place fails too."""
+    if history.loss is None:
+        return None
+    known = {*census.serving_keys, *(pod.key for pod in census.absent if pod.is_failing)}
+    clocks = [
+        timer.clock
+        for timer in history.timers
+        if timer.is_inheritable and not timer.back and timer.key not in known
+    ]
+    clocks += filter(None, [history.loss.inherited])
+    return min(clocks, key=lambda clock: clock.since, default=None)
+
+
+def _lost_pods(
+    history: PodHistory, census: Census, once_served: Sequence[AbsentPod], vacancies: int
+) -> list[AbsentPod]:
+    """Rule 1: the failing pods that had been serving, or that replace one that had.
+
+    Nothing says which new pod replaces which old one. So each vacancy is taken to be filled by a
+    pod that has failed, else by one that is starting, and only then by one that has an excuse.
+    """
+    timed = {timer.key for timer in history.timers if timer.is_failing}
+    others = [pod for pod in census.absent if pod.is_rollouts or not pod.had_served]
+    others.sort(key=lambda pod: (pod.key not in timed, pod.created, pod.key))
+    failed = [pod for pod in others if pod.is_failing and not pod.is_rollouts]
+    excusable = [pod for pod in others if pod.is_held_up or (pod.is_failing and pod.is_rollouts)]
+    starting = len(others) - len(failed) - len(excusable)
+
+    vacancies -= len(once_served)
+    # A pod that has been taken for a replacement stays one for as long as it fails.
+    replacements = failed[: max(vacancies, sum(pod.key in timed for pod in failed))]
+    vacancies -= len(replacements) + starting
+    return [*once_served, *replacements, *excusable[: max(0, vacancies)]]
+
+
+def _timers(
+    history: PodHistory,
+    census: Census,
+    lost: Sequence[AbsentPod],
+    inherited: Clock | None,
+    required: int,
+    now: float,
+) -> list[Timer]:
+    earlier = {timer.key: timer for timer in history.timers}
+    fresh = Clock(now, history.unwatched)
+    # Until the pods were first read, one timer stood for all that the counts were short of.
+    unread = earlier.get(MISSING) if not history.is_read else None
+    timers = {}
+    for pod in lost:
+        if (own := earlier.get(pod.key)) and own.is_failing:
+            clock = own.clock
+        elif inherited and (not pod.had_served or pod.created >= inherited.since):
+            clock = inherited
+        else:
+            clock = unread.clock if unread else fresh
+        timers[pod.key] = Timer(pod.key, _proved(clock, pod, now), True, None, pod.is_failing)
+
+    waiting = [pod for pod in census.absent if pod.key not in timers]
+    if census.serving < required or census.times_every_start:
+        for pod in waiting:
+            own = earlier.get(pod.key)
+            clock = own.clock if own and not own.is_failing else fresh
+            timers[pod.key] = Timer(pod.key, clock.proved_since(pod.since), False)
+    # A controller that starts one pod at a time makes no other while that one is starting.
+    if census.serving + len(census.absent) < required and not waiting:
+        clock = earlier[MISSING].clock if MISSING in earlier else inherited or fresh
+        timers[MISSING] = Timer(MISSING, clock, True)
+
+    for key, timer in earlier.items():
+        has_returned = not census.is_read if key == MISSING else key in census.serving_keys
+        if timer.is_failing and has_returned and key not in timers:
+            timers[key] = replace(timer, back=timer.back or Clock(now))
+    return [timers[key] for key in sorted(timers)]
+
+
+# A pod's timestamp shows a new failure only if it is this much later than the last that was seen.
+_NEW_FAILURE_AFTER = 30.0
+
+
+def _proved(clock: Clock, pod: AbsentPod, now: float) -> Clock:
+    """Count the time that nobody watched, as far as the pod's own timestamps vouch for it."""
+    if clock.unwatched < _NEW_FAILURE_AFTER or pod.is_looping:
+        return clock.proved_since(pod.since)
+    has_failed_anew = pod.since > now - clock.unwatched + _NEW_FAILURE_AFTER
+    return Clock(min(now, pod.since)) if has_failed_anew else clock.proved_since(pod.since)
+
+
+def _lasting(
+    loss: Loss | None,
+    before: int,
+    serving: int,
+    inherited: Clock | None,
+    has_failed: bool,
+    policy: Policy,
+    now: float,
+) -> Loss:
+    is_new = loss is not None and bool(
+        loss.recovery and now >= loss.recovery.since + policy.recovery_time
+    )
+    if loss is None or is_new:
+        return Loss(before, serving, Clock(now))
+    before = max(before, loss.before) if has_failed else before
+    if serving > loss.left and not (loss.is_reported or loss.recovery):
+        return Loss(before, serving, Clock(now))
+    no_gain = Clock(now) if loss.recovery and not loss.is_reported else loss.no_gain
+    inherited = None if loss.is_reported else inherited
+    return Loss(before, serving, no_gain, is_reported=loss.is_reported, inherited=inherited)
+
+
+def _recovering(
+    loss: Loss, history: PodHistory, census: Census, inherited: Clock | None, now: float
+) -> Loss:
+    """Rule 3. The pods must stay back for a while, as a crashing one is Ready at each start."""
+    since = now if census.steady_since is None else census.steady_since
+    recovery = loss.recovery or Clock(since, history.unwatched)
+    return replace(loss, recovery=recovery.proved_since(census.ready_since), inherited=inherited)
+
+
+def deadline(history: PodHistory, time_to_start: float, policy: Policy) -> Deadline | None:
+    """When the loss becomes a fault, or when it is over if its pods are back."""
+    loss, reason = history.loss, Reason.REPLICAS_UNAVAILABLE
+    if loss is None:
+        return None
+    if loss.recovery:
+        return loss.recovery.deadline(policy.recovery_time, Reason.AS_EXPECTED)
+    if loss.is_reported:
+        return None
+    time_to_start = max(time_to_start, policy.degraded_after)
+    is_short = loss.left < loss.before - loss.spare
+    due = sorted(
+        timer.clock.deadline(policy.degraded_after if timer.is_failing else time_to_start, reason)
+        for timer in history.timers
+        if not timer.back and (timer.is_failing or is_short)
+    )
+    # Replacements that keep being deleted before they have started get two deadlines in all.
+    at_the_latest = loss.no_gain.deadline(2 * time_to_start, reason)
+    return min([at_the_latest, *due[: loss.spare + 1][-1:]])
+
+
+def expire(history: PodHistory, time_to_start: float, policy: Policy, at: Moment) -> PodHistory:
+    """Report a loss, or end one, whose time was up by `at.known`."""
+    due = deadline(history, time_to_start, policy)
+    if due is None or due.at > at.known:
+        return history
+    return replace(history, loss=None) if history.is_recovering else report(history)
+
+
+def report(history: PodHistory) -> PodHistory:
+    """Take the loss that there is to have lasted long enough."""
+    if history.loss is None:
+        return history
+    starts = tuple(timer for timer in history.timers if not timer.is_failing)
+    loss = replace(history.loss, is_reported=True, inherited=None)
+    return replace(history, loss=loss, timers=starts)
+
+
+def keep_fault(history: PodHistory, serving: int, now: float) -> PodHistory:
+    """Rule 2, for when a fault of another sort would clear while some pod is failing."""
+    return report(replace(history, loss=history.loss or Loss(serving, serving, Clock(now))))
+
+
+def recalled(before: int, left: int, clock: Clock, recovery: Clock | None = None) -> PodHistory:
+    """A loss of which only the counts are known. Its clock goes to whichever pods prove lost."""
+    loss = Loss(before, left, Clock(clock.since), is_reported=clock.expired, recovery=recovery)
+    timers = () if clock.expired else (Timer(MISSING, clock, True, recovery),)
+    return PodHistory(before, loss, timers)
+
+
+def with_gap(history: PodHistory, seconds: float) -> PodHistory:
+    """Each running clock may have run for this much longer, while nobody was watching."""
+    loss = history.loss
+    if loss:
+        recovery = loss.recovery and loss.recovery.with_gap(seconds)
+        inherited = loss.inherited and loss.inherited.with_gap(seconds)
+        loss = replace(loss, recovery=recovery, inherited=inherited)
+    timers = tuple(replace(timer, clock=timer.clock.with_gap(seconds)) for timer in history.timers)
+    return replace(history, loss=loss, timers=timers, unwatched=history.unwatched + seconds)
+
+
+def without_departed(history: PodHistory, count: int) -> PodHistory:
+    """The pods of nodes that have left are not lost, even if new nodes keep the size the same."""
+    if count <= 0:
+        return history
+    loss = history.loss and replace(history.loss, before=max(1, history.loss.before - count))
+    return replace(history, had=max(0, history.had - count), loss=loss)
+
+
+def restart_clocks(history: PodHistory, now: float) -> PodHistory:
+    """The history as if whatever is wrong had only just begun."""
+    loss = history.loss
+    loss = Loss(loss.before, loss.left, Clock(now)) if loss and not loss.recovery else None
+    return replace(history, loss=loss, timers=(), unwatched=0.0)

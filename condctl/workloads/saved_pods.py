@@ -1,0 +1,93 @@
+"""The `PodHistory` of a workload or a pool, as a checkpoint holds it.
+
+These structs are a stored format, with the same rules as those in `saved`.
+"""
+
+from msgspec import Struct
+
+from condctl.model.clocks import Clock, SavedClock
+from condctl.workloads.pod_loss import Loss, PodHistory, Timer
+
+# Only the oldest timers decide. The other pods' timestamps vouch for them after a restart.
+MOST_PODS = 20
+
+
+class Saved(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class SavedLoss(Saved, frozen=True):
+    before: int
+    left: int
+    # A loss that is reported has no use for this clock, and stores it as run out.
+    no_gain: SavedClock
+    spare: int = 0
+    recovery: SavedClock | None = None
+    inherited: SavedClock | None = None
+
+
+class SavedTimer(Saved, frozen=True):
+    key: int
+    clock: SavedClock
+    is_failing: bool
+    is_inheritable: bool
+    back: SavedClock | None = None
+
+
+class SavedPods(Saved, frozen=True):
+    loss: SavedLoss | None = None
+    timers: tuple[SavedTimer, ...] = ()
+    is_read: bool = False
+    failing: int = 0
+    unwatched: int = 0
+
+
+def save_pods(history: PodHistory, now: float) -> SavedPods | None:
+    """None if there is nothing to remember but how many pods it has had."""
+    saved_loss = None
+    if loss := history.loss:
+        no_gain = SavedClock(True) if loss.is_reported else SavedClock.of(loss.no_gain, now)
+        recovery, inherited = stop(loss.recovery, now), stop(loss.inherited, now)
+        saved_loss = SavedLoss(loss.before, loss.left, no_gain, loss.spare, recovery, inherited)
+    oldest = sorted(history.timers, key=lambda timer: (not timer.is_failing, timer.clock.since))
+    timers = tuple(
+        SavedTimer(
+            t.key, SavedClock.of(t.clock, now), t.is_failing, t.is_inheritable, stop(t.back, now)
+        )
+        for t in oldest[:MOST_PODS]
+    )
+    # Without the right to pods, each restart would add to this, and so cost a write for nothing.
+    unwatched = round(history.unwatched * 1000) if timers else 0
+    saved = SavedPods(saved_loss, timers, history.is_read, history.failing, unwatched)
+    return None if saved == SavedPods() else saved
+
+
+def load_pods(had: int, saved: SavedPods | None, now: float) -> PodHistory:
+    if saved is None:
+        return PodHistory(had)
+    loss = _load_loss(saved.loss, now) if saved.loss else None
+    timers = tuple(
+        Timer(t.key, t.clock.resumed(now), t.is_failing, resume(t.back, now), t.is_inheritable)
+        for t in saved.timers
+    )
+    return PodHistory(had, loss, timers, saved.unwatched / 1000, saved.is_read, saved.failing)
+
+
+def _load_loss(saved: SavedLoss, now: float) -> Loss:
+    return Loss(
+        saved.before,
+        saved.left,
+        saved.no_gain.resumed(now),
+        saved.spare,
+        is_reported=saved.no_gain.expired,
+        recovery=resume(saved.recovery, now),
+        inherited=resume(saved.inherited, now),
+    )
+
+
+def stop(clock: Clock | None, now: float) -> SavedClock | None:
+    return SavedClock.of(clock, now) if clock else None
+
+
+def resume(clock: SavedClock | None, now: float) -> Clock | None:
+    return clock.resumed(now) if clock else None
