@@ -91,7 +91,8 @@ class OperatorRules:
     def expire(
         self, memory: Memory, pods: Sequence[Pod] | None, policy: Policy, at: Moment
     ) -> Memory:
-        memory = replace(memory, inner=memory.kind.expire(memory.inner, pods, policy, at))
+        inner = memory.kind.expire(memory.inner, pods, policy, at)
+        memory = _follow(replace(memory, inner=inner), at.now)
         if memory.back:
             is_over = at.known >= memory.back.since + policy.recovery_time
             return replace(memory, down=None, back=None) if is_over else memory

@@ -70,6 +70,8 @@ class Census(Struct, frozen=True, gc=False):
     # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
     ready_since: float | None = None
     steady_since: float | None = None
+    # One of them has only just come back from a crash.
+    has_restarted: bool = False
     # A starting pod gets a timer even if it replaces none, as each new node's pod does.
     times_every_start: bool = False
     # If the pods were not read: how many exist and are not available.
@@ -181,8 +183,9 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
 
     loss, inherited = history.loss, _inherited_clock(history, census)
     # A rollout that begins over a failure does not get to count the failed pods as its own.
-    has_failed = loss is not None and (
-        loss.is_reported or inherited is not None or _has_running_failure(history, census)
+    is_over = history.is_recovering and census.is_read
+    has_failed = _has_running_failure(history, census) or (
+        not is_over and (history.is_reported or inherited is not None)
     )
     if loss and has_failed:
         expected = required = min(loss.before, census.size)
@@ -205,7 +208,8 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
         loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
         loss = replace(loss, spare=spare)
     elif loss:
-        is_worth_keeping = has_failed or not census.is_read or any(t.back for t in timers)
+        is_worth_keeping = has_failed or is_over or not census.is_read
+        is_worth_keeping |= any(timer.back for timer in timers)
         loss = _recovering(loss, history, census, inherited, now) if is_worth_keeping else None
     if loss is None or loss.is_reported:
         timers = [timer for timer in timers if census.times_every_start and not timer.is_failing]
@@ -303,7 +307,8 @@ def _timers(
             timers[pod.key] = Timer(pod.key, clock.proved_since(pod.since), False)
     # A controller that starts one pod at a time makes no other while that one is starting.
     if census.serving + len(census.absent) < required and not waiting:
-        clock = earlier[MISSING].clock if MISSING in earlier else inherited or fresh
+        clock = inherited if inherited and not history.is_recovering else fresh
+        clock = earlier[MISSING].clock if MISSING in earlier else clock
         timers[MISSING] = Timer(MISSING, clock, True)
 
     for key, timer in earlier.items():
@@ -395,8 +400,10 @@ def report(history: PodHistory) -> PodHistory:
 
 
 def keep_fault(history: PodHistory, serving: int, now: float) -> PodHistory:
-    """Rule 2, for when a fault of another sort would clear while some pod is failing."""
-    return report(replace(history, loss=history.loss or Loss(serving, serving, Clock(now))))
+    """Rules 2 and 3, for when a fault of another sort would clear over a pod that has failed."""
+    recovery = None if history.failing else Clock(now)
+    loss = history.loss or Loss(serving, serving, Clock(now), recovery=recovery)
+    return report(replace(history, loss=loss))
 
 
 def recalled(before: int, left: int, clock: Clock, recovery: Clock | None = None) -> PodHistory:
@@ -422,7 +429,10 @@ def without_departed(history: PodHistory, count: int) -> PodHistory:
     if count <= 0:
         return history
     loss = history.loss and replace(history.loss, before=max(1, history.loss.before - count))
-    return replace(history, had=max(0, history.had - count), loss=loss)
+    # No pod will be made in their place, so there is none to carry on with their clocks.
+    timers = tuple(replace(timer, is_inheritable=False) for timer in history.timers)
+    loss = loss and replace(loss, inherited=None)
+    return replace(history, had=max(0, history.had - count), loss=loss, timers=timers)
 
 
 def restart_clocks(history: PodHistory, now: float) -> PodHistory:

@@ -27,6 +27,9 @@ def review(
 ) -> tuple[Memory, list[Pod]]:
     """It also returns the pods, with each that is between two crashes counted as crashing."""
     reported = before.reported or before.workload
+    if len(listed) < reported.total <= reported.available:
+        # The controller counts pods that are not listed yet, so the list is what is out of date.
+        listed = [pod for pod in listed if pod.ready or pod.gone]
     probations = crash_loops.follow(
         before.probations, reported.wanted(listed), before.pods.unwatched, at
     )
@@ -77,6 +80,7 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
         serving_keys={key_of(pod.uid) for pod in serving} if memory.pods.timers else (),
         ready_since=None if ready_since is None else at.reading_at(ready_since + ROUNDING),
         steady_since=crash_loops.up_since(memory.probations),
+        has_restarted=any(pod.ended_at > at.wall - LONG_RUN for pod in serving),
         times_every_start=workload.follows_nodes and memory.growth is not None,
         unready=0,
     )

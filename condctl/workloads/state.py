@@ -163,7 +163,7 @@ def restart_clocks(memory: Memory, now: float) -> Memory:
 
 def with_gap(memory: Memory, seconds: float) -> Memory:
     """Each running clock may have run for this much longer, while nobody was watching."""
-    if memory.at_rest:
+    if not memory.is_eventful:
         return memory
     rollout = memory.rollout
     return replace(
@@ -239,16 +239,19 @@ def conclude(
         memory = replace(memory, pods=pod_loss.advance(memory.pods, census, policy, now))
     if (growth := _growth(before, memory, policy, now)) is not memory.growth:
         memory = replace(memory, growth=growth)
-    if before.degraded and _clears_over_failing_pods(before, memory, policy):
+    if before.degraded and _clears_over_failing_pods(before, memory, census, policy):
         pods = pod_loss.keep_fault(memory.pods, memory.workload.present, now)
         memory = replace(memory, pods=pods, causes=before.causes)
+    # Pods are not read once a fault is over, so its causes would linger into the next one.
+    if memory.causes and not memory.names_causes(policy):
+        memory = replace(memory, causes=NO_CAUSES)
     if memory.is_eventful:
         memory = memory if memory.unrest else replace(memory, unrest=Clock(now))
     elif memory.unrest or memory.pods.is_read:
         memory = _come_to_rest(memory)
-    # Pods are not read once a fault is over, so its causes would linger into the next one.
-    if memory.causes and not memory.names_causes(policy):
-        memory = replace(memory, causes=NO_CAUSES)
+        if census is None:
+            # Its pods will not be looked at again, so the counts decide once more.
+            return conclude(memory, memory, census_of_counts(memory), policy, now)
     return memory
 
 
@@ -266,7 +269,9 @@ def _come_to_rest(memory: Memory) -> Memory:
     )
 
 
-def _clears_over_failing_pods(before: Memory, memory: Memory, policy: Policy) -> bool:
+def _clears_over_failing_pods(
+    before: Memory, memory: Memory, census: Census | None, policy: Policy
+) -> bool:
     """A new template after a missed deadline is the one thing that may: it gets a new deadline."""
     is_rewritten = has_new_template(before.rollout, before.workload, memory.workload)
     is_new_attempt = before.rollout.phase is Phase.BLOCKED or (
@@ -274,7 +279,8 @@ def _clears_over_failing_pods(before: Memory, memory: Memory, policy: Policy) ->
     )
     if memory.degraded or before.pods.is_reported or is_new_attempt or not memory.size:
         return False
-    return memory.pods.failing - memory.surplus > policy.tolerated(memory.size)
+    failing = before.pods.failing if census and census.has_restarted else 0
+    return max(failing, memory.pods.failing) - memory.surplus > policy.tolerated(memory.size)
 
 
 def _growth(before: Memory, memory: Memory, policy: Policy, now: float) -> Clock | None:

@@ -58,7 +58,7 @@ def test_a_container_that_crashes_at_once_does_not_clear_a_short_degraded_after(
         scene.wait(20)
     assert degraded(scene)
     web.set_pod(pod, "ready")
-    assert 5 <= scene.seconds_until("TFF") <= 6
+    assert 10 <= scene.seconds_until("TFF") <= 11
 
 
 def test_a_crashing_pod_that_is_ready_for_a_moment_does_not_clear_a_missed_deadline():
@@ -220,7 +220,7 @@ def test_what_is_a_crash_loop(restarts, state, last, causes):
 
 
 @pytest.mark.parametrize("last", [ended("Error", ran) for ran in (-1, 0, 1)] + [NEVER_STARTED])
-@pytest.mark.parametrize(("running_for", "ready"), [(0, False), (3, False), (5, True)])
+@pytest.mark.parametrize(("running_for", "ready"), [(0, False), (9, False), (10, True)])
 def test_a_container_that_crashes_at_once_is_not_trusted_at_its_start(last, running_for, ready):
     """A real kubelet shows it as Ready for two seconds, and can time its run at -1 s."""
     container = {"ready": True, "restartCount": 2, "state": RUNNING, "lastState": last}

@@ -389,7 +389,7 @@ def test_a_checkpoint_of_each_format_opens_whole(number):
 @pytest.mark.parametrize(
     ("changes", "flaw"),
     [
-        ({FORMAT_KEY: "3"}, Flaw.TOO_NEW),
+        ({FORMAT_KEY: "4"}, Flaw.TOO_NEW),
         ({FORMAT_KEY: "one"}, Flaw.DAMAGED),
         ({DATA_KEY: FORMAT_1[:-8]}, Flaw.DAMAGED),
         ({DATA_KEY: FORMAT_1[:40] + "AAAA" + FORMAT_1[44:]}, Flaw.DAMAGED),

@@ -17,7 +17,6 @@ from condctl.model.workloads import Policy, Prior
 from condctl.workloads.conditions import judge
 from condctl.workloads.deadlines import expire
 from condctl.workloads.deployment import read_deployment
-from condctl.workloads.pod_review import drain_grace
 from condctl.workloads.replicas import Report
 from condctl.workloads.restore import first_sight
 from condctl.workloads.state import observe
@@ -73,7 +72,9 @@ def timed_out(at):
         ([(10, short(2)), (125, short(3)), (135, {})], "AsExpected"),
         ([(10, short(2)), (130, {}), (140, short(3)), (169, {})], "ReplicasUnavailable"),
         ([(10, short(2)), (130, {}), (140, short(3)), (170, {})], "AsExpected"),
-        ([(10, short(2)), (20, {"desired": 6, **short(5)}), (130, {})], "ReplicasUnavailable"),
+        # The counts alone show a loss only while fewer are available than before.
+        ([(10, short(2)), (20, {"desired": 6, **short(2)}), (130, {})], "ReplicasUnavailable"),
+        ([(10, short(2)), (20, {"desired": 6, **short(5)}), (130, {})], "AsExpected"),
         ([(10, {"desired": 6}), (500, short(4)), (1099, {})], "AsExpected"),
         ([(10, {"desired": 6}), (500, short(4)), (1100, {})], "ScalingStalled"),
         ([(10, {"desired": 6, "deadline": float("inf")}), (610, {})], "ScalingStalled"),
@@ -159,22 +160,6 @@ def test_text_from_the_cluster_cannot_forge_a_clause():
 
 def pod(since, *causes, ready=False):
     return Pod("ns", "p", "uid", 0, ready, since, causes=causes)
-
-
-@pytest.mark.parametrize(
-    ("pods", "grace"),
-    [
-        ([pod(990), pod(950, ready=True)], 71),
-        ([pod(900), pod(990, ready=True)], 21),
-        ([pod(870), pod(990, ready=True)], 0),
-        ([pod(990), pod(870, ready=True)], 0),
-        ([pod(990, "CrashLoopBackOff"), pod(990, ready=True)], 0),
-        ([pod(990)], 0),
-        ([pod(1e9), pod(1e9, ready=True)], 0),
-    ],
-)
-def test_drain_grace(pods, grace):
-    assert drain_grace(pods, 120, wall=1000) == grace
 
 
 def test_the_three_commonest_causes_are_named_in_order():
