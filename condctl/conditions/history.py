@@ -11,6 +11,7 @@ from condctl.model.conditions import (
     FALSE,
     MAIN_TYPES,
     PROGRESSING,
+    ROLLOUT_REASONS,
     TRUE,
     Condition,
     Reason,
@@ -25,6 +26,9 @@ class History:
     def __init__(self, conditions: Mapping[str, Condition], prefix: str) -> None:
         """`conditions` are condctl's own, by type."""
         self._own = {n: conditions[prefix + n] for n in MAIN_TYPES if prefix + n in conditions}
+        if self.reason(AVAILABLE) in ROLLOUT_REASONS:
+            # condctl never says that, so this set is from an operator that uses the same reasons.
+            self._own = {}
         self.published_at = max(self.since(PROGRESSING) or 0.0, self.since(DEGRADED) or 0.0)
 
     def without_deadline(self) -> "History":

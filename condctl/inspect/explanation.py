@@ -156,17 +156,19 @@ def _explain(
         for q, judged in result.workloads.items()
         if isinstance(q, Query)
     ]
+    # With no rule, the conditions are the operator's own. It still helps to see where they differ.
+    is_unruled = subject.choice.is_unruled
+    types = [name for name in subject.rule.types if is_unruled or subject.writes(name)]
     conditions = [
         ExplainedCondition(
             c.type,
             c.status,
             c.reason,
             c.message,
-            published=_disagreement(c, stored) if published and subject.writes(c.type) else None,
+            published=_disagreement(c, stored) if published and c.type in types else None,
         )
         for c in result.conditions
     ]
-    types = [*filter(subject.writes, subject.rule.types)]
     writers = {
         c.manager
         for c in subject.status_object.claims

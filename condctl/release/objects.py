@@ -25,7 +25,7 @@ from condctl.kube.errors import Conflict, NotFound
 from condctl.model.conditions import KSTATUS_TYPES
 from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, Resource
 from condctl.model.ownership import releasable
-from condctl.model.targets import Target, read_target
+from condctl.model.targets import Target, read_target, read_whole_target
 from condctl.model.text import CondctlError
 from condctl.release import fields
 from condctl.release.install import Install, KnownRule
@@ -155,7 +155,9 @@ class ObjectCleaner:
                 if not removal.names:
                     break
                 writer = await self._status_writer(resource)
-                fresh = await self._send(writer, stored.target, removal, attempt)
+                # The patch tests the status fields that it changes, so it needs them as stored.
+                whole = read_reply(read_whole_target, stored.data)
+                fresh = await self._send(writer, whole, removal, attempt)
                 if fresh is None:
                     break
                 stored = fresh

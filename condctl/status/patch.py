@@ -68,6 +68,11 @@ def conditions_patch(
     for key, value in fields.items():
         path = f"/status/{_escape(key)}"
         if value is None:
+            # Another writer may have come to use the field since it was read.
+            if path == _VERSIONS:
+                patch += [*_set_versions(target, []), _test(path, [])]
+            elif key == "observedGeneration" and target.acted_on is not None:
+                patch.append(_test(path, target.acted_on))
             patch.append({"op": "remove", "path": path})
         elif path == _VERSIONS:
             patch += _set_versions(target, value)

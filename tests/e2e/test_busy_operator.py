@@ -174,7 +174,10 @@ def test_an_apply_that_keeps_losing_is_stale_until_it_lands(world):
     assert eventually(stale_in_heartbeat) == [{f"{world.name}/main": "cannot write its status"}]
     assert condctl.metric("condctl_condition_unpublished")
     assert condctl.metric("condctl_target_stale")
-    assert "cannot write its status" in world.cli("status", "gadgets/main", code=None).stdout
+    assert (
+        "cannot write its status"
+        in world.cli("status", f"gadgets.{world.name}.example.com/main", code=None).stdout
+    )
 
     operator.stop()
     wait_for(world, "Available", "True")
