@@ -80,7 +80,7 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
         serving_keys={key_of(pod.uid) for pod in serving} if memory.pods.timers else (),
         ready_since=None if ready_since is None else at.reading_at(ready_since + ROUNDING),
         steady_since=crash_loops.up_since(memory.probations),
-        has_restarted=any(pod.ended_at > at.wall - LONG_RUN for pod in serving),
+        has_restarted=any(pod.ended_at and pod.since > at.wall - LONG_RUN for pod in serving),
         times_every_start=workload.follows_nodes and memory.growth is not None,
         unready=0,
     )

@@ -7,16 +7,16 @@ import time
 
 import pytest
 
-from condctl.checkpoint.format import DATA_KEY, FORMAT_KEY, decode_record, unpack
-from condctl.workloads import restore
+from condctl.checkpoint.format import DATA_KEY, FORMAT, FORMAT_KEY, decode_record, unpack
+from condctl.workloads import saved
 from tests.support.history import MAIN
 from tests.support.plane import ROOT, attempt, eventually
 from tests.support.proxy import Proxy
 from tests.support.rivals import condition
 from tests.support.world import DEGRADED_AFTER, PAST_DEGRADED_AFTER
 
-# The first of these keeps no checkpoint, and the second keeps format 1.
-FIRST_RELEASE, LAST_RELEASE = "ace5f80", "d4ffbeb"
+# Each release, and the format of its checkpoint. The first keeps none.
+RELEASES = {"ace5f80": "", "d4ffbeb": "1", "130cc40": "2"}
 STS, DS = "StatefulSet", "DaemonSet"
 LEAST_RIGHTS = (
     ("example.com", "widgets", "get list watch"),
@@ -265,16 +265,22 @@ def loss_clock(world):
     for lease in world.checkpoints():
         annotations = lease["metadata"]["annotations"]
         [(_, record)] = unpack(annotations).records.values()
-        losses = [restore.decode(raw).loss for raw in decode_record(record).workloads.values()]
-        return annotations[FORMAT_KEY], max(loss.clock.watched if loss else 0 for loss in losses)
+        memories = [saved.decode(raw) for raw in decode_record(record).workloads.values()]
+        timers = [memory.counted_loss for memory in memories if memory.counted_loss]
+        timers += [timer for memory in memories if memory.pods for timer in memory.pods.timers]
+        return annotations[FORMAT_KEY], max((timer.clock.watched for timer in timers), default=0)
     return "", 0
 
 
 @pytest.mark.slow
-def test_a_clock_that_runs_under_the_last_release_runs_on(world):
+@pytest.mark.parametrize(
+    ("commit", "may_read_pods"), [("d4ffbeb", False), ("130cc40", False), ("130cc40", True)]
+)
+def test_a_clock_that_runs_under_an_earlier_release_runs_on(world, commit, may_read_pods):
     """Without the right to pods, only the checkpoint can say how long the loss has lasted."""
-    program, variables = install_release(world, LAST_RELEASE)
-    world.grant(*LEAST_RIGHTS[:3], ("coordination.k8s.io", "leases", "create get update"))
+    program, variables = install_release(world, commit)
+    rights = LEAST_RIGHTS if may_read_pods else LEAST_RIGHTS[:3]
+    world.grant(*rights, ("coordination.k8s.io", "leases", "create get update"))
     env, history = world.pod_environment(world.token()), world.watch()
     world.deploy(replicas=2)
     world.deploy("db", kind=STS)
@@ -291,8 +297,8 @@ def test_a_clock_that_runs_under_the_last_release_runs_on(world):
     published, (number, watched) = history.now, loss_clock(world)
 
     after = world.start("--config", config, env=env).has_judged()
-    eventually(lambda: loss_clock(world)[0] == "2")
-    assert number == "1" and loss_clock(world)[1] >= watched
+    eventually(lambda: loss_clock(world)[0] == str(FORMAT))
+    assert number == RELEASES[commit] and loss_clock(world)[1] >= watched
     assert (history.now, after.written, problems(after)) == (published, 0, [])
     config.write_text(
         world.config(workloads=workloads, policy={"degradedAfter": "10s"}).read_text()
@@ -311,7 +317,7 @@ def test_it_works_where_fips_mode_forbids_other_hashes(world):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("commit", [FIRST_RELEASE, LAST_RELEASE])
+@pytest.mark.parametrize("commit", RELEASES)
 def test_a_release_hands_over_with_no_change(world, commit):
     program, variables = install_release(world, commit)
     workloads = three_kinds(world)
@@ -358,8 +364,8 @@ def test_a_release_hands_over_with_no_change(world, commit):
     histories["all"].stays(PAST_DEGRADED_AFTER)
     for name, history in histories.items():
         assert (without_messages(history), history.states) == (published[name], [expected[name][0]])
-    assert problems(after) == (["forbidden"] if commit == FIRST_RELEASE else [])
+    assert problems(after) == ([] if RELEASES[commit] else ["forbidden"])
     # The election keeps its derived name, and so does the checkpoint.
-    assert len(world.leases()) == (1 if commit == FIRST_RELEASE else 2)
+    assert len(world.leases()) == {"": 1, "1": 2, "2": 3}[RELEASES[commit]]
     world.let_pods_start("db")
     histories["db"].settled()
