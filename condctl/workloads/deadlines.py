@@ -64,7 +64,7 @@ def pods_needed_at(memory: Memory, policy: Policy) -> float:
     unrest = memory.unrest
     if unrest is None:
         return math.inf
-    is_open_question = memory.rollout.is_guess or memory.may_be_scaling_up or is_staged(memory)
+    is_open_question = memory.rollout.is_guess or memory.is_shortfall_a_guess or is_staged(memory)
     if unrest.expired or memory.degraded or is_open_question or memory.workload.needs_its_pods:
         return -math.inf
     glance = unrest.deadline(min(GLANCE_AFTER, policy.recovery_time), Reason.AS_EXPECTED)
@@ -101,7 +101,7 @@ def _without_pods(before: Memory, policy: Policy, now: float) -> Memory:
     workload = (before.reported or before.workload).following(before.workload).unconfirmed()
     memory = take_counts(before, workload, policy, now) if workload != before.workload else before
     rollout = replace(memory.rollout, is_guess=False)
-    memory = replace(memory, rollout=rollout, reported=None, probations=(), may_be_scaling_up=False)
+    memory = replace(memory, rollout=rollout, reported=None, probations=())
     return conclude(before, memory, census_of_counts(memory), policy, now)
 
 

@@ -118,7 +118,7 @@ class PodKind(ReplicatedKind):
 
     def tally(self, memory: Memory) -> Tally:
         family = memory.workload.family if isinstance(memory.workload, LonePod) else 0
-        return replace(super().tally(memory), family=family)
+        return replace(super().tally(memory), family=family, installing=memory.rollout.active)
 
 
 def _own(memory: Memory) -> list[Pod]:

@@ -60,9 +60,8 @@ class Census(Struct, frozen=True, gc=False):
     serving: int
     # How many are known to have become available, which a stale status does not show.
     available: int
-    # How many pods a rollout may take away just now, and whether its deadline applies.
+    # How many pods a rollout may take away just now. One that has no deadline may take none.
     allowance: int = 0
-    is_rollout_timed: bool = False
     # The rest is only known if the pods were read.
     is_read: bool = False
     absent: Sequence[AbsentPod] = ()
@@ -191,7 +190,7 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
         expected = required = min(loss.before, census.size)
     else:
         required = min(had, census.size - census.allowance + spare)
-        expected = min(had, census.size - census.allowance) if census.is_rollout_timed else had
+        expected = min(had, census.size - census.allowance)
     required = min(required - spare, census.size - tolerated)
     lost = _lost_pods(history, census, once_served, expected - census.serving)
     failing = sum(pod.is_failing for pod in census.absent)
@@ -205,7 +204,10 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     timers = _timers(history, census, lost, inherited, required, now)
     if is_lost:
         before = min(had, max(census.size - census.allowance, proved))
-        loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
+        if loss and not (loss.is_reported or loss.recovery) and _has_gained(history, census, loss):
+            loss = Loss(max(before, loss.before * has_failed), census.serving, Clock(now))
+        else:
+            loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
         loss = replace(loss, spare=spare)
     elif loss:
         is_worth_keeping = has_failed or is_over or not census.is_read
@@ -330,6 +332,12 @@ def _proved(clock: Clock, pod: AbsentPod, now: float) -> Clock:
     return Clock(min(now, pod.since)) if has_failed_anew else clock.proved_since(pod.since)
 
 
+def _has_gained(history: PodHistory, census: Census, loss: Loss) -> bool:
+    """In a drain the next pod can go just as the last one comes, and the count stays the same."""
+    starts = (timer.key for timer in history.timers if not timer.is_failing)
+    return census.serving > loss.left or any(key in census.serving_keys for key in starts)
+
+
 def _lasting(
     loss: Loss | None,
     before: int,
@@ -345,8 +353,6 @@ def _lasting(
     if loss is None or is_new:
         return Loss(before, serving, Clock(now))
     before = max(before, loss.before) if has_failed else before
-    if serving > loss.left and not (loss.is_reported or loss.recovery):
-        return Loss(before, serving, Clock(now))
     no_gain = Clock(now) if loss.recovery and not loss.is_reported else loss.no_gain
     inherited = None if loss.is_reported else inherited
     return Loss(before, serving, no_gain, is_reported=loss.is_reported, inherited=inherited)

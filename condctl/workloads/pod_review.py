@@ -44,7 +44,7 @@ def review(
     if every_pod and memory.shrinkage:
         memory = _review_scale_down(memory, memory.shrinkage, every_pod, at)
     census = _census(memory, pods, at)
-    if memory.may_be_scaling_up:
+    if memory.is_shortfall_a_guess and workload.follows_nodes and not before.pods.is_read:
         memory = _review_first_shortfall(memory, census, pods, at)
     is_short = census.serving < min(memory.pods.had, memory.size)
     has_failed_lately = any(pod.failure and pod.since > at.wall - LONG_RUN for pod in pods)
@@ -70,8 +70,11 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
     waiting += leaving[: max(0, memory.size - len(serving) - len(waiting))]
 
     counts = census_of_counts(memory)
-    new = {pod.uid for pod in workload.new_pods(pods)} if counts.is_rollout_timed else set()
+    new = {pod.uid for pod in workload.new_pods(pods)} if rollout.has_deadline else set()
     absent = [pod_loss.absent_pod(pod, at, is_rollouts=pod.uid in new) for pod in waiting]
+    if memory.is_shortfall_a_guess:
+        # They may be the pods of a scale-up, for which an autoscaler has yet to bring a node.
+        absent = [replace(pod, is_held_up=False) for pod in absent]
     ready_since = max((pod.since for pod in serving), default=None)
     return replace(
         counts,
@@ -89,10 +92,9 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
 def _review_first_shortfall(
     memory: Memory, census: Census, pods: Sequence[Pod], at: Moment
 ) -> Memory:
-    """With no past to go by, pods that are new and have nothing wrong are a scale-up's."""
-    memory = replace(memory, may_be_scaling_up=False)
+    """With no past to go by, pods that are new and have nothing wrong are those of new nodes."""
     is_new = unready(pods) and not any(pod.is_failing for pod in census.absent)
-    if not is_new or any(pod.waits_for_cordon or pod.due for pod in pods):
+    if not is_new or memory.pods.is_reported or any(pod.due for pod in pods):
         return memory
     unwatched = memory.pods.unwatched
     history = PodHistory(census.serving, unwatched=unwatched)

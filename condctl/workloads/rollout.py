@@ -133,6 +133,11 @@ class Rollout(Struct, frozen=True, gc=False):
     def exceeded(self) -> bool:
         return self.phase in (Phase.STUCK, Phase.FRUITLESS, Phase.BLOCKED)
 
+    @property
+    def has_deadline(self) -> bool:
+        """It is being timed, or has missed its deadline. It does not wait for a person."""
+        return self.clock is not None or self.exceeded
+
     def time_used(self, now: float) -> float:
         return self.spent + (now - self.clock.since if self.clock else 0.0)
 

@@ -47,6 +47,8 @@ class CountedLoss(Saved, frozen=True):
     had: int
     left: int
     recovery: SavedClock | None
+    # 1 and 2 mean that the pods were already missing at first sight.
+    origin: int = 0
 
 
 class SavedMemory(Saved, frozen=True):
@@ -82,6 +84,7 @@ class SavedMemory(Saved, frozen=True):
     # For each pod on probation: its key, its run, and for how long that has lasted.
     probations: tuple[tuple[int, float, SavedClock], ...] = ()
     is_switched_off: bool = False
+    is_shortfall_a_guess: bool = False
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -124,6 +127,7 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
         pods=save_pods(memory.pods, now),
         probations=tuple((p.key, p.run, SavedClock.of(p.clock, now)) for p in running if p.clock),
         is_switched_off=memory.is_switched_off,
+        is_shortfall_a_guess=memory.is_shortfall_a_guess,
     )
 
 
@@ -157,6 +161,7 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
         shrinkage=resume(saved.shrinkage, now),
         has_served=saved.has_served,
         is_switched_off=saved.is_switched_off,
+        is_shortfall_a_guess=old.origin in (1, 2) if old else saved.is_shortfall_a_guess,
     )
 
 

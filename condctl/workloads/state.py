@@ -52,9 +52,7 @@ class Memory(Struct, frozen=True, gc=False):
     waits_for_cordon: bool = False
     # A pod that it lacks was evicted by its kubelet, or the replacement has no node or network.
     has_mishap: bool = False
-    # It was short of pods when it was first seen. Its pods decide whether that is a scale-up,
-    # unless a published condition has said that it is none, and either way it stays a guess.
-    may_be_scaling_up: bool = False
+    # It was short of pods when it was first seen, so they may be a scale-up's and not lost.
     is_shortfall_a_guess: bool = False
     # It has had a pod available. None: that is not known.
     has_served: bool | None = None
@@ -104,7 +102,7 @@ class Memory(Struct, frozen=True, gc=False):
             return True
         if rollout.replaces_pods:
             lacks_one = workload.present < max(workload.total, workload.desired)
-            return bool(rollout.clock or rollout.exceeded or lacks_one)
+            return rollout.has_deadline or lacks_one
         return any(probation.is_running for probation in self.probations)
 
     @property
@@ -225,8 +223,7 @@ def census_of_counts(memory: Memory) -> Census:
         memory.size,
         workload.present,
         workload.available - workload.unproven - leaving if workload.observed else 0,
-        allowance=workload.allowance if rollout.replaces_pods else 0,
-        is_rollout_timed=rollout.clock is not None or rollout.exceeded,
+        allowance=workload.allowance if rollout.has_deadline else 0,
         unready=workload.total - workload.present,
     )
 

@@ -142,8 +142,8 @@ def test_a_pool_is_judged_by_its_sums(world):
     world.set_pods("crash", *world.pods("w1"))
     history.until("TFT", "ReplicasUnavailable", "Deployment w1 has lost pods")
     world.api.delete(world.workload_path("w1"))
-    history.until("TFT", "ScalingStalled", "(1 of 2 asked for)")
-    assert "stuck scaling up" in world.cli("wait", "widget/main", code=1).stderr
+    history.until("TFT", "ReplicasUnavailable", "Pool of owned Deployment has lost pods (1 of 2")
+    assert "has lost pods" in world.cli("wait", "widget/main", code=1).stderr
     want(0)
     world.api.delete(world.workload_path("w0"))
     history.until("FFF", "ScaledToZero")

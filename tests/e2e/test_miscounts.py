@@ -79,8 +79,8 @@ def test_a_daemon_set_that_surges_goes_by_its_pods(world):
     old = world.pod_on("a")
     # The controller tells the older pod by a timestamp in whole seconds.
     history.stays(1)
-    world.change(kind=DS, image="app:crash")
-    assert "CrashLoopBackOff" in world.cli("wait", "ds/web", *QUICK, code=1).stderr
+    world.change(kind=DS, image="app:unpullable")
+    assert "ImagePullBackOff" in world.cli("wait", "ds/web", *QUICK, code=1).stderr
     world.linger()
     world.set_pods("ready", *(set(world.pods()) - {old}))
     eventually(lambda: old not in world.pods())

@@ -366,6 +366,6 @@ def test_a_release_hands_over_with_no_change(world, commit):
         assert (without_messages(history), history.states) == (published[name], [expected[name][0]])
     assert problems(after) == ([] if RELEASES[commit] else ["forbidden"])
     # The election keeps its derived name, and so does the checkpoint.
-    assert len(world.leases()) == {"": 1, "1": 2, "2": 3}[RELEASES[commit]]
+    assert len(world.leases()) == (2 if RELEASES[commit] else 1)
     world.let_pods_start("db")
     histories["db"].settled()

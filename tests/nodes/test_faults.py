@@ -82,6 +82,24 @@ def test_a_slow_crash_loop_holds_and_a_replaced_pod_starts_clean(world):
     history.until("TFF", "AsExpected", **SLOWLY)
 
 
+@pytest.mark.slow
+def test_a_pod_that_is_ready_between_crashes_is_not_available_and_finishes_no_rollout(world):
+    world.start_nodes("a")
+    history = start(world, "StatefulSet", policy={"degradedAfter": "1h"})
+    # It is Ready only from its third run on, by which time its loop is known.
+    third_run = {"command": ["sh", "-c", "test $(wc -l < /runs/count) -ge 3"]}
+    spec = world.template(
+        script="echo >> /runs/count; test $(wc -l < /runs/count) -ge 3 && sleep 5; exit 1",
+        startupProbe={"exec": third_run, "periodSeconds": 1, "failureThreshold": 60},
+        volumeMounts=[{"name": "runs", "mountPath": "/runs"}],
+    )["spec"] | {"volumes": [{"name": "runs", "emptyDir": {}}]}
+    world.change(kind="StatefulSet", template={"spec": spec})
+    history.until("FTF", message="CrashLoopBackOff", **SLOWLY).begin()
+    for is_ready in (True, False):
+        eventually(lambda wanted=is_ready: containers(world)[0]["ready"] == wanted, **SLOWLY)
+    assert history.states == ["FTF"]
+
+
 def test_a_program_that_is_missing_fails_the_new_pods_with_a_steady_message(world):
     world.start_nodes("a")
     history = start(world)

@@ -6,6 +6,7 @@ import copy
 import pytest
 
 from condctl.config.rules import Entry, Rule
+from condctl.inspect.waiter import Outcome
 from tests.support.bench import WIDGET
 from tests.support.simulation import SimPod
 from tests.support.stage import Stage
@@ -13,6 +14,7 @@ from tests.support.virtual_time import in_virtual_time
 
 pytestmark = pytest.mark.usefixtures("logs")
 PODS = Rule(WIDGET, "ns", workloads=(Entry("Pod", pool=True),))
+SIZED = Rule(WIDGET, "ns", workloads=(Entry("Pod", pool=True, desired="spec.size"),))
 DEPLOYMENTS = Rule(WIDGET, "ns", workloads=(Entry(pool=True),))
 
 
@@ -76,3 +78,104 @@ async def test_a_member_that_joins_a_whole_pool_is_scaling_after_any_restart(che
     stage.start(DEPLOYMENTS)
     await asyncio.sleep(200)
     assert stage.states() == ["FTF", "TFF"]
+
+
+def resize(stage, size):
+    stage.api.put("widgets", stage.api.objects["widgets"]["main"] | {"spec": {"size": size}})
+
+
+async def whole_pool(size):
+    """A pool of pods named p0, p1 and so on, whose target asks for as many."""
+    stage = Stage()
+    resize(stage, size)
+    for number in range(size):
+        add_pod(stage, f"p{number}", "ready")
+    await asyncio.sleep(1000)
+    stage.manager = stage.start(SIZED)
+    await asyncio.sleep(20)
+    assert stage.states() == ["TFF"]
+    return stage
+
+
+async def restart(stage):
+    await stage.manager.stop()
+    stage.manager = stage.start(SIZED)
+
+
+@pytest.mark.parametrize(("pause", "startup"), [(75, 0), (0, 75), (0, 170)])
+@in_virtual_time
+async def test_each_step_of_a_slow_scale_up_restarts_the_clock(pause, startup):
+    stage = await whole_pool(1)
+    resize(stage, 4)
+    waiting = asyncio.create_task(stage.wait_for(timeout=900))
+    for number in (1, 2, 3):
+        await asyncio.sleep(pause)
+        pod = add_pod(stage, f"p{number}", "starting")
+        await asyncio.sleep(startup)
+        assert stage.conditions()[1] == ("False", "Scaling")
+        put_pod(stage, pod, "ready")
+    assert (await waiting)[0] is Outcome.DONE
+    assert stage.states() == ["TFF"]
+
+
+@in_virtual_time
+async def test_a_scale_up_that_stops_half_way_is_stalled():
+    stage = await whole_pool(1)
+    resize(stage, 4)
+    await asyncio.sleep(75)
+    add_pod(stage, "p1", "ready")
+    await asyncio.sleep(115)
+    assert stage.states() == ["TFF"]
+    await asyncio.sleep(10)
+    assert stage.conditions()[1:] == [("False", "Scaling"), ("True", "ScalingStalled")]
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize("replacement", [None, "unpullable"])
+@in_virtual_time
+async def test_deleted_pods_that_are_still_wanted_are_lost(replacement, is_restarted):
+    stage = await whole_pool(3)
+    for name in ("p1", "p2"):
+        stage.api.delete("pods", name)
+    for name in ("q1", "q2") if replacement else ():
+        add_pod(stage, name, replacement)
+    await asyncio.sleep(60)
+    if is_restarted:
+        await restart(stage)
+    await asyncio.sleep(55)
+    assert stage.conditions()[1:] == [("False", "AsExpected"), ("False", "AsExpected")]
+    await asyncio.sleep(15)
+    assert stage.conditions()[1:] == [("False", "AsExpected"), ("True", "ReplicasUnavailable")]
+    assert "1 of 3 available" in stage.message("Degraded")
+    assert ("ImagePullBackOff" in stage.message("Degraded")) == bool(replacement)
+
+    for name in ("q1", "q2"):
+        add_pod(stage, name, "ready")
+    await asyncio.sleep(40)
+    assert stage.states() == ["TFF", "TFT", "TFF"]
+
+
+@in_virtual_time
+async def test_a_pools_slow_replacements_are_no_fault():
+    stage = await whole_pool(3)
+    for number in range(3):
+        stage.api.delete("pods", f"p{number}")
+        await asyncio.sleep(5)
+        pod = add_pod(stage, f"q{number}", "starting")
+        await asyncio.sleep(400)
+        put_pod(stage, pod, "ready")
+    await asyncio.sleep(700)
+    assert stage.states() == ["TFF"]
+
+
+@in_virtual_time
+async def test_an_operator_that_keeps_replacing_a_failing_pod_hides_no_fault():
+    stage = await whole_pool(3)
+    stage.api.delete("pods", "p0")
+    for attempt in range(10):
+        pod = add_pod(stage, f"q{attempt}", "starting")
+        await asyncio.sleep(10)
+        put_pod(stage, pod, "crash")
+        await asyncio.sleep(40)
+        stage.api.delete("pods", pod.name)
+    assert stage.states() == ["TFF", "TFT"]
