@@ -18,6 +18,7 @@ from condctl.model.ownership import condctl_conditions
 from condctl.model.pod_api import ContainerStatus, WirePod, decode_pod
 from condctl.model.pod_events import NOISE, WireEvent, decode_event, pod_event
 from condctl.model.pods import Pod
+from condctl.model.restarts import RESTARTING_ALL, was_killed_to_restart_all
 from condctl.model.targets import Target
 from condctl.model.text import format_time, parse_time, shorten
 from condctl.selection.rbac import CLUSTER_EVENTS_NAMESPACE
@@ -235,6 +236,11 @@ def _describe_container(
     finished = pod.runs_once(container) and last is not None and last.reason == "Completed"
     if finished or (container.ready and not (looping and last)):
         return None
+    if was_killed_to_restart_all(pod, container):
+        # Its exit code is the kubelet's doing. The pod's faults name the container that exited.
+        last = None
+        if waiting and waiting.reason == RESTARTING_ALL:
+            waiting = None
     is_init = any(container is other for other in pod.status.init_container_statuses)
     report = FailingContainer(container.name, is_init, container.restart_count)
     report.running = container.state.running is not None

@@ -13,7 +13,8 @@ from condctl.inspect.states import State, state_of
 from condctl.inspect.subjects import UNDECODABLE, Examined, Look, Subject
 from condctl.model.conditions import IS_CURRENT, PROGRESSING, TRUE, Condition, Judgement, Reason
 from condctl.model.health import Health, Sign
-from condctl.model.pods import CRASH_LOOP, SHORTEST_PROOF, Pod, unready
+from condctl.model.pods import CRASH_LOOP, EXITED_WITH_ERROR, SHORTEST_PROOF, Pod, unready
+from condctl.model.restarts import RESTARTING_ALL
 from condctl.selection.queries import Query
 from condctl.workloads.builtin import CLAIMS, CRON_JOBS, JOBS
 
@@ -23,9 +24,8 @@ _CONFIRMED_AFTER = 2.0
 _LONGEST_PROOF = 120.0
 # An autoscaler may yet bring a node, so these are left to the deadline.
 _NO_FAILURE = {"Unschedulable", "SchedulingGated", "SchedulerError"}
-
-
-_CRASHES = {CRASH_LOOP}
+# These say only that a container has exited, and its next run may do better.
+_CRASHES = {CRASH_LOOP, EXITED_WITH_ERROR, RESTARTING_ALL}
 # The kubelet waits no longer than this to start a container again.
 _LONGEST_BACKOFF = 300.0
 
@@ -65,6 +65,8 @@ class Gate:
         self._since: dict[Hashable, float] = {}
         # Whether each workload had already lost pods when its new template was first seen.
         self._is_repair: dict[str, bool] = {}
+        # For each workload and revision, when each pod was first seen with a stopped container.
+        self._stopped_pods: dict[tuple[str, str], dict[str, float]] = {}
 
         self._others_are_starting = False
         # Something of its own is failing, and is not timed because of those.
@@ -282,7 +284,7 @@ class Gate:
         failing = [p for p in unready(details.new_pods) if set(p.causes) - _NO_FAILURE]
         is_failing = bool(failing)
         # An app may crash until its database is up, and then sits out the kubelet's backoff.
-        only_crashes = is_failing and all(set(pod.causes) <= _CRASHES for pod in failing)
+        only_crashes = is_failing and all(map(_will_try_again, failing))
         self.is_patient |= only_crashes and self._others_are_starting
         has_had_no_chance = only_crashes and (
             self._others_are_starting
@@ -304,10 +306,11 @@ class Gate:
             return Progress(
                 label, Outcome.FAILED, replace(judgement.degraded, causes=causes).predicate
             )
+        failing_for = self._time_spent_replacing(uid, failing)
         if (
             is_failing
             and not has_had_no_chance
-            and self.has_lasted((uid, "failing"), self.limits.fail_after)
+            and self.has_lasted((uid, "failing"), self.limits.fail_after, credit=failing_for)
         ):
             return Progress(label, Outcome.FAILED, f"has failing pods: {details.cause}")
         if is_whole and not is_failing:
@@ -318,6 +321,22 @@ class Gate:
             text = f"waits for pods ({details.counts})"
         text = f"{text}: {details.cause}" if details.cause else text
         return Progress(label, Outcome.WAITING, text, _is_starting(one))
+
+    def _time_spent_replacing(self, uid: str, failing: Sequence[Pod]) -> float:
+        """For how long one pod after another has stopped, if the latest of them has just done so.
+
+        A pod ends when its only container, or an init container, exits and may not be restarted. A
+        StatefulSet deletes such a pod at once and leaves no Event, so each replacement looks like a
+        first start until it stops too.
+        """
+        longest = 0.0
+        for pod in failing:
+            if pod.has_stopped_container:
+                seen = self._stopped_pods.setdefault((uid, pod.revision), {})
+                seen.setdefault(pod.uid, self._now)
+                if len(seen) > 1:
+                    longest = max(longest, self._now - min(seen.values()))
+        return longest
 
     def _is_steady(self, one: Examined, wall: float) -> bool:
         """A container with no readiness probe is Ready at each start, however soon it crashes."""
@@ -335,6 +354,11 @@ class Gate:
             proof = max(proof, SHORTEST_PROOF, min(2 * pod.ran_for, _LONGEST_PROOF))
         # The node's clock may be ahead, so the time that this process has watched counts too.
         return self.has_lasted((pod.uid, since), proof, credit=wall - since)
+
+
+def _will_try_again(pod: Pod) -> bool:
+    """Whether the pod's only fault is a crash, after which a container or a new pod starts."""
+    return set(pod.causes) <= _CRASHES and (pod.is_looping or not pod.has_stopped_container)
 
 
 def _is_starting(one: Examined) -> bool:

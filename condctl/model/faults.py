@@ -12,6 +12,11 @@ from msgspec.structs import replace
 
 from condctl.model.conditions import Cause
 from condctl.model.pod_api import ContainerStatus, WirePod
+from condctl.model.restarts import (
+    containers_that_restarted_all,
+    only_code_that_restarts_all,
+    was_killed_to_restart_all,
+)
 from condctl.model.text import shorten
 
 EVICTED = "Evicted"
@@ -25,7 +30,17 @@ _ROUTINE_ENDS = (
     "DeadlineExceeded",
 )
 NAME = r"[a-z0-9][-a-z0-9.]*"
-_PULL_FAILURES = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
+# The kubelet's reasons for not getting an image, such as ErrImagePull, InvalidImageName,
+# ImageInspectError, RegistryUnavailable and SignatureValidationFailed.
+_IMAGE_FAILURE = re.compile("Image|Registry|Signature")
+# The kubelet gives one of these when it marks a pod unready. The node controller gives none.
+_KUBELETS_UNREADY_REASONS = (
+    "ContainersNotReady",
+    "ReadinessGatesNotReady",
+    "UnknownContainerStatuses",
+    "PodFailed",
+    "PodCompleted",
+)
 _START_FAILURES = ("RunContainerError", "CreateContainerError")
 _ABSENT = re.compile(rf'\b(secret|configmap) "({NAME})" not found')
 _ABSENT_KEY = re.compile(
@@ -61,7 +76,7 @@ class Fault(Struct, frozen=True, gc=False):
     root: "Root | None" = None
 
     def __str__(self) -> str:
-        code = "" if self.exit_code is None else f" {self.exit_code}"
+        code = "" if self.exit_code is None else f" with code {self.exit_code}"
         return self.words + code + (f" because {self.killed_by}" if self.killed_by else "")
 
 
@@ -71,6 +86,25 @@ def role(pod: WirePod, container: ContainerStatus) -> str:
 
 
 def crash(pod: WirePod, container: ContainerStatus) -> Fault:
+    """Why a container last stopped, which can be that another container exited."""
+    if was_killed_to_restart_all(pod, container):
+        return _cause_of_restarting_all(pod)
+    return _own_exit(pod, container)
+
+
+def _cause_of_restarting_all(pod: WirePod) -> Fault:
+    suspects = containers_that_restarted_all(pod)
+    if len(suspects) != 1:
+        who = " or ".join(role(pod, suspect) for suspect in suspects[:3])
+        return Fault(f"{who or 'a container'} exited", Cause.CRASH)
+    [culprit] = suspects
+    if culprit.last_end and not was_killed_to_restart_all(pod, culprit):
+        return _own_exit(pod, culprit)
+    code = only_code_that_restarts_all(pod, culprit)
+    return Fault(f"{role(pod, culprit)} exited", Cause.CRASH, culprit.name, code)
+
+
+def _own_exit(pod: WirePod, container: ContainerStatus) -> Fault:
     last = container.last_end
     if last is None or last.exit_code is None:
         return Fault("")
@@ -78,7 +112,7 @@ def crash(pod: WirePod, container: ContainerStatus) -> Fault:
     if last.reason == "StartError":
         return _cannot_start(role(pod, container), last.message)
     cause = Cause.OUT_OF_MEMORY if last.reason == "OOMKilled" else Cause.CRASH
-    return Fault(f"{role(pod, container)} exited with code", cause, container.name, last.exit_code)
+    return Fault(f"{role(pod, container)} exited", cause, container.name, last.exit_code)
 
 
 def blockage(pod: WirePod, container: ContainerStatus) -> Fault | None:
@@ -86,12 +120,12 @@ def blockage(pod: WirePod, container: ContainerStatus) -> Fault | None:
     waiting, who = container.state.waiting, role(pod, container)
     if waiting is None:
         return None
-    if waiting.reason in _PULL_FAILURES:
+    if _IMAGE_FAILURE.search(waiting.reason):
         # The kubelet gives the failure of an image volume as that of each container that mounts it.
-        image = container.image
+        wanted = image = pod.spec_of(container).image or container.image
         for volume in pod.spec.volumes:
-            own = volume.image.reference if volume.image else container.image
-            if own != container.image and f'"{own}"' in waiting.message:
+            own = volume.image.reference if volume.image else wanted
+            if own != wanted and f'"{own}"' in waiting.message:
                 who, image = f"volume {volume.name}", own
         image = shorten(image, 160)
         root = Root("Image", image) if image else None
@@ -182,12 +216,17 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def is_on_a_dead_node(pod: WirePod) -> bool:
-    """The node controller marks such a pod unready, and no kubelet updates its containers."""
+    """The node controller marks such a pod unready, and no kubelet updates its containers.
+
+    A pod that has ended, as an evicted one has, says nothing about its node, even if its containers
+    were last reported ready.
+    """
     status = pod.status
     return (
         status.says("Ready") is False
+        and not pod.has_ended
         and status.says("ContainersReady") is not False
-        and not waits_for_a_gate(pod)
+        and status.condition("Ready").reason not in _KUBELETS_UNREADY_REASONS
         and bool(status.container_statuses and pod.spec.node_name)
         and all(container.ready for container in status.container_statuses)
     )

@@ -71,10 +71,21 @@ class _Gate(Wire):
     condition_type: str = ""
 
 
+class _ExitCodes(Wire):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class RestartRule(Wire):
+    action: str = ""
+    exit_codes: _ExitCodes = field(default_factory=_ExitCodes)
+
+
 class ContainerSpec(Wire):
     name: str = ""
     image: str = ""
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
     liveness_probe: _Probe | None = None
     startup_probe: _Probe | None = None
     lifecycle: _Lifecycle | None = None
@@ -98,6 +109,7 @@ class _Volume(Wire):
 
 class PodSpec(Wire):
     node_name: str = ""
+    restart_policy: str = "Always"
     containers: tuple[ContainerSpec, ...] = ()
     init_containers: tuple[ContainerSpec, ...] = ()
     volumes: tuple[_Volume, ...] = ()
@@ -125,6 +137,19 @@ class WirePod(Wire):
                 if volume.persistent_volume_claim or volume.ephemeral
             )
         )
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Failed", "Succeeded")
+
+    @property
+    def is_meant_to_keep_running(self) -> bool:
+        """True for the pods of a Deployment, a StatefulSet or a DaemonSet, and not for a Job's."""
+        return self.spec.restart_policy == "Always"
+
+    def is_sidecar(self, container: ContainerStatus) -> bool:
+        inits = self.spec.init_containers
+        return any(c.name == container.name and c.restart_policy == "Always" for c in inits)
 
     def spec_of(self, container: ContainerStatus) -> ContainerSpec:
         specs = self.spec.containers + self.spec.init_containers

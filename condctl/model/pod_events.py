@@ -5,7 +5,7 @@ An Event counts by its reason. Its message gives only names, except for the serv
 
 import re
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
@@ -14,6 +14,7 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from condctl.model.causes import REPLACED_WITHIN
+from condctl.model.clocks import ROUNDING
 from condctl.model.conditions import Cause
 from condctl.model.faults import EVICTED, NAME, Fault, Root, absent_object, failure
 from condctl.model.meta import PODS, Metadata, Wire
@@ -274,7 +275,10 @@ def with_events(
     if not workload.hides_failures:
         return found
     known, made = {pod.uid for pod in pods}, parse_time(workload.created) or 0.0
-    # When the last pod of each name and on each node failed, which is when the next was made.
+    # When the last pod in each place failed, which is when the next was made. The controller that
+    # backs off, a DaemonSet's, replaces a pod on the same node. A StatefulSet's reuses the name,
+    # and two of its pods that share a node do not replace each other.
+    is_placed_by_node = workload.failure_backoff > 0
     failed_at: dict[str, float] = {}
     for event in sorted(find((workload.namespace, workload.name)), key=lambda event: event.at):
         pod = Pod(event.namespace, event.name, event.subject, 0.0, False, event.at, gone=True)
@@ -282,14 +286,17 @@ def with_events(
             found.append(replace(pod, refusal=event.fault.words))
         elif event.topic is Topic.FAILURE and event.at >= made and event.subject not in known:
             known.add(event.subject)
-            created = failed_at.get(event.name) or failed_at.get(event.node, 0.0)
-            failed_at[event.name] = failed_at[event.node or event.name] = event.at
+            place = event.node if is_placed_by_node and event.node else event.name
+            created = failed_at.get(place, 0.0)
+            failed_at[place] = event.at
+            if created and event.reason != EVICTED:
+                # A replacement that is rejected has not run at all.
+                created = event.at
             faults = (event.fault,)
             found.append(
                 replace(
                     pod,
-                    # One that is rejected has not run at all.
-                    created=created if event.reason == EVICTED else event.at,
+                    created=created,
                     node=event.node,
                     failure=event.reason,
                     faults=faults,
@@ -337,27 +344,38 @@ def explained(pod: Pod, events: Sequence[PodEvent]) -> Pod:
     )
 
 
+def _failed_at(pod: Pod) -> float:
+    """The Ready condition of a pod that was never Ready does not show when it failed."""
+    return max(pod.since, pod.ended_at)
+
+
 def with_failure_loops(workload: Workload, pods: Sequence[Pod]) -> Sequence[Pod]:
     """The pod after a failed replacement is an attempt, like a crashing container's next run."""
-    failed = sorted((pod for pod in pods if pod.failure), key=lambda pod: (pod.since, pod.created))
+    failed = sorted(
+        (pod for pod in pods if pod.failure), key=lambda pod: (_failed_at(pod), pod.created)
+    )
     if not failed:
         return pods
 
     def follows(pod: Pod, before: Pod) -> bool:
         backoff = workload.failure_backoff if pod.node == before.node else 0.0
-        return -_SKEW <= pod.created - before.since <= REPLACED_WITHIN + backoff
+        return -_SKEW <= pod.created - _failed_at(before) <= REPLACED_WITHIN + backoff
 
     # Each failed replacement, with the time at which the first of its line failed.
-    ends, began = [pod.since for pod in failed], list[float]()
-    for index, pod in enumerate(failed):
-        before = min(index, bisect_right(ends, pod.created + _SKEW)) - 1
-        is_replacement = before >= 0 and follows(pod, failed[before])
-        is_again = is_replacement and pod.since - pod.created < LONG_RUN
-        began.append((began[before] or pod.since) if is_again else 0.0)
+    ends, began = [_failed_at(pod) for pod in failed], list[float]()
+    for pod, end in zip(failed, ends, strict=True):
+        # Pods that fail at the same moment ran side by side, so neither replaced the other.
+        failed_earlier = bisect_left(ends, end - ROUNDING)
+        before = min(failed_earlier, bisect_right(ends, pod.created + _SKEW)) - 1
+        is_replacement = (
+            before >= 0 and pod.created > failed[before].created and follows(pod, failed[before])
+        )
+        is_again = is_replacement and end - pod.created < LONG_RUN
+        began.append((began[before] or end) if is_again else 0.0)
     last = failed[-1]
     if not began[-1]:
         return pods
-    run = last.since - last.created
+    run = ends[-1] - last.created
 
     def as_attempt(pod: Pod) -> Pod:
         return replace(
@@ -376,7 +394,7 @@ def with_failure_loops(workload: Workload, pods: Sequence[Pod]) -> Sequence[Pod]
         return [as_attempt(pod) if is_attempt(pod) else pod for pod in pods]
     # Only a pod that is still listed shows its controller.
     is_kept = workload.failure_backoff > 0 and bool(last.controller)
-    is_awaited = workload.lacks_pods and all(pod.created <= last.since for pod in pods)
+    is_awaited = workload.lacks_pods and all(pod.created <= ends[-1] for pod in pods)
     if not (is_kept or is_awaited):
         return pods
     # Until the next one is made, the last one stands for it.

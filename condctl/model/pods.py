@@ -24,17 +24,25 @@ from condctl.model.faults import (
 )
 from condctl.model.meta import Metadata
 from condctl.model.pod_api import ContainerSpec, ContainerStatus, WirePod, decode_pod
+from condctl.model.restarts import (
+    RESTARTING_ALL,
+    has_stopped_for_good,
+    restarted_all,
+    was_killed_to_restart_all,
+)
 from condctl.model.text import parse_time, shorten
 
 _Said = TypeVar("_Said", str, Fault)
 
 CRASH_LOOP = "CrashLoopBackOff"
+# The runtime's reasons for an ordinary exit, with a code other than 0 and with code 0.
+EXITED_WITH_ERROR, _COMPLETED = "Error", "Completed"
 # Kubernetes cuts a longer name, so that a hash of ten characters still fits after it.
 LONGEST_OWNER = 242
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 # The kubelet alternates between these two for one fault, and a message should not.
 _SAME_AS = {"ErrImagePull": "ImagePullBackOff"}
-# The ways to end that are worth naming beside the loop, in the words that kubectl shows.
+# These ways to end are always a crash. Each is named in the words that kubectl shows.
 _ENDINGS = {"OOMKilled": "OOMKilled", "StartError": "RunContainerError"}
 # A container ends with one of these when its node reboots, which is no crash.
 _NODE_RESTARTED = ("Unknown", "ContainerStatusUnknown")
@@ -81,8 +89,11 @@ class Pod(Struct, frozen=True, gc=False):
     waits_for_cordon: bool = False
     # When its grace period ends, if it is being deleted.
     due: float = 0.0
-    # The kubelet's reason for having evicted or rejected it.
+    # Why it ended although nobody deleted it: the kubelet's reason for evicting or rejecting it,
+    # or the reason of a container that exited and may not be restarted.
     failure: str = ""
+    # It will never be Ready again, because a container has exited and may not be restarted.
+    has_stopped_container: bool = False
     # It was never made, and these are the server's words.
     refusal: str = ""
     # A DaemonSet's revision when it made this pod.
@@ -124,7 +135,7 @@ def pod_record(wire: WirePod) -> Pod:
         ready=ready,
         since=since,
         was_ready=not ready and ran and since > taken_on + ROUNDING,
-        gone=meta.deletion_timestamp is not None or status.phase in ("Failed", "Succeeded"),
+        gone=meta.deletion_timestamp is not None or wire.has_ended,
         revision=sys.intern(labels.get("controller-revision-hash", template_hash)),
         node=sys.intern(wire.spec.node_name),
         controller=sys.intern(_controller(meta, template_hash)),
@@ -147,8 +158,9 @@ def _with_troubles(pod: Pod, wire: WirePod) -> Pod:
     if waits_for_a_gate(wire):
         faults.add(unmet_gates(wire))
     looping_until, latest_end, may_be_killed = 0.0, (0.0, 0.0), False
+    stopped_for_good = _containers_stopped_for_good(wire)
     for container in wire.containers:
-        run = _last_short_run(container, one_off=wire.runs_once(container))
+        run = _last_short_run(wire, container)
         latest_end = max(latest_end, run or latest_end)
         looping = run is not None and _crashes(wire, container) > 1
         may_be_killed |= looping and _may_be_killed(wire.spec_of(container))
@@ -158,20 +170,32 @@ def _with_troubles(pod: Pod, wire: WirePod) -> Pod:
             if run and looping:
                 started = parse_time(running.started_at) or 0.0
                 looping_until = max(looping_until, started + proof_after(run[1]))
-                loop_causes.update(_loop_causes(container))
+                loop_causes.update([CRASH_LOOP, *_ending(wire, container)])
                 loop_faults.add(crash(wire, container))
-        elif stopped := _stopped_causes(container, looping=looping):
+        elif container in stopped_for_good:
+            causes.add(_exit_reason(container))
+            faults.add(crash(wire, container))
+        elif stopped := _stopped_causes(wire, container, looping=looping):
             causes.update(stopped)
             faults.add(blockage(wire, container) or crash(wire, container))
     waiting = [c.state.waiting and c.state.waiting.reason for c in wire.containers]
     runs = (c.state.running or c.last_end for c in wire.containers)
-    has_failed = wire.status.phase == "Failed" and failure(wire.status.reason, "")
+    why_it_failed = ""
+    if pod.gone:
+        faults = set(filter(None, [eviction(wire)]))
+    if wire.status.phase == "Failed" and failure(wire.status.reason, ""):
+        why_it_failed = shorten(wire.status.reason, 60)
+    elif stopped_for_good and wire.has_ended and wire.is_meant_to_keep_running:
+        # Its controller replaces the whole pod, so this is to a workload what an eviction is.
+        why_it_failed = _exit_reason(stopped_for_good[0])
+        faults = {crash(wire, container) for container in stopped_for_good}
     return replace(
         pod,
         started=max((parse_time(run.started_at) or 0.0 for run in runs if run), default=0.0),
-        failure=sys.intern(shorten(wire.status.reason, 60)) if has_failed else "",
+        failure=sys.intern(why_it_failed),
+        has_stopped_container=bool(stopped_for_good),
         causes=_shared(frozenset(causes)),
-        faults=_shared(frozenset(filter(None, [eviction(wire)]) if pod.gone else faults)),
+        faults=_shared(frozenset(faults)),
         endings=_shared(frozenset(_endings(wire))) if wire.status.phase == "Failed" else (),
         looping_until=looping_until,
         loop_causes=_shared(frozenset(loop_causes)),
@@ -254,7 +278,9 @@ def is_loose(meta: Metadata) -> bool:
 def _endings(wire: WirePod) -> list[Fault]:
     if evicted := eviction(wire):
         return [evicted]
-    failed = (c for c in wire.containers if c.state.terminated and c.state.terminated.exit_code)
+    failed = [c for c in wire.containers if c.state.terminated and c.state.terminated.exit_code]
+    # The kubelet kills the sidecars once the other containers are done, so their codes say nothing.
+    failed = [container for container in failed if not wire.is_sidecar(container)] or failed
     reason = wire.status.reason if wire.status.reason.isalnum() else ""
     return [crash(wire, container) for container in failed] or [
         Fault(shorten(reason, 60) or "it has failed")
@@ -268,15 +294,39 @@ def _controller(meta: Metadata, template_hash: str) -> str:
     return ""
 
 
-def _last_short_run(container: ContainerStatus, *, one_off: bool) -> tuple[float, float] | None:
+def _containers_stopped_for_good(wire: WirePod) -> list[ContainerStatus]:
+    """Containers that were stopped because their pod is being deleted or evicted do not count."""
+    status = wire.status
+    if wire.metadata.deletion_timestamp or status.reason or status.says("DisruptionTarget"):
+        return []
+    return [container for container in wire.containers if has_stopped_for_good(wire, container)]
+
+
+def _last_short_run(wire: WirePod, container: ContainerStatus) -> tuple[float, float] | None:
     """When it last ended, and after how long. What it exits with makes no difference."""
     last = container.last_end
-    if last is None or last.reason in _NODE_RESTARTED or (one_off and last.reason == "Completed"):
+    if last is None or last.reason in _NODE_RESTARTED:
         return None
+    if wire.runs_once(container) and last.reason == _COMPLETED:
+        return None
+    if last.reason == RESTARTING_ALL and not last.finished_at:
+        return _estimate_last_run(wire, container)
     # A container that could not be started has the start time 1970.
     started, finished = parse_time(last.started_at), parse_time(last.finished_at)
     seconds = max(0.0, finished - started) if started and finished else 0.0
     return (finished or 0.0, seconds) if seconds < LONG_RUN else None
+
+
+def _estimate_last_run(wire: WirePod, container: ContainerStatus) -> tuple[float, float]:
+    """A restart of all containers leaves no times, so take the average of the runs so far."""
+    running = container.state.running
+    restarted = parse_time(running.started_at) if running else None
+    first_started = parse_time(wire.status.start_time)
+    if not (restarted and first_started):
+        return 0.0, 0.0
+    average = max(0.0, restarted - first_started) / max(1, container.restart_count)
+    # An old pod's average says nothing about a loop that has only just begun.
+    return restarted, average if average < LONG_RUN else 0.0
 
 
 def proof_after(run: float) -> float:
@@ -293,7 +343,9 @@ def _crashes(wire: WirePod, container: ContainerStatus) -> int:
     )
     may_be_resized = "RestartContainer" in policies and not is_plainly_crashing
     resizes = max(0, wire.metadata.generation - 1) if may_be_resized else 0
-    return container.restart_count + (not container.state.running) - resizes
+    # The count goes up at the next start, except that a restart of all containers counts at once.
+    is_counted = container.state.running or (last and last.reason == RESTARTING_ALL)
+    return container.restart_count + (not is_counted) - resizes
 
 
 def _may_be_killed(spec: ContainerSpec) -> bool:
@@ -302,19 +354,30 @@ def _may_be_killed(spec: ContainerSpec) -> bool:
     )
 
 
-def _loop_causes(container: ContainerStatus) -> list[str]:
-    return [CRASH_LOOP, *_ending(container)]
-
-
-def _ending(container: ContainerStatus) -> list[str]:
+def _exit_reason(container: ContainerStatus) -> str:
+    """The runtime's one word for how a container last ended. Free text is never published."""
     last = container.last_end
-    return [_ENDINGS[last.reason]] if last and last.reason in _ENDINGS else []
+    if last and last.reason.isalnum():
+        return _ENDINGS.get(last.reason, shorten(last.reason, 60))
+    return EXITED_WITH_ERROR if last and last.exit_code else _COMPLETED
 
 
-def _stopped_causes(container: ContainerStatus, *, looping: bool) -> list[str]:
+def _ending(wire: WirePod, container: ContainerStatus) -> list[str]:
+    """How a container that will be restarted last ended, unless it was in an ordinary way."""
+    if was_killed_to_restart_all(wire, container):
+        return [RESTARTING_ALL]
+    reason = _exit_reason(container)
+    is_ordinary = reason in (EXITED_WITH_ERROR, _COMPLETED, *_NODE_RESTARTED)
+    reasons = [] if is_ordinary else [reason]
+    return [*reasons, RESTARTING_ALL] if restarted_all(wire, container) else reasons
+
+
+def _stopped_causes(wire: WirePod, container: ContainerStatus, *, looping: bool) -> list[str]:
     if container.ready:
         return []
-    causes = _loop_causes(container) if looping else _ending(container)
+    causes = _ending(wire, container)
+    if looping:
+        causes.append(CRASH_LOOP)
     if (waiting := container.state.waiting) and waiting.reason not in _STARTING:
         causes.append(_SAME_AS.get(waiting.reason, waiting.reason))
     return causes

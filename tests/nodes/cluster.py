@@ -14,6 +14,8 @@ from tests.support.plane import attempt, eventually
 
 ISOLATED = "CONDCTL_TEST_ISOLATED"
 FOLDER = "CONDCTL_TEST_CLUSTER_FOLDER"
+# This gate lets a container have its own restartPolicy. It is on by default from Kubernetes 1.35.
+RESTART_RULES = "ContainerRestartRules"
 CONTAINERD = """version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.monitor.v1.cgroups"]
 [plugins."io.containerd.grpc.v1.cri"]
@@ -37,6 +39,7 @@ class WholeCluster(Cluster):
         flags = [
             "--kubelet-preferred-address-types=InternalIP",
             "--enable-admission-plugins=PodNodeSelector",
+            f"--feature-gates={RESTART_RULES}=true",
         ]
         super().__init__(apiserver_flags=flags)
 
@@ -135,7 +138,7 @@ class Node:
             "failSwapOn": False,
             "makeIPTablesUtilChains": False,
             "localStorageCapacityIsolation": False,
-            "featureGates": {"KubeletInUserNamespace": True},
+            "featureGates": {"KubeletInUserNamespace": True, RESTART_RULES: True},
             "resolvConf": "",
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
             "nodeLeaseDurationSeconds": 8,
