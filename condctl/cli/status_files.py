@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -16,12 +17,14 @@ from condctl.inspect.subjects import RuleChooser, Wanted
 from condctl.inspect.survey import Survey
 from condctl.model.health import Health, Sign
 from condctl.model.meta import KindRef, dig
-from condctl.model.text import InputError
+from condctl.model.text import InputError, parse_time
 from condctl.selection.scopes import Scope
 from condctl.workloads.builtin import (
+    CRON_JOBS,
     ENDPOINT_SLICES,
     NO_ENDPOINTS,
     SERVICE_LABEL,
+    Run,
     built_in_spelling,
 )
 from condctl.workloads.needs import sign_of_workload
@@ -32,6 +35,18 @@ _HEALTH_STYLES = {Health.CURRENT: "green", Health.FAILED: "bold red", Health.IN_
 
 
 _HOME = "default"
+# Fields that say when something happened, unlike a certificate's expiry or a deletion's deadline.
+_PAST_TIMES = (
+    "creationTimestamp",
+    "lastTransitionTime",
+    "lastUpdateTime",
+    "lastScheduleTime",
+    "lastTimestamp",
+    "eventTime",
+    "startedAt",
+    "finishedAt",
+    "time",
+)
 
 
 class _Item(Struct):
@@ -54,6 +69,8 @@ def show_files(files: Sequence[tuple[str, bytes]], chooser: RuleChooser, view: V
         raise InputError(f"{', '.join(name for name, _ in files)}: found no object with a kind")
     has_workloads = any(workload_kind(KindRef(document["kind"])) for document in documents)
     workloads = asyncio.run(_judge_workloads(files)) if has_workloads else {}
+    has_cron_jobs = any(document["kind"] == CRON_JOBS.kind for document in documents)
+    saved_at = _newest_time(documents) if has_cron_jobs else 0.0
     items: list[_Item] = []
     services: list[_Item] = []
     slices: dict[tuple[str, str], Sign] = {}
@@ -68,6 +85,8 @@ def show_files(files: Sequence[tuple[str, bytes]], chooser: RuleChooser, view: V
             )
         else:
             sign, _ = reader.sign_of(document)
+        if reader.known_resource == CRON_JOBS and not reader.has_expression:
+            sign = _with_missed_run(sign, document, saved_at)
         items.append(
             _Item(
                 kind,
@@ -99,6 +118,20 @@ def show_files(files: Sequence[tuple[str, bytes]], chooser: RuleChooser, view: V
             rows.append([plain(f"{item.kind.lower()}/{item.name}"), state, plain(item.why)])
         display.Table(display.console(), fit=output != "wide").print(rows)
     return bool(unwell)
+
+
+def _with_missed_run(sign: Sign, cron_job: dict[str, Any], saved_at: float) -> Sign:
+    run = Run.of(cron_job, last_write=_newest_time(dig(cron_job, "metadata", "managedFields")))
+    is_missed = sign.health is Health.CURRENT and run.missed_at <= saved_at
+    return run.sign_once_missed if is_missed else sign
+
+
+def _newest_time(value: object) -> float:
+    """The last moment at which saved objects are known to have been true."""
+    if isinstance(value, dict):
+        own = (parse_time(value.get(key)) or 0.0 for key in _PAST_TIMES)
+        return max(*own, _newest_time(list(value.values())))
+    return max(map(_newest_time, value), default=0.0) if isinstance(value, list) else 0.0
 
 
 async def _judge_workloads(files: Sequence[tuple[str, bytes]]) -> dict[tuple[str, str, str], Sign]:

@@ -1,5 +1,6 @@
 """The health of Kubernetes' own kinds, each by an exact rule. One with no rule has no health."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from condctl.model.conventions import by_convention, of_stale_status
 from condctl.model.health import CURRENT, Health, Sign, shown, worst
 from condctl.model.meta import PODS, KindRef, Resource, dig
 from condctl.model.pods import read_pod
+from condctl.model.routes import answers_by_parent
+from condctl.model.schedule import next_run
 from condctl.model.text import parse_time
 from condctl.workloads.table import KINDS
 
@@ -42,6 +45,11 @@ NO_ENDPOINTS = Sign(Health.IN_PROGRESS, "it has no ready endpoint", is_routine=T
 # No node or provisioner has been asked for its volume yet.
 UNCLAIMED = "it is not bound"
 RUN_UNDER_WAY = "a run is under way"
+# A CronJob's controller starts a run within seconds, unless it is down or the Job is refused.
+_TIME_TO_START_A_RUN = 30.0
+# A cloud's controller or a network plugin marks a new node's network unavailable within the first
+# of these times, and should have set it up within the second.
+_NETWORK_MARKED_WITHIN, _NETWORK_SET_UP_WITHIN = 120.0, 600.0
 _GATEWAY_API = ("gateway.networking.k8s.io", "gateway.networking.x-k8s.io")
 _UNDER_K8S_IO = (
     "admissionregistration apiextensions apiregistration certificates coordination discovery "
@@ -179,12 +187,29 @@ class Run(Struct, frozen=True, gc=False):
     scheduled: float
     succeeded: float
     is_active: bool
+    # If it still says the same at this time, then its next run was due and did not start.
+    missed_at: float = math.inf
 
     @classmethod
-    def of(cls, cron: Json) -> "Run":
+    def of(cls, cron: Json, last_write: float = 0.0) -> "Run":
         times = (dig(cron, "status", key) for key in ("lastScheduleTime", "lastSuccessfulTime"))
         scheduled, succeeded = (parse_time(time) or 0.0 for time in times)
-        return cls(scheduled, succeeded, bool(dig(cron, "status", "active")))
+        is_active = bool(dig(cron, "status", "active"))
+        idle_since = max(scheduled, succeeded) or _age(cron)
+        is_stopped = dig(cron, "spec", "suspend") or dig(cron, "metadata", "deletionTimestamp")
+        if is_active or is_stopped or not idle_since:
+            return cls(scheduled, succeeded, is_active)
+        if dig(cron, "spec", "startingDeadlineSeconds") is not None:
+            # Such a CronJob does not catch up on the runs from before it was resumed or edited.
+            idle_since = max(idle_since, last_write)
+        schedule, zone = (str(dig(cron, "spec", key) or "") for key in ("schedule", "timeZone"))
+        due = next_run(schedule, zone, after=idle_since, last_scheduled=scheduled)
+        return cls(scheduled, succeeded, is_active, due + _TIME_TO_START_A_RUN)
+
+    @property
+    def sign_once_missed(self) -> Sign:
+        """A CronJob's status does not change when its Job is refused, so only the time shows it."""
+        return Sign(Health.FAILED, "its scheduled run did not start", since=self.missed_at)
 
 
 def _claim(claim: Json) -> Sign:
@@ -315,8 +340,21 @@ def _node(node: Json) -> Sign:
     ):
         return replace(sign, health=Health.IN_PROGRESS)
     troubles = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
-    found = filter(None, (_is(conditions, name, TRUE) for name in troubles))
-    return worst([sign, *(Sign.by(Health.FAILED, condition) for condition in found)], sign)
+    signs = [sign]
+    for name in troubles:
+        if trouble := _is(conditions, name, TRUE):
+            is_joining = name == "NetworkUnavailable" and _awaits_its_first_network(node, trouble)
+            signs.append(Sign.by(Health.IN_PROGRESS if is_joining else Health.FAILED, trouble))
+    return worst(signs, sign)
+
+
+def _awaits_its_first_network(node: Json, unavailable: Json) -> bool:
+    """A node joins with NetworkUnavailable=True, until its cloud route or its plugin is set up."""
+    since = parse_time(unavailable.get("lastTransitionTime")) or 0.0
+    heartbeats = (entry.get("lastHeartbeatTime") for entry in _conditions(node).values())
+    last_heard = max(parse_time(heartbeat) or 0.0 for heartbeat in heartbeats)
+    has_never_had_one = since <= _age(node) + _NETWORK_MARKED_WITHIN
+    return has_never_had_one and last_heard <= _age(node) + _NETWORK_SET_UP_WITHIN
 
 
 def _certificate_request(request: Json) -> Sign:
@@ -334,9 +372,14 @@ def _gateway_api(body: Json) -> Sign:
     """Gateways, routes and policies have the same conditions, on themselves or on their parts."""
     status, signs = body.get("status") or {}, []
     generation = as_generation(dig(body, "metadata", "generation")) or 0
-    parts = [
-        part for key in ("parents", "listeners", "ancestors") for part in status.get(key) or ()
-    ]
+    parts = [part for key in ("listeners", "ancestors") for part in status.get(key) or ()]
+    parents = answers_by_parent(body)
+    if not parents:
+        parts += status.get("parents") or ()
+    for parent, answers in parents.items():
+        parts += answers
+        if not answers and status.get("parents"):
+            signs.append(Sign(Health.IN_PROGRESS, f"{parent} has not answered", is_routine=True))
     for condition in (c for part in (status, *parts) for c in part.get("conditions") or ()):
         name, reason = condition["type"], condition.get("reason")
         is_well = condition["status"] == (

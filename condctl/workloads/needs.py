@@ -42,10 +42,16 @@ class Memory(Struct, frozen=True, gc=False):
     # retries by turns is found out too.
     clocks: dict[Reason, Clock]
     runs: Runs | None = None
+    # Only for a CronJob: `Run.missed_at` on the clock of the rules, and whether that has passed.
+    # Both follow from the object and the time of day, so a checkpoint stores neither.
+    run_missed_at: float = math.inf
+    has_missed_run: bool = False
 
     @property
     def sign(self) -> Sign:
         sign = self.seen.sign
+        if self.has_missed_run and self.seen.run and sign.health is Health.CURRENT:
+            return self.seen.run.sign_once_missed
         if sign.why == RUN_UNDER_WAY and self.runs and self.runs.has_failed:
             return Sign(Health.FAILED, "its last run did not succeed")
         if sign.why == RUN_UNDER_WAY and self.is_overdue:
@@ -62,14 +68,14 @@ class GenericRules:
         return workload.sign.health is Health.CURRENT
 
     def first_sight(self, workload: Related, prior: Prior, policy: Policy, at: Moment) -> Memory:
+        memory = _check_schedule(Memory(workload, {}), at, known=at.now)
         # The object's own word for how long it has been so counts, as a pod's does.
         since = (
-            min(at.now, at.reading_at(workload.sign.since + ROUNDING))
-            if workload.sign.since
+            min(at.now, at.reading_at(memory.sign.since + ROUNDING))
+            if memory.sign.since
             else at.now
         )
-        memory = Memory(workload, {})
-        if workload.run and prior.fault is _FAILED:
+        if workload.run and prior.fault is _FAILED and not memory.has_missed_run:
             memory = replace(memory, runs=Runs(workload.run.succeeded, has_failed=True))
         return _with_fault(self.observe(memory, workload, policy, since), prior)
 
@@ -77,7 +83,15 @@ class GenericRules:
         before = memory.clocks
         if (run := workload.run) and memory.runs and memory.runs.succeeded != run.succeeded:
             before = {}
-        memory = Memory(workload, {}, _follow_runs(memory, workload.run))
+        earlier = memory.seen.run
+        is_still_missed = bool(
+            memory.has_missed_run and run and earlier and run.missed_at == earlier.missed_at
+        )
+        if run and run.is_active and memory.has_missed_run and memory.sign != memory.seen.sign:
+            # A run that starts late gets as much time as any other.
+            before = {}
+        runs = _follow_runs(memory, run)
+        memory = Memory(workload, {}, runs, has_missed_run=is_still_missed)
         health = memory.sign.health
         running = (
             [] if health is Health.CURRENT and memory.sign.why != RUN_UNDER_WAY else [_NOT_READY]
@@ -92,7 +106,11 @@ class GenericRules:
         # A run may take twice as long as the last one that succeeded.
         patience = max(policy.progress_deadline, 2 * memory.runs.took if memory.runs else 0.0)
         limits = {_NOT_READY: patience, _FAILED: policy.degraded_after}
-        return sorted(c.deadline(limits[r], r) for r, c in memory.clocks.items() if not c.expired)
+        found = [c.deadline(limits[r], r) for r, c in memory.clocks.items() if not c.expired]
+        if not memory.has_missed_run and memory.run_missed_at < math.inf:
+            # No event comes when a run does not start, so the CronJob must be looked at again.
+            found.append(Deadline(memory.run_missed_at, Reason.AS_EXPECTED))
+        return sorted(found)
 
     def pods_needed_at(self, memory: Memory, policy: Policy) -> float:
         return math.inf
@@ -100,6 +118,10 @@ class GenericRules:
     def expire(
         self, memory: Memory, pods: Sequence[Pod] | None, policy: Policy, at: Moment
     ) -> Memory:
+        if memory.seen.run and not memory.has_missed_run:
+            memory = _check_schedule(memory, at, known=at.known)
+            if memory.has_missed_run:
+                memory = self.observe(memory, memory.seen, policy, at.now)
         due = (d.reason for d in self.deadlines(memory, policy) if d.at <= at.known)
         return replace(memory, clocks=memory.clocks | {r: memory.clocks[r].run_out() for r in due})
 
@@ -122,9 +144,8 @@ class GenericRules:
         saved = msgspec.msgpack.decode(record, type=_Clocks | tuple[_Clocks, Runs])
         clocks, runs = saved if isinstance(saved, tuple) else (saved, None)
         resumed = {r: clocks[r].resumed(at.now - gap) for r in (_NOT_READY, _FAILED) if r in clocks}
-        return _with_fault(
-            self.observe(Memory(workload, resumed, runs), workload, policy, at.now), prior
-        )
+        memory = _check_schedule(Memory(workload, resumed, runs), at, known=at.now)
+        return _with_fault(self.observe(memory, workload, policy, at.now), prior)
 
     def rollout_began(self, memory: Memory) -> float | None:
         return None
@@ -178,6 +199,14 @@ class GenericRules:
 def encode(clocks: _Clocks) -> bytes:
     """It is empty if there is nothing to remember."""
     return msgspec.msgpack.encode(clocks) if clocks else b""
+
+
+def _check_schedule(memory: Memory, at: Moment, *, known: float) -> Memory:
+    """Note whether a CronJob had missed a run by `known`, up to when its record is current."""
+    if memory.seen.run is None:
+        return memory
+    missed_at = at.reading_at(memory.seen.run.missed_at)
+    return replace(memory, run_missed_at=missed_at, has_missed_run=missed_at <= known)
 
 
 def _follow_runs(memory: Memory, run: Run | None) -> Runs | None:

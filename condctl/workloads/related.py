@@ -122,7 +122,7 @@ class RelatedKind(Struct, frozen=True, cache_hash=True):
         if self.known_resource == JOBS:
             facts["selector_json"] = msgspec.json.encode(dig(body, "spec", "selector") or {})
         elif self.known_resource == CRON_JOBS and not self.has_expression:
-            facts["run"] = Run.of(body)
+            facts["run"] = Run.of(body, parse_time(_last_write(data)) or 0.0)
         elif self.known_resource == CLAIMS:
             facts["storage_class"] = str(dig(body, "spec", "storageClassName") or "")
         elif not (self.known_resource or self.has_expression):

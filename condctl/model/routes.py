@@ -1,0 +1,83 @@
+"""Matches what a Gateway API route asks for in `spec.parentRefs` to the answers in its status.
+
+Each Gateway's controller writes its own entry in `status.parents`. A Gateway that does not exist,
+or whose controller is down, writes nothing, so the status alone looks healthy without it.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from condctl.model.health import shown
+from condctl.model.meta import dig
+
+Json = dict[str, Any]
+
+_DEFAULT_GROUP, _DEFAULT_KIND = "gateway.networking.k8s.io", "Gateway"
+
+
+class Parent(Struct, frozen=True, gc=False):
+    """A ParentReference with its defaults filled in."""
+
+    group: str
+    kind: str
+    # It is empty only for a route in a file that gives no namespace.
+    namespace: str
+    name: str
+    # Without these two, the reference is to every listener.
+    section: str | None
+    port: int | None
+
+    @classmethod
+    def of(cls, reference: Json, route_namespace: str) -> "Parent":
+        group = reference.get("group")
+        return cls(
+            # An empty group is not unset. It means the core group, as for a mesh's Service.
+            group=_DEFAULT_GROUP if group is None else group,
+            kind=reference.get("kind") or _DEFAULT_KIND,
+            namespace=reference.get("namespace") or route_namespace,
+            name=reference.get("name") or "",
+            section=reference.get("sectionName") or None,
+            port=reference.get("port") or None,
+        )
+
+    def is_same_object(self, other: "Parent") -> bool:
+        is_same_name = (self.group, self.kind, self.name) == (other.group, other.kind, other.name)
+        return is_same_name and self.namespace in ("", other.namespace)
+
+    def __str__(self) -> str:
+        name = "/".join(shown(part) for part in (self.namespace, self.name) if part)
+        section = f" section {shown(self.section)}" if self.section else ""
+        port = f" port {shown(self.port)}" if self.port else ""
+        return f"{shown(self.kind)} {name}{section}{port}"
+
+
+def answers_by_parent(route: Json) -> dict[Parent, list[Json]]:
+    """Each parent that the spec names, with its entries in `status.parents`.
+
+    An entry for a parent that the spec no longer names is left out, as its controller may be gone
+    and never remove it.
+    """
+    namespace = dig(route, "metadata", "namespace") or ""
+    wanted = [Parent.of(ref, namespace) for ref in dig(route, "spec", "parentRefs") or ()]
+    entries = [
+        (Parent.of(entry.get("parentRef") or {}, namespace), entry)
+        for entry in dig(route, "status", "parents") or ()
+        if entry.get("conditions")
+    ]
+    return {
+        parent: [entry for answered, entry in entries if _answers(answered, parent, wanted)]
+        for parent in wanted
+    }
+
+
+def _answers(answered: Parent, parent: Parent, wanted: list[Parent]) -> bool:
+    if not parent.is_same_object(answered):
+        return False
+    # Some controllers leave the section or the port out of their answer. That is clear enough
+    # unless the route names the same Gateway twice.
+    is_named_once = sum(parent.is_same_object(other) for other in wanted) == 1
+    return all(
+        asked is None or given == asked or (given is None and is_named_once)
+        for asked, given in ((parent.section, answered.section), (parent.port, answered.port))
+    )
