@@ -214,7 +214,8 @@ class Result(Struct):
 
     def add_deadline(self, subject: Subject, deadline: Deadline, at: Moment | None) -> None:
         """Note a running clock and, given the time, look again when it is due."""
-        self.deadlines.setdefault(subject, []).append(deadline)
+        if not deadline.is_reminder:
+            self.deadlines.setdefault(subject, []).append(deadline)
         if at and deadline.at <= at.now:
             self.overdue.append(subject)
         elif at:

@@ -74,6 +74,9 @@ class Deadline(Struct, frozen=True, order=True, gc=False):
     unwatched: float = 0.0
     # What it times began after all that another process has published, so explains none of that.
     is_new: bool = False
+    # Nothing is being timed. The object only has to be looked at again then, as a CronJob has when
+    # its next run is due.
+    is_reminder: bool = False
 
     @property
     def earliest(self) -> float:

@@ -109,7 +109,7 @@ class GenericRules:
         found = [c.deadline(limits[r], r) for r, c in memory.clocks.items() if not c.expired]
         if not memory.has_missed_run and memory.run_missed_at < math.inf:
             # No event comes when a run does not start, so the CronJob must be looked at again.
-            found.append(Deadline(memory.run_missed_at, Reason.AS_EXPECTED))
+            found.append(Deadline(memory.run_missed_at, Reason.AS_EXPECTED, is_reminder=True))
         return sorted(found)
 
     def pods_needed_at(self, memory: Memory, policy: Policy) -> float:

@@ -1,6 +1,7 @@
 """Kinds whose status misleads unless their spec, or their age, is read beside it."""
 
 import asyncio
+import copy
 import json
 import math
 
@@ -122,6 +123,22 @@ async def test_a_cron_job_whose_jobs_are_refused_fails_though_its_status_never_c
         put(succeeded=True)
         await asyncio.sleep(300)
     assert stage.states() == ["TFF", "TFT", "TFF"]
+
+
+@pytest.mark.usefixtures("logs")
+@in_virtual_time
+async def test_waiting_for_the_next_run_costs_no_checkpoint_write():
+    def checkpoints():
+        leases = stage.api.objects["leases"].items()
+        return copy.deepcopy([lease for name, lease in leases if "checkpoint" in name])
+
+    stage = await settled(DEPLOY)
+    stage.api.put("cronjobs", cron_job(stamp(stage.now), schedule="@every 24h"))
+    stage.start(NEEDS_BACKUP)
+    await asyncio.sleep(100)
+    before = checkpoints()
+    await asyncio.sleep(2000)
+    assert before and checkpoints() == before
 
 
 # Routes
