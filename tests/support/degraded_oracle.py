@@ -1,0 +1,259 @@
+"""When Degraded must be True, must be False, or may be either, judged from the simulated pods.
+
+It imports nothing of condctl's. Each pod that a workload wants is serving, starting or failing:
+
+1. A failing pod that had served, or that replaces one that had, is a fault after `degradedAfter`,
+   and so are refused pods. The new pods of a rollout or a scale-up have the whole deadline.
+2. A published fault stands while any wanted pod is failing. Only a new template after a missed
+   deadline may clear it.
+3. A loss is over when as many pods serve as before and none is failing, whichever pods they are.
+
+Where these leave a choice, such as whether a replacement's clock starts with its own failure or
+with its predecessor's end, the earliest reading permits Degraded and the latest requires it.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+DEGRADED_AFTER, DEADLINE, SLACK = 120, 600, 15
+# A fault ends this long after its pods are back.
+RECOVERY = DEGRADED_AFTER / 4
+# A container that has crashed is trusted once it has stayed up for this long.
+PROOF = 10
+
+
+class Expect(Enum):
+    QUIET = "must not be Degraded"
+    DUE = "must be Degraded by now"
+    HELD = "must stay Degraded"
+    EITHER = "may be either"
+
+
+@dataclass
+class Vacancy:
+    """The place of a pod that had served."""
+
+    slot: object
+    since: float
+    # No rollout took its pod away in good health.
+    is_unplanned: bool
+
+
+@dataclass
+class Record:
+    """What is remembered of one pod."""
+
+    replaces: Vacancy | None
+    was_ready: bool = False
+    # It was Ready for longer than the few seconds before a crash.
+    has_served: bool = False
+    failing_since: float | None = None
+    state: str = "starting"
+
+
+class Oracle:
+    """Call `see` after each change of the workload or its pods, and `expect` at any time."""
+
+    def __init__(self, workload, now):
+        self.workload, self.records, self.vacancies = workload, {}, []
+        self.spec, self.size, self.serving = self._spec(), workload.size, 0
+        self.is_rolling_out, self.is_at_rest = False, True
+        # The deadline starts between the last sure progress and the last change of any sort.
+        self.progressed_at, self.most_updated, self.changed_at = now, 0, now
+        self.refused_since = None
+        # While a loss is open: its earliest start, and how many pods served before it.
+        self.loss_since, self.served_before = None, 0
+        self.is_plain_loss = False
+        # The latest start of the clock of `degradedAfter`, if a pod or a refusal has set it off.
+        self.fault_since = None
+        self.may_until, self.held_until, self.is_overdue = -math.inf, -math.inf, False
+        self.has_new_deadline = False
+        # The spans for which condctl was not running, or whose time it may have forgotten.
+        self.absences = []
+        self._is_unwell = False
+        self.see(now)
+
+    def _spec(self):
+        return self.workload.template, self.workload.paused
+
+    def see(self, now):
+        self._note_permission(now)
+        workload, served = self.workload, self.serving
+        if (spec := self._spec()) != self.spec:
+            if spec[0] != self.spec[0]:
+                self.has_new_deadline |= self.is_rolling_out and self.is_overdue
+                self.is_rolling_out, self.most_updated = True, 0
+            if not workload.paused:
+                self.progressed_at = now
+            self.spec, self.changed_at, self.is_plain_loss = spec, now, False
+        if workload.size != self.size:
+            self.size, self.changed_at, self.is_plain_loss = workload.size, now, False
+        self._follow_pods(now)
+        self._follow_progress(now)
+        if not workload.is_refused:
+            self.refused_since = None
+        elif self.refused_since is None:
+            self.refused_since = now
+        self._follow_loss(now, served)
+
+    def _follow_pods(self, now):
+        wanted = [pod for pod in self.workload.pods if self.workload.wants(pod)]
+        for pod in [pod for pod in self.records if pod not in wanted]:
+            record, self.changed_at = self.records.pop(pod), now
+            if record.has_served:
+                since = now if record.failing_since is None else record.failing_since
+                is_unplanned = pod.was_evicted or record.state == "failing"
+                self.vacancies.append(Vacancy(pod.slot, since, is_unplanned))
+            elif record.replaces:
+                self.vacancies.append(record.replaces)
+        for pod in wanted:
+            if pod not in self.records:
+                place = next((v for v in self.vacancies if v.slot == pod.slot), None)
+                if place:
+                    self.vacancies.remove(place)
+                self.records[pod], self.changed_at = Record(place), now
+            self._classify(pod, self.records[pod], now)
+        # A place that scaling has closed, or that a surge has already filled, is not vacant.
+        self.vacancies = self.vacancies[: max(0, self.size - len(wanted))]
+        serving = [pod for pod, record in self.records.items() if record.state == "serving"]
+        self.serving = len({pod if pod.slot is None else pod.slot for pod in serving})
+
+    def _classify(self, pod, record, now):
+        is_proven = pod.started is not None and now >= pod.started + PROOF
+        is_looping = pod.crashes > 0 and not (pod.ready and is_proven)
+        if (
+            pod.node.is_dead
+            or pod.cannot_pull
+            or is_looping
+            or (record.was_ready and not pod.ready)
+        ):
+            record.state = "failing"
+            if record.failing_since is None:
+                record.failing_since = now
+        elif pod.ready and (record.has_served or pod.defect != "crash"):
+            if not record.has_served:
+                self.changed_at = now
+            record.state, record.has_served, record.failing_since = "serving", True, None
+        elif record.state != "failing":
+            record.state = "starting"
+        if pod.ready and not record.was_ready:
+            record.was_ready, self.changed_at = True, now
+
+    def _follow_progress(self, now):
+        workload = self.workload
+        updated = sum(
+            pod.template == workload.template and record.state == "serving"
+            for pod, record in self.records.items()
+        )
+        if updated == len(self.records) >= self.size:
+            self.is_rolling_out = False
+        was_at_rest = self.is_at_rest
+        is_waiting = workload.paused or workload.strategy == "OnDelete"
+        self.is_at_rest = (
+            self.serving >= self.size
+            and all(record.state == "serving" for record in self.records.values())
+            and (is_waiting or not self.is_rolling_out)
+        )
+        if was_at_rest or self.is_at_rest or updated > self.most_updated:
+            self.progressed_at, self.most_updated = now, updated
+        if self.is_at_rest:
+            self.is_overdue = self.has_new_deadline = False
+
+    def _is_rollouts(self, pod):
+        return self.is_rolling_out and pod.template == self.workload.template
+
+    def _earliest_start(self, pod, record):
+        """Of a failing pod's `degradedAfter`. None if it surely has the whole deadline."""
+        if record.has_served:
+            return record.failing_since
+        place, workload = record.replaces, self.workload
+        is_rolled = self._is_rollouts(pod) and not workload.paused
+        if place and (place.is_unplanned or not is_rolled or record.was_ready):
+            return place.since
+        if place and workload.strategy == "OnDelete":
+            return place.since
+        return record.failing_since if record.was_ready or pod.node.is_dead else None
+
+    def _follow_loss(self, now, served):
+        workload = self.workload
+        failing = {pod: r for pod, r in self.records.items() if r.state == "failing"}
+        latest = [
+            record.failing_since
+            for pod, record in failing.items()
+            if (record.has_served or record.replaces) and not self._is_rollouts(pod)
+        ]
+        earliest = [self._earliest_start(pod, record) for pod, record in failing.items()]
+        if self.refused_since is not None:
+            earliest += [self.refused_since, *(place.since for place in self.vacancies)]
+        # A dead node can hold up a scale-down or a Recreate with a pod that is no longer wanted.
+        if workload.kind in ("StatefulSet", "DaemonSet") or workload.strategy == "Recreate":
+            stuck = [p for p in workload.pods if p.node.is_dead and p not in self.records]
+            if workload.kind != "Deployment" or self.is_rolling_out:
+                earliest += [pod.node.died_at for pod in stuck]
+        earliest = [since for since in earliest if since is not None]
+        if earliest and self.loss_since is None:
+            self.loss_since, self.served_before = min(earliest), served
+            self.is_plain_loss = not self.is_rolling_out
+        self.is_plain_loss &= self.refused_since is None
+        self.served_before = min(self.served_before, self.size)
+        is_short = self.loss_since is not None and self.serving < self.served_before
+        # Which pod replaces which is a guess, so the loss may last until no replacement starts.
+        is_mending = any(
+            r.replaces and r.replaces.is_unplanned and r.state != "serving"
+            for r in self.records.values()
+        )
+        is_mending |= any(place.is_unplanned for place in self.vacancies)
+        if self.loss_since is not None and not (earliest or failing or is_short or is_mending):
+            if self.is_plain_loss and not self.is_overdue:
+                self.held_until = now + RECOVERY - SLACK
+            self.loss_since = None
+        if self.refused_since is not None:
+            latest.append(self.refused_since)
+        self.fault_since = min(latest, default=None)
+        self._is_unwell = bool(failing) or is_short or self.refused_since is not None
+
+    def _note_permission(self, now):
+        """Degraded that is permitted now stays so until the workload has had time to recover."""
+        has_surplus = any(
+            not self.workload.wants(pod) and not pod.terminating for pod in self.workload.pods
+        )
+        if not self.is_at_rest and now >= self.progressed_at + DEADLINE - SLACK:
+            self.is_overdue = True
+        has_lasted = self.loss_since is not None and now >= self.loss_since + DEGRADED_AFTER - SLACK
+        is_stalled = has_surplus and now >= self.changed_at + DEADLINE - SLACK
+        if has_lasted or self.is_overdue or is_stalled:
+            self.may_until = now + RECOVERY + SLACK
+
+    def _watched(self, since, now):
+        unseen = sum(max(0, min(end, now) - max(start, since)) for start, end in self.absences)
+        return now - since - unseen
+
+    def _is_due(self, now):
+        if (
+            self.fault_since is not None
+            and self._watched(self.fault_since, now) >= DEGRADED_AFTER + SLACK
+        ):
+            return True
+        # A pause stops a rollout's deadline, but does not excuse the loss of what used to serve.
+        if self.workload.paused and (self.serving >= self.size or not self._is_unwell):
+            return False
+        return not self.is_at_rest and self._watched(self.changed_at, now) >= DEADLINE + SLACK
+
+    def expect(self, now, *, was_degraded):
+        self._note_permission(now)
+        for start, end in self.absences:
+            # What was published stands while condctl is away, and its recovery starts afterwards.
+            if start <= now <= end + SLACK:
+                if self.may_until >= start:
+                    self.may_until = max(self.may_until, end + RECOVERY + SLACK)
+                break
+        else:
+            if self._is_due(now):
+                return Expect.DUE
+        if now > self.may_until:
+            return Expect.QUIET
+        is_held = self._is_unwell or now < self.held_until
+        if was_degraded and is_held and not self.has_new_deadline:
+            return Expect.HELD
+        return Expect.EITHER
