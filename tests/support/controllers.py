@@ -113,6 +113,8 @@ class Deployment(Controlled):
         return {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"web-hash{pod.template}"}
 
     def reconcile(self):
+        if not any(self.sets.values()):
+            self._scaled_for = self.desired
         if self.paused or self._scaled_for != self.desired:
             self._scale()
         elif self.strategy == "Recreate":

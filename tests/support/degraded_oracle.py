@@ -61,6 +61,8 @@ class Oracle:
         self.is_rolling_out, self.is_at_rest = False, True
         # The deadline starts between the last sure progress and the last change of any sort.
         self.progressed_at, self.most_updated, self.changed_at = now, 0, now
+        # An unfinished scale-up may keep its own deadline, whatever the template does.
+        self.scaled_at = None
         self.refused_since = None
         # While a loss is open: its earliest start, and how many pods served before it.
         self.loss_since, self.served_before = None, 0
@@ -79,6 +81,8 @@ class Oracle:
 
     def see(self, now):
         self._note_permission(now)
+        # When a pod will have proved itself, which is a change although nothing shows.
+        self.wake_at = math.inf
         workload, served = self.workload, self.serving
         if (spec := self._spec()) != self.spec:
             if spec[0] != self.spec[0]:
@@ -87,9 +91,13 @@ class Oracle:
             if not workload.paused:
                 self.progressed_at = now
             self.spec, self.changed_at, self.is_plain_loss = spec, now, False
+        if workload.size > self.size and self.scaled_at is None:
+            self.scaled_at = now
         if workload.size != self.size:
             self.size, self.changed_at, self.is_plain_loss = workload.size, now, False
         self._follow_pods(now)
+        if self.scaled_at is not None and self.serving > served:
+            self.scaled_at = now
         self._follow_progress(now)
         if not workload.is_refused:
             self.refused_since = None
@@ -121,13 +129,11 @@ class Oracle:
 
     def _classify(self, pod, record, now):
         is_proven = pod.started is not None and now >= pod.started + PROOF
+        if pod.crashes and pod.ready and not is_proven:
+            self.wake_at = min(self.wake_at, pod.started + PROOF)
         is_looping = pod.crashes > 0 and not (pod.ready and is_proven)
-        if (
-            pod.node.is_dead
-            or pod.cannot_pull
-            or is_looping
-            or (record.was_ready and not pod.ready)
-        ):
+        # A node's death shows only in a pod that was Ready. Any other looks as it did before.
+        if pod.cannot_pull or is_looping or (record.was_ready and not pod.ready):
             record.state = "failing"
             if record.failing_since is None:
                 record.failing_since = now
@@ -135,8 +141,8 @@ class Oracle:
             if not record.has_served:
                 self.changed_at = now
             record.state, record.has_served, record.failing_since = "serving", True, None
-        elif record.state != "failing":
-            record.state = "starting"
+        else:
+            record.state, record.failing_since = "starting", None
         if pod.ready and not record.was_ready:
             record.was_ready, self.changed_at = True, now
 
@@ -157,6 +163,10 @@ class Oracle:
         )
         if was_at_rest or self.is_at_rest or updated > self.most_updated:
             self.progressed_at, self.most_updated = now, updated
+        if was_at_rest:
+            self.changed_at = now
+        if self.serving >= self.size:
+            self.scaled_at = None
         if self.is_at_rest:
             self.is_overdue = self.has_new_deadline = False
 
@@ -173,7 +183,7 @@ class Oracle:
             return place.since
         if place and workload.strategy == "OnDelete":
             return place.since
-        return record.failing_since if record.was_ready or pod.node.is_dead else None
+        return record.failing_since if record.was_ready else None
 
     def _follow_loss(self, now, served):
         workload = self.workload
@@ -184,6 +194,12 @@ class Oracle:
             if (record.has_served or record.replaces) and not self._is_rollouts(pod)
         ]
         earliest = [self._earliest_start(pod, record) for pod, record in failing.items()]
+        for pod, record in self.records.items():
+            if pod.node.is_dead:
+                earliest.append(record.replaces.since if record.replaces else pod.node.died_at)
+            # To have no node yet may or may not count as showing a fault.
+            elif record.replaces and not pod.scheduled:
+                earliest.append(self._earliest_start(pod, record))
         if self.refused_since is not None:
             earliest += [self.refused_since, *(place.since for place in self.vacancies)]
         # A dead node can hold up a scale-down or a Recreate with a pod that is no longer wanted.
@@ -211,14 +227,15 @@ class Oracle:
         if self.refused_since is not None:
             latest.append(self.refused_since)
         self.fault_since = min(latest, default=None)
-        self._is_unwell = bool(failing) or is_short or self.refused_since is not None
+        self._is_unwell = bool(failing) or is_short
 
     def _note_permission(self, now):
         """Degraded that is permitted now stays so until the workload has had time to recover."""
         has_surplus = any(
             not self.workload.wants(pod) and not pod.terminating for pod in self.workload.pods
         )
-        if not self.is_at_rest and now >= self.progressed_at + DEADLINE - SLACK:
+        moved_at = min(self.progressed_at, self.scaled_at or math.inf)
+        if not self.is_at_rest and now >= moved_at + DEADLINE - SLACK:
             self.is_overdue = True
         has_lasted = self.loss_since is not None and now >= self.loss_since + DEGRADED_AFTER - SLACK
         is_stalled = has_surplus and now >= self.changed_at + DEADLINE - SLACK

@@ -1,4 +1,4 @@
-"""A pod with one container, which changes over time as a kubelet and the node controller show it."""
+"""A pod with one container, as a kubelet and the node controller show it over time."""
 
 import math
 from dataclasses import dataclass

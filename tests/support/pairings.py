@@ -69,7 +69,7 @@ def scenarios(kind, strategy, seeds):
 
 
 class PairingStage(Stage):
-    """It has one workload. The simulation keeps whole seconds, while condctl's clock runs freely."""
+    """It has one workload. `now` is in whole seconds, while condctl's clock runs freely."""
 
     now = 0
 
@@ -167,6 +167,7 @@ class Play:
 
     def _next_change(self):
         moments = [self.web.wake_at, *(pod.wake_at for pod in self.web.pods)]
+        moments += [self.oracle.wake_at] if self.oracle else []
         return min(moments + [moment for moment, *_ in self.agenda[:1]])
 
     async def _wait_until(self, end):
@@ -348,7 +349,7 @@ class Play:
         self._new_template()
 
     def rollback(self):
-        """It undoes a bad template if there is one, and otherwise a rollout that it starts itself."""
+        """It undoes a bad template if there is one, or else a rollout that it starts itself."""
 
         def undo():
             self._act(f"roll back to v{self.web.previous}")
