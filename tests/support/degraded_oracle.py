@@ -163,7 +163,7 @@ class Oracle:
         )
         if was_at_rest or self.is_at_rest or updated > self.most_updated:
             self.progressed_at, self.most_updated = now, updated
-        if was_at_rest:
+        if was_at_rest and not self.is_at_rest:
             self.changed_at = now
         if self.serving >= self.size:
             self.scaled_at = None
