@@ -235,6 +235,10 @@ class Oracle:
             not self.workload.wants(pod) and not pod.terminating for pod in self.workload.pods
         )
         moved_at = min(self.progressed_at, self.scaled_at or math.inf)
+        # An evicted pod's replacement has a deadline of its own, whatever the others do.
+        for record in self.records.values():
+            if record.replaces and record.replaces.is_unplanned and not record.has_served:
+                moved_at = min(moved_at, record.replaces.since)
         if not self.is_at_rest and now >= moved_at + DEADLINE - SLACK:
             self.is_overdue = True
         has_lasted = self.loss_since is not None and now >= self.loss_since + DEGRADED_AFTER - SLACK
