@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from condctl.model.clocks import Clock, Deadline, Moment
+from condctl.model.clocks import ROUNDING, Clock, Deadline, Moment
 from condctl.model.conditions import Reason
 from condctl.model.pods import SHORTEST_PROOF, Pod, proof_after
 from condctl.workloads.pod_loss import key_of
@@ -30,9 +30,14 @@ class Probation(Struct, frozen=True, gc=False):
     run: float
     # The time since this run began, and for how long it must last.
     clock: Clock | None = None
+    # The time since it turned Ready in this run.
+    ready: Clock | None = None
     proof: float = 0.0
     is_available: bool = False
-    is_proved: bool = False
+
+    @property
+    def is_proved(self) -> bool:
+        return self.clock is not None and self.clock.expired
 
     @property
     def is_running(self) -> bool:
@@ -58,17 +63,30 @@ def _follow_pod(
     started = min(at.now, at.reading_at(pod.looping_until - proof))
     if known is None and at.now >= started + proof:
         return None
-    if known is None:
-        clock = Clock(started)
-    elif known.clock and known.run == pod.looping_until:
-        clock = known.clock.with_gap(unwatched).proved_since(started)
-    else:
-        clock = Clock(at.now, unwatched).proved_since(started)
+    if known and known.run == pod.looping_until and known.is_proved:
+        return Probation(key, known.run, known.clock)
+    same_run = known if known and known.run == pod.looping_until else Probation(key, 0.0)
+
+    def followed(clock: Clock | None, timestamp: float) -> Clock:
+        if known is None:
+            return Clock(timestamp)
+        if clock is None and timestamp < at.now - unwatched - ROUNDING:
+            # condctl would have seen that, so the node's clock is behind.
+            return Clock(at.now)
+        return (clock or Clock(at.now)).with_gap(unwatched).proved_since(timestamp)
+
+    clock = followed(same_run.clock, started)
+    ready_at = max(started, min(at.now, at.reading_at(pod.since)))
+    ready = followed(same_run.ready, ready_at) if pod.ready else None
     # A watch can be late with the next crash, so only time up to its last word counts.
     up_for = at.now - at.lag - clock.since
-    return Probation(
-        key, pod.looping_until, clock, proof, up_for >= TIME_TO_BE_AVAILABLE, up_for >= proof
-    )
+    clock = clock.run_out() if up_for >= proof else clock
+    return Probation(key, pod.looping_until, clock, ready, proof, up_for >= TIME_TO_BE_AVAILABLE)
+
+
+def worth_keeping(probations: Sequence[Probation], wall: float) -> tuple[Probation, ...]:
+    """That a pod has proved itself is remembered until its own timestamps say so too."""
+    return tuple(p for p in probations if not p.is_proved or p.run > wall)
 
 
 def as_watched(probations: Sequence[Probation], pods: Sequence[Pod], at: Moment) -> list[Pod]:
@@ -88,8 +106,8 @@ def available_on_probation(probations: Sequence[Probation], pods: Sequence[Pod])
 
 
 def up_since(probations: Sequence[Probation]) -> float | None:
-    """A pod that has outlived its crashes has been back for all of that time."""
-    return max((p.clock.since for p in probations if p.clock and p.is_proved), default=None)
+    """A pod that has just outlived its crashes has been back since it turned Ready."""
+    return max((p.ready.since for p in probations if p.ready and p.is_proved), default=None)
 
 
 def deadlines(probations: Sequence[Probation]) -> list[Deadline]:

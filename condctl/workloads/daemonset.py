@@ -8,7 +8,7 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from condctl.model.meta import Metadata, Resource, Wire
-from condctl.model.pods import Pod, at_fault, unready
+from condctl.model.pods import Pod, at_fault, stranded, unready
 from condctl.workloads.replicas import (
     Replicas,
     Spec,
@@ -45,9 +45,9 @@ class DaemonSet(Replicas, frozen=True, kw_only=True):
         if not (self.misscheduled or self.stranded):
             return self
         more = max(0, self.misscheduled - before.misscheduled)
-        stranded = min(self.misscheduled, before.stranded + more)
+        dead = min(self.misscheduled, before.stranded + more)
         is_unread = before.stranded_unread or (more > 0 and before.available > 0)
-        return replace(self, stranded=stranded, stranded_unread=is_unread and stranded > 0)
+        return replace(self, stranded=dead, stranded_unread=is_unread and dead > 0)
 
     def unconfirmed(self) -> Replicas:
         return replace(self, stranded_unread=False)
@@ -75,11 +75,12 @@ class DaemonSet(Replicas, frozen=True, kw_only=True):
     def _count_stranded(self, pods: Sequence[Pod]) -> int:
         """The pod of a node that is no longer counted is lost, unless it is ready or leaving.
 
+        A pod cannot leave a dead node, so deleting it there changes nothing.
         The pods and the counts come by separate watches, so this is worked out from both ends,
         and the worse result holds.
         """
         listed = [pod for pod in pods if not (pod.gone and pod.failure)]
-        waiting = len(unready(listed))
+        waiting = len(unready(listed)) + len(stranded(listed))
         by_unready = waiting - (self.total - self.ready)
         by_the_rest = self.misscheduled - (len(listed) - waiting - self.ready)
         return max(0, min(self.misscheduled, max(by_unready, by_the_rest)))

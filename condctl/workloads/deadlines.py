@@ -153,6 +153,10 @@ def _shows_a_fault(pod: Pod) -> bool:
 
 def _take_refusal(memory: Memory, pods: Sequence[Pod], policy: Policy, at: Moment) -> Memory:
     workload, refused = memory.workload, last_refusal(pods)
+    is_made_since = refused is None and any(pod.refusal for pod in pods)
+    if is_made_since and workload.surge and workload.total >= workload.desired:
+        # A DaemonSet's counts do not show the extra pod of a surge.
+        return replace(memory, failure=None, refusal="")
     if refused is None or not workload.lacks_pods or workload.is_rolled_out(policy):
         return memory
     clock = memory.failure or Clock(min(at.now, at.reading_at(refused.since + ROUNDING)))

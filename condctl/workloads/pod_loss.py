@@ -34,6 +34,8 @@ from condctl.model.workloads import Policy
 
 # The key of the timer for pods that do not exist, or that have not been read.
 MISSING = 0
+# A pod that is back for less than this is flapping, and has not recovered.
+_LONGEST_FLAP = 30.0
 
 
 class AbsentPod(Struct, frozen=True, gc=False):
@@ -47,10 +49,11 @@ class AbsentPod(Struct, frozen=True, gc=False):
     is_held_up: bool = False
     # It runs the new template of a rollout whose deadline applies.
     is_rollouts: bool = False
-    is_looping: bool = False
     # By its own timestamps: when it was made, and since when it has been as it is.
     created: float = 0.0
     since: float = 0.0
+    # This changes if it recovers and then fails anew. A crash loop is all one failure.
+    episode: int = 0
 
 
 class Census(Struct, frozen=True, gc=False):
@@ -66,6 +69,8 @@ class Census(Struct, frozen=True, gc=False):
     is_read: bool = False
     absent: Sequence[AbsentPod] = ()
     serving_keys: Collection[int] = ()
+    # How many more are still Ready, but are being deleted.
+    leaving: int = 0
     # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
     ready_since: float | None = None
     steady_since: float | None = None
@@ -87,6 +92,7 @@ class Timer(Struct, frozen=True, gc=False):
     back: Clock | None = None
     # Its failure is its own, so whichever pod replaces it carries on with its clock.
     is_inheritable: bool = False
+    episode: int = 0
 
 
 class Loss(Struct, frozen=True, gc=False):
@@ -145,7 +151,7 @@ def key_of(uid: str) -> int:
 
 def absent_pod(pod: Pod, at: Moment, *, is_rollouts: bool) -> AbsentPod:
     """Tell a failing pod from a starting one. A pod that is being deleted is waited for too."""
-    is_broken = pod.was_ready or not UNSCHEDULED.issuperset(pod.causes)
+    is_broken = pod.was_ready or bool(pod.loop_causes) or not UNSCHEDULED.issuperset(pod.causes)
     is_failing = pod.on_dead_node or (is_broken and not pod.gone)
     lacks_network = any(fault.cause is Cause.NETWORK for fault in pod.faults)
     is_held_up = (bool(pod.causes) and not pod.waits_for_cordon) or lacks_network
@@ -162,9 +168,9 @@ def absent_pod(pod: Pod, at: Moment, *, is_rollouts: bool) -> AbsentPod:
         had_served=is_failing and (pod.was_ready or pod.on_dead_node),
         is_held_up=is_held_up and not (is_failing or pod.gone),
         is_rollouts=is_rollouts and not pod.on_dead_node,
-        is_looping=pod.is_looping,
         created=at.reading_at(pod.created),
         since=at.reading_at(since + ROUNDING),
+        episode=int(pod.since) if pod.was_ready and not pod.is_looping else 0,
     )
 
 
@@ -181,19 +187,18 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     spare = tolerated - (census.size - had) if had >= census.size - tolerated else tolerated
 
     loss, inherited = history.loss, _inherited_clock(history, census)
-    # A rollout that begins over a failure does not get to count the failed pods as its own.
-    is_over = history.is_recovering and census.is_read
+    failing = sum(pod.is_failing for pod in census.absent)
+    # A rollout takes its next pod the moment that all serve, so that one counts as back.
+    is_back = loss is not None and not failing and census.serving + census.leaving >= loss.before
+    is_over = census.is_read and (history.is_recovering or is_back)
     has_failed = _has_running_failure(history, census) or (
         not is_over and (history.is_reported or inherited is not None)
     )
-    if loss and has_failed:
-        expected = required = min(loss.before, census.size)
-    else:
-        required = min(had, census.size - census.allowance + spare)
-        expected = min(had, census.size - census.allowance)
-    required = min(required - spare, census.size - tolerated)
-    lost = _lost_pods(history, census, once_served, expected - census.serving)
-    failing = sum(pod.is_failing for pod in census.absent)
+    # A rollout that begins over a failure does not get to count the failed pods as its own.
+    before = min(loss.before, census.size) if loss and has_failed else had
+    allowance = 0 if has_failed else census.allowance
+    required = min(before - max(allowance, spare), census.size - tolerated)
+    lost = _lost_pods(history, census, once_served, before - census.serving, allowance)
 
     is_short = census.serving < required
     is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
@@ -203,7 +208,7 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
 
     timers = _timers(history, census, lost, inherited, required, now)
     if is_lost:
-        before = min(had, max(census.size - census.allowance, proved))
+        before = min(had, max(had - census.allowance, proved))
         if loss and not (loss.is_reported or loss.recovery) and _has_gained(history, census, loss):
             loss = Loss(max(before, loss.before * has_failed), census.serving, Clock(now))
         else:
@@ -258,7 +263,11 @@ def _inherited_clock(history: PodHistory, census: Census) -> Clock | None:
 
 
 def _lost_pods(
-    history: PodHistory, census: Census, once_served: Sequence[AbsentPod], vacancies: int
+    history: PodHistory,
+    census: Census,
+    once_served: Sequence[AbsentPod],
+    vacancies: int,
+    allowance: int,
 ) -> list[AbsentPod]:
     """Rule 1: the failing pods that had been serving, or that replace one that had.
 
@@ -275,7 +284,7 @@ def _lost_pods(
     vacancies -= len(once_served)
     # A pod that has been taken for a replacement stays one for as long as it fails.
     replacements = failed[: max(vacancies, sum(pod.key in timed for pod in failed))]
-    vacancies -= len(replacements) + starting
+    vacancies -= len(replacements) + max(starting, allowance)
     return [*once_served, *replacements, *excusable[: max(0, vacancies)]]
 
 
@@ -293,13 +302,18 @@ def _timers(
     unread = earlier.get(MISSING) if not history.is_read else None
     timers = {}
     for pod in lost:
-        if (own := earlier.get(pod.key)) and own.is_failing:
+        own = earlier.get(pod.key)
+        if own and own.is_failing and _is_same_failure(own, pod):
             clock = own.clock
         elif inherited and (not pod.had_served or pod.created >= inherited.since):
             clock = inherited
         else:
             clock = unread.clock if unread else fresh
-        timers[pod.key] = Timer(pod.key, _proved(clock, pod, now), True, None, pod.is_failing)
+        # A rollout that replaces the pod of an earlier, failed template gets its own deadline.
+        is_abandoned = census.allowance > 0 and not (pod.had_served or pod.is_rollouts)
+        is_inheritable = pod.is_failing and (not is_abandoned or bool(own and own.is_inheritable))
+        clock = clock.proved_since(pod.since)
+        timers[pod.key] = Timer(pod.key, clock, True, None, is_inheritable, pod.episode)
 
     waiting = [pod for pod in census.absent if pod.key not in timers]
     if census.serving < required or census.times_every_start:
@@ -320,16 +334,9 @@ def _timers(
     return [timers[key] for key in sorted(timers)]
 
 
-# A pod's timestamp shows a new failure only if it is this much later than the last that was seen.
-_NEW_FAILURE_AFTER = 30.0
-
-
-def _proved(clock: Clock, pod: AbsentPod, now: float) -> Clock:
-    """Count the time that nobody watched, as far as the pod's own timestamps vouch for it."""
-    if clock.unwatched < _NEW_FAILURE_AFTER or pod.is_looping:
-        return clock.proved_since(pod.since)
-    has_failed_anew = pod.since > now - clock.unwatched + _NEW_FAILURE_AFTER
-    return Clock(min(now, pod.since)) if has_failed_anew else clock.proved_since(pod.since)
+def _is_same_failure(timer: Timer, pod: AbsentPod) -> bool:
+    """While nobody was watching, it may have recovered for long enough, and then failed anew."""
+    return timer.episode == pod.episode or timer.clock.unwatched < _LONGEST_FLAP
 
 
 def _has_gained(history: PodHistory, census: Census, loss: Loss) -> bool:
@@ -362,7 +369,9 @@ def _recovering(
     loss: Loss, history: PodHistory, census: Census, inherited: Clock | None, now: float
 ) -> Loss:
     """Rule 3. The pods must stay back for a while, as a crashing one is Ready at each start."""
-    since = now if census.steady_since is None else census.steady_since
+    since = now
+    if census.steady_since is not None:
+        since = min(now, max(census.steady_since, (census.ready_since or 0.0) - ROUNDING))
     recovery = loss.recovery or Clock(since, history.unwatched)
     return replace(loss, recovery=recovery.proved_since(census.ready_since), inherited=inherited)
 

@@ -54,6 +54,7 @@ def review(
         has_mishap=is_short and (has_failed_lately or any(p.is_held_up for p in census.absent)),
     )
     memory = conclude(before, memory, census, policy, at.now)
+    memory = replace(memory, probations=crash_loops.worth_keeping(memory.probations, at.wall))
     return _prove_unwatched_time(memory, pods, at), every_pod
 
 
@@ -81,6 +82,7 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
         is_read=True,
         absent=absent,
         serving_keys={key_of(pod.uid) for pod in serving} if memory.pods.timers else (),
+        leaving=sum(pod.ready for pod in leaving),
         ready_since=None if ready_since is None else at.reading_at(ready_since + ROUNDING),
         steady_since=crash_loops.up_since(memory.probations),
         has_restarted=any(pod.ended_at and pod.since > at.wall - LONG_RUN for pod in serving),

@@ -101,5 +101,5 @@ class ReplicatedKind:
             pods=memory.pods,
             has_served=memory.has_served,
             has_no_nodes=workload.follows_nodes and not (memory.size or memory.is_switched_off),
-            is_in_doubt=workload.may_mislead or bool(memory.probations),
+            is_in_doubt=workload.may_mislead or not all(p.is_proved for p in memory.probations),
         )

@@ -81,8 +81,8 @@ class SavedMemory(Saved, frozen=True):
     counts: tuple[int | bool, ...] | None = None
     # Format 3 added the rest.
     pods: SavedPods | None = None
-    # For each pod on probation: its key, its run, and for how long that has lasted.
-    probations: tuple[tuple[int, float, SavedClock], ...] = ()
+    # For each pod on probation: its key, its run, and for how long it has run and been Ready.
+    probations: tuple[tuple[int, float, SavedClock | None, SavedClock | None], ...] = ()
     is_switched_off: bool = False
     is_shortfall_a_guess: bool = False
 
@@ -99,7 +99,6 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
     workload, rollout = memory.workload, memory.rollout
     # Until the controller has seen a new template, the revision is that of the one before.
     outrun = rollout.witnessed and not workload.observed
-    running = [p for p in memory.probations if p.is_running][:MOST_PODS]
     counts = (workload.ready, workload.available, workload.unproven)
     return SavedMemory(
         template=workload.template,
@@ -125,7 +124,10 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
         unrest=stop(memory.unrest, now),
         counts=counts if memory.pods.is_read else None,
         pods=save_pods(memory.pods, now),
-        probations=tuple((p.key, p.run, SavedClock.of(p.clock, now)) for p in running if p.clock),
+        probations=tuple(
+            (p.key, p.run, stop(p.clock, now), None if p.is_proved else stop(p.ready, now))
+            for p in memory.probations[:MOST_PODS]
+        ),
         is_switched_off=memory.is_switched_off,
         is_shortfall_a_guess=memory.is_shortfall_a_guess,
     )
@@ -148,7 +150,10 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
     return Memory(
         workload,
         pods,
-        probations=tuple(Probation(k, run, c.resumed(now)) for k, run, c in saved.probations),
+        probations=tuple(
+            Probation(key, run, resume(up, now), resume(ready, now))
+            for key, run, up, ready in saved.probations
+        ),
         unrest=resume(saved.unrest, now),
         shrinking=saved.shrinking,
         rollout=_load_rollout(saved.rollout, now) if saved.rollout else SETTLED,

@@ -32,6 +32,7 @@ class SavedTimer(Saved, frozen=True):
     is_failing: bool
     is_inheritable: bool
     back: SavedClock | None = None
+    episode: int = 0
 
 
 class SavedPods(Saved, frozen=True):
@@ -52,7 +53,12 @@ def save_pods(history: PodHistory, now: float) -> SavedPods | None:
     oldest = sorted(history.timers, key=lambda timer: (not timer.is_failing, timer.clock.since))
     timers = tuple(
         SavedTimer(
-            t.key, SavedClock.of(t.clock, now), t.is_failing, t.is_inheritable, stop(t.back, now)
+            t.key,
+            SavedClock.of(t.clock, now),
+            t.is_failing,
+            t.is_inheritable,
+            stop(t.back, now),
+            t.episode,
         )
         for t in oldest[:MOST_PODS]
     )
@@ -67,7 +73,14 @@ def load_pods(had: int, saved: SavedPods | None, now: float) -> PodHistory:
         return PodHistory(had)
     loss = _load_loss(saved.loss, now) if saved.loss else None
     timers = tuple(
-        Timer(t.key, t.clock.resumed(now), t.is_failing, resume(t.back, now), t.is_inheritable)
+        Timer(
+            t.key,
+            t.clock.resumed(now),
+            t.is_failing,
+            resume(t.back, now),
+            t.is_inheritable,
+            t.episode,
+        )
         for t in saved.timers
     )
     return PodHistory(had, loss, timers, saved.unwatched / 1000, saved.is_read, saved.failing)

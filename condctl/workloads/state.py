@@ -258,7 +258,7 @@ def _come_to_rest(memory: Memory) -> Memory:
         workload=memory.reported or memory.workload,
         reported=None,
         pods=PodHistory(min(memory.pods.had, memory.size)),
-        probations=(),
+        probations=tuple(probation for probation in memory.probations if probation.is_proved),
         unrest=None,
         waits_for_cordon=False,
         has_mishap=False,

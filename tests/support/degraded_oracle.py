@@ -155,7 +155,9 @@ class Oracle:
         if updated == len(self.records) >= self.size:
             self.is_rolling_out = False
         was_at_rest = self.is_at_rest
-        is_waiting = workload.paused or workload.strategy == "OnDelete"
+        is_waiting = workload.paused or (
+            workload.strategy == "OnDelete" and not workload.has_operator
+        )
         self.is_at_rest = (
             self.serving >= self.size
             and all(record.state == "serving" for record in self.records.values())
@@ -181,7 +183,9 @@ class Oracle:
         is_rolled = self._is_rollouts(pod) and not workload.paused
         if place and (place.is_unplanned or not is_rolled or record.was_ready):
             return place.since
-        if place and workload.strategy == "OnDelete":
+        # A pool has no template of its own, so nothing shows that it has been rolled back.
+        is_unannounced = workload.kind == "Pool" and pod.template == 1
+        if place and (workload.strategy == "OnDelete" or is_unannounced):
             return place.since
         return record.failing_since if record.was_ready else None
 
@@ -207,7 +211,11 @@ class Oracle:
             stuck = [p for p in workload.pods if p.node.is_dead and p not in self.records]
             if workload.kind != "Deployment" or self.is_rolling_out:
                 earliest += [pod.node.died_at for pod in stuck]
-        earliest = [since for since in earliest if since is not None]
+        # Nothing says which new pod replaces an evicted one, so it may be any that fails.
+        replaced = [r.replaces for r in self.records.values() if r.replaces and not r.has_served]
+        if failing:
+            earliest += [place.since for place in replaced if place.is_unplanned]
+        earliest = [self._as_dated(since) for since in earliest if since is not None]
         if earliest and self.loss_since is None:
             self.loss_since, self.served_before = min(earliest), served
             self.is_plain_loss = not self.is_rolling_out
@@ -220,14 +228,20 @@ class Oracle:
             for r in self.records.values()
         )
         is_mending |= any(place.is_unplanned for place in self.vacancies)
-        if self.loss_since is not None and not (earliest or failing or is_short or is_mending):
-            if self.is_plain_loss and not self.is_overdue:
-                self.held_until = now + RECOVERY - SLACK
+        has_just_ended = self._is_unwell and not (failing or is_short)
+        if has_just_ended and self.is_plain_loss and not self.is_overdue:
+            self.held_until = now + RECOVERY - SLACK
+        if not (earliest or failing or is_short or is_mending):
             self.loss_since = None
         if self.refused_since is not None:
             latest.append(self.refused_since)
         self.fault_since = min(latest, default=None)
         self._is_unwell = bool(failing) or is_short
+
+    def _as_dated(self, moment):
+        """Only a node's clock can say when something began that condctl was not there to see."""
+        is_unseen = any(start - SLACK <= moment <= end for start, end in self.absences)
+        return moment + min(0, self.workload.skew) if is_unseen else moment
 
     def _note_permission(self, now):
         """Degraded that is permitted now stays so until the workload has had time to recover."""
