@@ -125,14 +125,22 @@ def _follow_pods(
     result: Result,
 ) -> PodHistory:
     at = timers.moment
-    history = pod_loss.advance(before, _census(members, updated, wanted, at.now), policy, at.now)
-    history = pod_loss.expire(history, policy.progress_deadline, policy, at)
-    if any(
-        member.pods.is_reported and not member.pods.is_recovering for member in members.values()
-    ):
-        # A member's own clock can have begun before the pool's, and ends with that member.
-        history = pod_loss.report(history)
-    if deadline := pod_loss.deadline(history, policy.progress_deadline, policy):
+    census = _census(members, updated, wanted, at.now)
+    history = pod_loss.advance(before, census, policy, at.now)
+    if history.is_recovering:
+        # The end of one loss can uncover the next.
+        history = pod_loss.expire(history, policy.progress_deadline, policy, at)
+        history = pod_loss.advance(history, census, policy, at.now)
+    # A member times its own failing pods, since only it can prove for how long they have failed.
+    left_to_members = {pod.key for pod in census.absent if pod.had_served}
+    timed = replace(
+        history, timers=tuple(t for t in history.timers if t.key not in left_to_members)
+    )
+    deadline = pod_loss.deadline(timed, policy.progress_deadline, policy)
+    is_due = deadline is not None and deadline.at <= at.known
+    if is_due or any(m.pods.is_reported and not m.pods.is_recovering for m in members.values()):
+        return pod_loss.report(history)
+    if deadline:
         result.add_deadline(THE_TARGET, deadline, at)
     return history
 

@@ -8,7 +8,7 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from condctl.model.meta import Metadata, Resource, Wire
-from condctl.model.pods import Pod, at_fault, stranded, unready
+from condctl.model.pods import Pod, at_fault, unready
 from condctl.workloads.replicas import (
     Replicas,
     Spec,
@@ -80,7 +80,9 @@ class DaemonSet(Replicas, frozen=True, kw_only=True):
         and the worse result holds.
         """
         listed = [pod for pod in pods if not (pod.gone and pod.failure)]
-        waiting = len(unready(listed)) + len(stranded(listed))
+        # A node's death does not show in a pod that had never been Ready.
+        stuck = [p for p in listed if p.due and not p.ready and (p.on_dead_node or not p.was_ready)]
+        waiting = len(unready(listed)) + len(stuck)
         by_unready = waiting - (self.total - self.ready)
         by_the_rest = self.misscheduled - (len(listed) - waiting - self.ready)
         return max(0, min(self.misscheduled, max(by_unready, by_the_rest)))

@@ -34,6 +34,8 @@ from condctl.model.workloads import Policy
 
 # The key of the timer for pods that do not exist, or that have not been read.
 MISSING = 0
+# A checkpoint holds the keys of at most this many pods of one workload.
+MOST_PODS = 20
 # A pod that is back for less than this is flapping, and has not recovered.
 _LONGEST_FLAP = 30.0
 
@@ -69,8 +71,6 @@ class Census(Struct, frozen=True, gc=False):
     is_read: bool = False
     absent: Sequence[AbsentPod] = ()
     serving_keys: Collection[int] = ()
-    # How many more are still Ready, but are being deleted.
-    leaving: int = 0
     # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
     ready_since: float | None = None
     steady_since: float | None = None
@@ -109,6 +109,8 @@ class Loss(Struct, frozen=True, gc=False):
     recovery: Clock | None = None
     # The clock of a failing pod that has been deleted, for the pod in its place.
     inherited: Clock | None = None
+    # The pods that it waits for, if they all exist. It is over when they all serve.
+    awaited: tuple[int, ...] = ()
 
 
 class PodHistory(Struct, frozen=True, gc=False):
@@ -188,8 +190,9 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
 
     loss, inherited = history.loss, _inherited_clock(history, census)
     failing = sum(pod.is_failing for pod in census.absent)
-    # A rollout takes its next pod the moment that all serve, so that one counts as back.
-    is_back = loss is not None and not failing and census.serving + census.leaving >= loss.before
+    # A rollout or a drain takes its next pod the moment that all serve, which no count shows.
+    awaited = loss.awaited if loss and not failing else ()
+    is_back = bool(awaited) and all(key in census.serving_keys for key in awaited)
     is_over = census.is_read and (history.is_recovering or is_back)
     has_failed = _has_running_failure(history, census) or (
         not is_over and (history.is_reported or inherited is not None)
@@ -200,7 +203,8 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     required = min(before - max(allowance, spare), census.size - tolerated)
     lost = _lost_pods(history, census, once_served, before - census.serving, allowance)
 
-    is_short = census.serving < required
+    # Rule 3: a pod that is evicted after a reported loss is over starts a new one, later.
+    is_short = census.serving < required and not (is_over and history.is_reported and not failing)
     is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
     # Rule 2: once a fault is reported, any failing pod keeps it, and not only a lost one.
     unwell = max(len(lost), failing, census.unready) if history.is_reported else len(lost)
@@ -208,12 +212,15 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
 
     timers = _timers(history, census, lost, inherited, required, now)
     if is_lost:
-        before = min(had, max(had - census.allowance, proved))
+        before = min(had, max(had - census.allowance, census.serving + len(lost)))
         if loss and not (loss.is_reported or loss.recovery) and _has_gained(history, census, loss):
             loss = Loss(max(before, loss.before * has_failed), census.serving, Clock(now))
         else:
             loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
-        loss = replace(loss, spare=spare)
+        do_all_exist = census.serving + len(census.absent) >= loss.before
+        is_few = len(census.absent) <= MOST_PODS
+        awaited = tuple(sorted(pod.key for pod in census.absent)) if do_all_exist and is_few else ()
+        loss = replace(loss, spare=spare, awaited=awaited)
     elif loss:
         is_worth_keeping = has_failed or is_over or not census.is_read
         is_worth_keeping |= any(timer.back for timer in timers)
@@ -359,7 +366,7 @@ def _lasting(
     )
     if loss is None or is_new:
         return Loss(before, serving, Clock(now))
-    before = max(before, loss.before) if has_failed else before
+    before = max(before, loss.before) if has_failed or loss.is_reported else before
     no_gain = Clock(now) if loss.recovery and not loss.is_reported else loss.no_gain
     inherited = None if loss.is_reported else inherited
     return Loss(before, serving, no_gain, is_reported=loss.is_reported, inherited=inherited)

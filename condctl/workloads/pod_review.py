@@ -61,14 +61,13 @@ def review(
 def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
     workload, rollout = memory.workload, memory.rollout
     serving = [pod for pod in pods if pod.ready and not pod.gone]
-    # The controller removes unready pods first, so a scale-down's surplus is not wanted.
-    waiting = sorted(unready(pods), key=lambda pod: pod.created)
-    extra = len(serving) + len(waiting) - memory.size - workload.surge * rollout.replaces_pods
-    if memory.shrinking and extra > 0:
-        waiting = waiting[: max(0, len(waiting) - min(extra, memory.surplus))]
+    # Any more unready pods than this are a scale-down's or a removed node's, and are not wanted.
+    room = memory.size + workload.surge * rollout.replaces_pods - workload.present
+    waiting = sorted(unready(pods), key=lambda pod: pod.created)[: max(0, room)]
     # A pod that is being deleted keeps its place until there is another in it.
     leaving = sorted((pod for pod in pods if pod.due), key=lambda pod: not pod.on_dead_node)
-    waiting += leaving[: max(0, memory.size - len(serving) - len(waiting))]
+    unreplaced = leaving[: max(0, memory.size - len(serving) - len(waiting))]
+    waiting += unreplaced
 
     counts = census_of_counts(memory)
     new = {pod.uid for pod in workload.new_pods(pods)} if rollout.has_deadline else set()
@@ -79,10 +78,12 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
     ready_since = max((pod.since for pod in serving), default=None)
     return replace(
         counts,
+        available=counts.available + sum(pod.ready for pod in unreplaced),
         is_read=True,
         absent=absent,
-        serving_keys={key_of(pod.uid) for pod in serving} if memory.pods.timers else (),
-        leaving=sum(pod.ready for pod in leaving),
+        serving_keys={key_of(pod.uid) for pod in serving}
+        if memory.pods.loss or memory.growth
+        else (),
         ready_since=None if ready_since is None else at.reading_at(ready_since + ROUNDING),
         steady_since=crash_loops.up_since(memory.probations),
         has_restarted=any(pod.ended_at and pod.since > at.wall - LONG_RUN for pod in serving),

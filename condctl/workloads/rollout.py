@@ -215,6 +215,8 @@ def is_idle_on_delete(rollout: Rollout, workload: Replicas, policy: Policy) -> b
     """Whoever deletes the pods has stopped half way with every pod serving, which is no fault."""
     is_whole = workload.present >= workload.size - policy.tolerated(workload.size)
     is_under_way = rollout.phase in (Phase.REPLACING, Phase.STUCK)
+    # In a scale-down, the pods that serve may be those that are about to go.
+    is_whole &= workload.total <= workload.desired
     return workload.on_delete and is_under_way and is_whole and not workload.replaced
 
 

@@ -13,11 +13,10 @@ from condctl.model.causes import Causes
 from condctl.model.clocks import SavedClock
 from condctl.model.text import shorten
 from condctl.workloads.crash_loops import Probation
-from condctl.workloads.pod_loss import recalled
+from condctl.workloads.pod_loss import MOST_PODS, recalled
 from condctl.workloads.replicas import Replicas, Report
 from condctl.workloads.rollout import SETTLED, Marks, Phase, Rollout
 from condctl.workloads.saved_pods import (
-    MOST_PODS,
     Saved,
     SavedPods,
     load_pods,

@@ -6,10 +6,7 @@ These structs are a stored format, with the same rules as those in `saved`.
 from msgspec import Struct
 
 from condctl.model.clocks import Clock, SavedClock
-from condctl.workloads.pod_loss import Loss, PodHistory, Timer
-
-# Only the oldest timers decide. The other pods' timestamps vouch for them after a restart.
-MOST_PODS = 20
+from condctl.workloads.pod_loss import MOST_PODS, Loss, PodHistory, Timer
 
 
 class Saved(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -24,6 +21,7 @@ class SavedLoss(Saved, frozen=True):
     spare: int = 0
     recovery: SavedClock | None = None
     inherited: SavedClock | None = None
+    awaited: tuple[int, ...] = ()
 
 
 class SavedTimer(Saved, frozen=True):
@@ -49,7 +47,10 @@ def save_pods(history: PodHistory, now: float) -> SavedPods | None:
     if loss := history.loss:
         no_gain = SavedClock(True) if loss.is_reported else SavedClock.of(loss.no_gain, now)
         recovery, inherited = stop(loss.recovery, now), stop(loss.inherited, now)
-        saved_loss = SavedLoss(loss.before, loss.left, no_gain, loss.spare, recovery, inherited)
+        saved_loss = SavedLoss(
+            loss.before, loss.left, no_gain, loss.spare, recovery, inherited, loss.awaited
+        )
+    # Only the oldest timers decide. The other pods' timestamps vouch for them after a restart.
     oldest = sorted(history.timers, key=lambda timer: (not timer.is_failing, timer.clock.since))
     timers = tuple(
         SavedTimer(
@@ -95,6 +96,7 @@ def _load_loss(saved: SavedLoss, now: float) -> Loss:
         is_reported=saved.no_gain.expired,
         recovery=resume(saved.recovery, now),
         inherited=resume(saved.inherited, now),
+        awaited=saved.awaited,
     )
 
 

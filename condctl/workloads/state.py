@@ -285,6 +285,7 @@ def _growth(before: Memory, memory: Memory, policy: Policy, now: float) -> Clock
     workload, growth = memory.workload, memory.growth
     if max(memory.pods.had, workload.available) >= memory.size - policy.tolerated(memory.size):
         return None
+    has_grown = memory.pods.had > before.pods.had
     has_stalled = growth is not None and growth.expired
     if has_stalled and memory.pods.failing:
         return growth
@@ -293,12 +294,14 @@ def _growth(before: Memory, memory: Memory, policy: Policy, now: float) -> Clock
         # A new node's pod is the exception: the rollout replaces it, and so times it afresh.
         has_gained = memory.rollout.marks.proven > before.rollout.marks.proven
         has_gained &= not has_new_template(before.rollout, before.workload, workload)
-        return None if has_gained or (workload.follows_nodes and not has_stalled) else growth
+        if has_gained or (workload.follows_nodes and not has_stalled):
+            return None
+        return growth and (Clock(now) if has_grown else growth)
     if oldest := memory.pods.oldest_start if workload.follows_nodes else None:
         # Each new node's pod has the deadline to itself, so neither helps nor harms the others.
         is_still_late = has_stalled and now >= oldest.since + policy.progress_deadline
         return growth if is_still_late else oldest
-    return Clock(now) if growth is None or memory.pods.had > before.pods.had else growth
+    return Clock(now) if growth is None or has_grown else growth
 
 
 def _follow_scale_down(before: Replicas, memory: Memory, now: float) -> Memory:

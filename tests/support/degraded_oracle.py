@@ -50,6 +50,8 @@ class Record:
     has_served: bool = False
     failing_since: float | None = None
     state: str = "starting"
+    # When it was last seen to run the new template of a rollout, and so to have the deadline.
+    excused_at: float = -math.inf
 
 
 class Oracle:
@@ -66,6 +68,7 @@ class Oracle:
         self.refused_since = None
         # While a loss is open: its earliest start, and how many pods served before it.
         self.loss_since, self.served_before = None, 0
+        self.most_served, self.has_had_failing = 0, False
         self.is_plain_loss = False
         # The latest start of the clock of `degradedAfter`, if a pod or a refusal has set it off.
         self.fault_since = None
@@ -84,6 +87,9 @@ class Oracle:
         # When a pod will have proved itself, which is a change although nothing shows.
         self.wake_at = math.inf
         workload, served = self.workload, self.serving
+        for pod, record in self.records.items():
+            if self.is_rolling_out and pod.template == self.spec[0]:
+                record.excused_at = now
         if (spec := self._spec()) != self.spec:
             if spec[0] != self.spec[0]:
                 self.has_new_deadline |= self.is_rolling_out and self.is_overdue
@@ -123,7 +129,13 @@ class Oracle:
                 self.records[pod], self.changed_at = Record(place), now
             self._classify(pod, self.records[pod], now)
         # A place that scaling has closed, or that a surge has already filled, is not vacant.
-        self.vacancies = self.vacancies[: max(0, self.size - len(wanted))]
+        room = max(0, self.size - len(wanted))
+        self.vacancies, filled = self.vacancies[:room], self.vacancies[room:]
+        for place in filled:
+            for pod, record in self.records.items():
+                if pod.slot == place.slot and not (record.has_served or record.replaces):
+                    record.replaces = place
+                    break
         serving = [pod for pod, record in self.records.items() if record.state == "serving"]
         self.serving = len({pod if pod.slot is None else pod.slot for pod in serving})
 
@@ -193,7 +205,7 @@ class Oracle:
         workload = self.workload
         failing = {pod: r for pod, r in self.records.items() if r.state == "failing"}
         latest = [
-            record.failing_since
+            max(record.failing_since, record.excused_at)
             for pod, record in failing.items()
             if (record.has_served or record.replaces) and not self._is_rollouts(pod)
         ]
@@ -215,7 +227,7 @@ class Oracle:
         replaced = [r.replaces for r in self.records.values() if r.replaces and not r.has_served]
         if failing:
             earliest += [place.since for place in replaced if place.is_unplanned]
-        earliest = [self._as_dated(since) for since in earliest if since is not None]
+        earliest = [since for since in earliest if since is not None]
         if earliest and self.loss_since is None:
             self.loss_since, self.served_before = min(earliest), served
             self.is_plain_loss = not self.is_rolling_out
@@ -228,14 +240,26 @@ class Oracle:
             for r in self.records.values()
         )
         is_mending |= any(place.is_unplanned for place in self.vacancies)
+        # An evicted pod may or may not count among those that served before.
+        self.most_served = min(self.size, max(self.most_served, self.serving))
+        is_mending |= self.serving < self.most_served
         has_just_ended = self._is_unwell and not (failing or is_short)
         if has_just_ended and self.is_plain_loss and not self.is_overdue:
             self.held_until = now + RECOVERY - SLACK
         if not (earliest or failing or is_short or is_mending):
             self.loss_since = None
-        if self.refused_since is not None:
+        if self.refused_since is not None and workload.kind != "Pool":
             latest.append(self.refused_since)
+        elif self.refused_since is not None and self.serving == len(self.records):
+            # An operator does not show a refusal, and may be waiting for a pod that is starting.
+            latest.append(max(self.refused_since, self.changed_at))
         self.fault_since = min(latest, default=None)
+        self.has_had_failing = self.loss_since is not None and (
+            self.has_had_failing or bool(failing)
+        )
+        if self.is_rolling_out:
+            # The rollout may have taken one of the pods, or all that it was refused.
+            is_short &= self.has_had_failing and self.serving < self.served_before - 1
         self._is_unwell = bool(failing) or is_short
 
     def _as_dated(self, moment):
@@ -250,12 +274,16 @@ class Oracle:
         )
         moved_at = min(self.progressed_at, self.scaled_at or math.inf)
         # An evicted pod's replacement has a deadline of its own, whatever the others do.
-        for record in self.records.values():
+        for pod, record in self.records.items():
             if record.replaces and record.replaces.is_unplanned and not record.has_served:
                 moved_at = min(moved_at, record.replaces.since)
+            elif self.workload.kind == "Pool" and not record.has_served:
+                moved_at = min(moved_at, pod.created)
         if not self.is_at_rest and now >= moved_at + DEADLINE - SLACK:
             self.is_overdue = True
-        has_lasted = self.loss_since is not None and now >= self.loss_since + DEGRADED_AFTER - SLACK
+        has_lasted = self.loss_since is not None and (
+            now >= self._as_dated(self.loss_since) + DEGRADED_AFTER - SLACK
+        )
         is_stalled = has_surplus and now >= self.changed_at + DEADLINE - SLACK
         if has_lasted or self.is_overdue or is_stalled:
             self.may_until = now + RECOVERY + SLACK
@@ -289,6 +317,8 @@ class Oracle:
         if now > self.may_until:
             return Expect.QUIET
         is_held = self._is_unwell or now < self.held_until
+        if was_degraded and self._is_unwell:
+            self.may_until = now + RECOVERY + SLACK
         if was_degraded and is_held and not self.has_new_deadline:
             return Expect.HELD
         return Expect.EITHER
