@@ -162,6 +162,7 @@ def _census(members: Mapping[str, Tally], updated: set[str], wanted: int, now: f
         serving,
         sum(member.available for member in members.values()),
         allowance=sum(pod.is_rollouts for pod in absent),
+        surge=sum(pod.is_rollouts for pod in absent),
         is_read=True,
         absent=absent,
         serving_keys=serving_keys,

@@ -71,6 +71,10 @@ class Census(Struct, frozen=True, gc=False):
     is_read: bool = False
     absent: Sequence[AbsentPod] = ()
     serving_keys: Collection[int] = ()
+    # How many more pods than `size` a rollout may have. Any beyond that are on their way out.
+    surge: int = 0
+    # Its controller counts pods that were not listed, so one of the two is out of date.
+    is_partial: bool = False
     # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
     ready_since: float | None = None
     steady_since: float | None = None
@@ -80,6 +84,15 @@ class Census(Struct, frozen=True, gc=False):
     times_every_start: bool = False
     # If the pods were not read: how many exist and are not available.
     unready: int = 0
+
+    @property
+    def vacant(self) -> int:
+        """How many of the absent pods can still be wanted."""
+        return max(0, self.size + self.surge - self.serving)
+
+    @property
+    def failing(self) -> int:
+        return min(self.vacant, sum(pod.is_failing for pod in self.absent))
 
 
 class Timer(Struct, frozen=True, gc=False):
@@ -188,48 +201,62 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     # Pods that have never served, such as the standbys of a leader, use up the tolerance first.
     spare = tolerated - (census.size - had) if had >= census.size - tolerated else tolerated
 
-    loss, inherited = history.loss, _inherited_clock(history, census)
-    failing = sum(pod.is_failing for pod in census.absent)
-    # A rollout or a drain takes its next pod the moment that all serve, which no count shows.
-    awaited = loss.awaited if loss and not failing else ()
-    is_back = bool(awaited) and all(key in census.serving_keys for key in awaited)
+    loss = history.loss
+    inherited = _inherited_clock(history, census)
+    is_back = _are_awaited_pods_back(loss, census)
     is_over = census.is_read and (history.is_recovering or is_back)
     has_failed = _has_running_failure(history, census) or (
         not is_over and (history.is_reported or inherited is not None)
     )
     # A rollout that begins over a failure does not get to count the failed pods as its own.
-    before = min(loss.before, census.size) if loss and has_failed else had
+    expected = min(loss.before, census.size) if loss and has_failed else had
     allowance = 0 if has_failed else census.allowance
-    required = min(before - max(allowance, spare), census.size - tolerated)
-    lost = _lost_pods(history, census, once_served, before - census.serving, allowance)
+    required = min(expected - max(allowance, spare), census.size - tolerated)
+    lost = _lost_pods(history, census, once_served, expected - census.serving, allowance)
+    timers = _timers(history, census, lost, inherited, required, now, is_over=is_over)
 
-    # Rule 3: a pod that is evicted after a reported loss is over starts a new one, later.
-    is_short = census.serving < required and not (is_over and history.is_reported and not failing)
-    is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
     # Rule 2: once a fault is reported, any failing pod keeps it, and not only a lost one.
-    unwell = max(len(lost), failing, census.unready) if history.is_reported else len(lost)
-    is_lost = is_short or (unwell > spare and not is_within_policy)
+    unwell = max(len(lost), census.failing, census.unready) if history.is_reported else len(lost)
+    is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
+    has_lost_pods = min(unwell, census.vacant) > spare and not is_within_policy
+    # Rule 3: a pod that is evicted just after a reported loss does not keep that one going.
+    is_short = census.serving < required and not (is_back and history.is_reported)
 
-    timers = _timers(history, census, lost, inherited, required, now)
-    if is_lost:
+    if has_lost_pods or is_short:
         before = min(had, max(had - census.allowance, census.serving + len(lost)))
-        if loss and not (loss.is_reported or loss.recovery) and _has_gained(history, census, loss):
-            loss = Loss(max(before, loss.before * has_failed), census.serving, Clock(now))
-        else:
-            loss = _lasting(loss, before, census.serving, inherited, has_failed, policy, now)
-        do_all_exist = census.serving + len(census.absent) >= loss.before
-        is_few = len(census.absent) <= MOST_PODS
-        awaited = tuple(sorted(pod.key for pod in census.absent)) if do_all_exist and is_few else ()
-        loss = replace(loss, spare=spare, awaited=awaited)
-    elif loss:
-        is_worth_keeping = has_failed or is_over or not census.is_read
-        is_worth_keeping |= any(timer.back for timer in timers)
-        loss = _recovering(loss, history, census, inherited, now) if is_worth_keeping else None
+        opened = Loss(before, census.serving, Clock(now), spare)
+        loss = _lasting(history, census, opened, inherited, policy, has_failed=has_failed)
+        loss = replace(loss, awaited=_awaited(loss, census))
+    elif loss and (has_failed or is_over or not census.is_read or any(t.back for t in timers)):
+        loss = _recovering(loss, history, census, inherited, now)
+    else:
+        # No pod has failed. At most, some were being replaced.
+        loss = None
     if loss is None or loss.is_reported:
         timers = [timer for timer in timers if census.times_every_start and not timer.is_failing]
-    unwatched = 0.0 if census.is_read else history.unwatched
-    held_up = sum(pod.is_held_up for pod in census.absent)
-    return PodHistory(had, loss, tuple(timers), unwatched, census.is_read, failing, held_up)
+    return PodHistory(
+        had,
+        loss,
+        tuple(timers),
+        unwatched=0.0 if census.is_read else history.unwatched,
+        is_read=census.is_read,
+        failing=census.failing,
+        held_up=sum(pod.is_held_up for pod in census.absent),
+    )
+
+
+def _awaited(loss: Loss, census: Census) -> tuple[int, ...]:
+    do_all_exist = census.serving + len(census.absent) >= loss.before and not census.is_partial
+    if do_all_exist and len(census.absent) <= MOST_PODS:
+        return tuple(sorted(pod.key for pod in census.absent))
+    return ()
+
+
+def _are_awaited_pods_back(loss: Loss | None, census: Census) -> bool:
+    """A rollout or a drain takes its next pod the moment that all serve, which no count shows."""
+    if loss is None or not loss.awaited or census.failing:
+        return False
+    return all(key in census.serving_keys for key in loss.awaited)
 
 
 def _without_lasting_returns(history: PodHistory, policy: Policy, now: float) -> PodHistory:
@@ -302,6 +329,8 @@ def _timers(
     inherited: Clock | None,
     required: int,
     now: float,
+    *,
+    is_over: bool,
 ) -> list[Timer]:
     earlier = {timer.key: timer for timer in history.timers}
     fresh = Clock(now, history.unwatched)
@@ -330,7 +359,7 @@ def _timers(
             timers[pod.key] = Timer(pod.key, clock.proved_since(pod.since), False)
     # A controller that starts one pod at a time makes no other while that one is starting.
     if census.serving + len(census.absent) < required and not waiting:
-        clock = inherited if inherited and not history.is_recovering else fresh
+        clock = inherited if inherited and not is_over else fresh
         clock = earlier[MISSING].clock if MISSING in earlier else clock
         timers[MISSING] = Timer(MISSING, clock, True)
 
@@ -353,23 +382,27 @@ def _has_gained(history: PodHistory, census: Census, loss: Loss) -> bool:
 
 
 def _lasting(
-    loss: Loss | None,
-    before: int,
-    serving: int,
+    history: PodHistory,
+    census: Census,
+    opened: Loss,
     inherited: Clock | None,
-    has_failed: bool,
     policy: Policy,
-    now: float,
+    *,
+    has_failed: bool,
 ) -> Loss:
-    is_new = loss is not None and bool(
-        loss.recovery and now >= loss.recovery.since + policy.recovery_time
-    )
-    if loss is None or is_new:
-        return Loss(before, serving, Clock(now))
-    before = max(before, loss.before) if has_failed or loss.is_reported else before
-    no_gain = Clock(now) if loss.recovery and not loss.is_reported else loss.no_gain
-    inherited = None if loss.is_reported else inherited
-    return Loss(before, serving, no_gain, is_reported=loss.is_reported, inherited=inherited)
+    """The loss as it goes on. `opened` is what it would be if it had only just begun."""
+    loss, now = history.loss, opened.no_gain.since
+    if loss is None or (loss.recovery and now >= loss.recovery.since + policy.recovery_time):
+        return opened
+    if has_failed or loss.is_reported:
+        opened = replace(opened, before=max(opened.before, loss.before))
+    if loss.is_reported:
+        return replace(opened, no_gain=loss.no_gain, is_reported=True)
+    if loss.recovery:
+        return replace(opened, inherited=inherited)
+    if _has_gained(history, census, loss):
+        return opened
+    return replace(opened, no_gain=loss.no_gain, inherited=inherited)
 
 
 def _recovering(

@@ -61,11 +61,10 @@ def review(
 def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
     workload, rollout = memory.workload, memory.rollout
     serving = [pod for pod in pods if pod.ready and not pod.gone]
-    # Any more unready pods than this are a scale-down's or a removed node's, and are not wanted.
-    room = memory.size + workload.surge * rollout.replaces_pods - workload.present
-    waiting = sorted(unready(pods), key=lambda pod: pod.created)[: max(0, room)]
-    # A pod that is being deleted keeps its place until there is another in it.
-    leaving = sorted((pod for pod in pods if pod.due), key=lambda pod: not pod.on_dead_node)
+    waiting = unready(pods)
+    # A pod that is being deleted keeps its place until there is another in it. One on a dead node
+    # can stay for ever, so a vacant place is that of the pod that was deleted last.
+    leaving = sorted((pod for pod in pods if pod.due), key=lambda pod: -pod.due)
     unreplaced = leaving[: max(0, memory.size - len(serving) - len(waiting))]
     waiting += unreplaced
 
@@ -80,6 +79,7 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
         counts,
         available=counts.available + sum(pod.ready for pod in unreplaced),
         is_read=True,
+        is_partial=workload.present > len(serving),
         absent=absent,
         serving_keys={key_of(pod.uid) for pod in serving}
         if memory.pods.loss or memory.growth

@@ -224,6 +224,7 @@ def census_of_counts(memory: Memory) -> Census:
         workload.present,
         workload.available - workload.unproven - leaving if workload.observed else 0,
         allowance=workload.allowance if rollout.has_deadline else 0,
+        surge=workload.surge if rollout.replaces_pods else 0,
         unready=workload.total - workload.present,
     )
 

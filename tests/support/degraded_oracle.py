@@ -65,7 +65,7 @@ class Oracle:
         self.progressed_at, self.most_updated, self.changed_at = now, 0, now
         # An unfinished scale-up may keep its own deadline, whatever the template does.
         self.scaled_at = None
-        self.refused_since = None
+        self.refused_since, self.has_orphan = None, False
         # While a loss is open: its earliest start, and how many pods served before it.
         self.loss_since, self.served_before = None, 0
         self.most_served, self.has_had_failing = 0, False
@@ -88,8 +88,12 @@ class Oracle:
         self.wake_at = math.inf
         workload, served = self.workload, self.serving
         for pod, record in self.records.items():
-            if self.is_rolling_out and pod.template == self.spec[0]:
+            if self.has_orphan or (self.is_rolling_out and pod.template == self.spec[0]):
                 record.excused_at = now
+        # A removed node's pod stays Ready for a while, and nothing tells it from a wanted one.
+        self.has_orphan = workload.kind == "DaemonSet" and any(
+            pod.ready and pod.node.deleted_at is not None for pod in workload.pods
+        )
         if (spec := self._spec()) != self.spec:
             if spec[0] != self.spec[0]:
                 self.has_new_deadline |= self.is_rolling_out and self.is_overdue
@@ -277,7 +281,7 @@ class Oracle:
         for pod, record in self.records.items():
             if record.replaces and record.replaces.is_unplanned and not record.has_served:
                 moved_at = min(moved_at, record.replaces.since)
-            elif self.workload.kind == "Pool" and not record.has_served:
+            elif self.workload.kind in ("Pool", "DaemonSet") and not record.has_served:
                 moved_at = min(moved_at, pod.created)
         if not self.is_at_rest and now >= moved_at + DEADLINE - SLACK:
             self.is_overdue = True
