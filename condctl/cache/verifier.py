@@ -7,6 +7,7 @@ read this way enters the store, where it would overtake the events before it.
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
@@ -18,13 +19,16 @@ from condctl.kube.client import Client
 from condctl.kube.errors import ApiError
 from condctl.kube.listing import Identity, pages, read_identity
 from condctl.model.meta import is_earlier
-from condctl.selection.scopes import MOST_PER_NAMESPACE, Scope
+from condctl.selection.combining import combine
+from condctl.selection.scopes import MOST_LISTS_AT_ONCE, MOST_PER_NAMESPACE, Scope
 from condctl.telemetry.logs import log
 from condctl.telemetry.supervisor import LONGEST_STEP, Pulse
 
 _PAGE_SIZE, _READ_TIMEOUT = 500, 10.0
-# Reading one object by name costs about as much as listing this many.
-_LISTED_PER_NAME = 20
+# One more request costs about as much as listing this many objects.
+_LISTED_PER_REQUEST = 20
+# Each list by label has the server scan the namespace, so beyond this many one full list is cheaper.
+_MOST_SCANS_OF_A_NAMESPACE = 8
 # A watch that is behind, and brings nothing for this long, is given up for a new list.
 _STUCK_AFTER, _LOOK_EVERY = 2.0, 0.02
 
@@ -91,18 +95,24 @@ class Verifier:
             await asyncio.sleep(reading_took)
 
     async def _read(self, scopes: Sequence[Scope]) -> list[Identity]:
-        source, distinct = self._informer.source, set(scopes)
-        unnamed = sum(not scope.name for scope in distinct)
-        most = MOST_PER_NAMESPACE + len(source.store.items) // _LISTED_PER_NAME
-        if source.scope in distinct or unnamed > MOST_PER_NAMESPACE or len(distinct) > most:
-            distinct = {source.scope}
+        to_list = _scopes_to_list(self._informer.source, scopes)
+        listed: list[Identity] = []
+        for start in range(0, len(to_list), MOST_LISTS_AT_ONCE):
+            lists = map(self._list, to_list[start : start + MOST_LISTS_AT_ONCE])
+            for outcome in await asyncio.gather(*lists, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                listed += outcome
+        return listed
+
+    async def _list(self, scope: Scope) -> list[Identity]:
+        source = self._informer.source
         # Only Kubernetes' own server is sure to be able to leave out all but the metadata.
         is_foreign = source.reader.related is not None and not source.reader.related.known_resource
         resource = source.resource if is_foreign else replace(source.resource, metadata_only=True)
         lane = self._informer.lane
         return [
             read_identity(item)
-            for scope in distinct
             async for page in pages(self._client, resource, scope, lane, _PAGE_SIZE, _READ_TIMEOUT)
             for item in page.items or ()
         ]
@@ -125,3 +135,19 @@ class Verifier:
                 self._informer.abandon_watch()
             await asyncio.sleep(_LOOK_EVERY)
         return True
+
+
+def _scopes_to_list(source: Source, doubted: Sequence[Scope]) -> list[Scope]:
+    """The lists that cover what is in doubt. They leave out the rest of a source that is large."""
+    if source.scope in doubted:
+        return [source.scope]
+    combined = combine(doubted)
+    scans = Counter(scope.namespace for scope in combined if not scope.name)
+    narrow = dict.fromkeys(
+        replace(source.scope, namespace=scope.namespace)
+        if scans[scope.namespace] > _MOST_SCANS_OF_A_NAMESPACE
+        else scope
+        for scope in combined
+    )
+    most_requests = MOST_PER_NAMESPACE + len(source.store.items) // _LISTED_PER_REQUEST
+    return list(narrow) if len(narrow) <= most_requests else [source.scope]

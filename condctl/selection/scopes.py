@@ -12,6 +12,8 @@ from condctl.model.selectors import EVERYTHING, Requirement, Selector
 # For the pods of more workloads in a namespace, one list or watch takes the whole namespace. With
 # more such namespaces, one takes the whole cluster, if that is allowed.
 MOST_PER_NAMESPACE, MOST_NAMESPACES = 3, 8
+# Narrow lists that replace one wide list are sent side by side, this many at a time.
+MOST_LISTS_AT_ONCE = 32
 
 
 class Scope(Struct, frozen=True, gc=False, cache_hash=True):
