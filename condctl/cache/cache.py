@@ -40,6 +40,9 @@ from condctl.telemetry.metrics import Metrics
 from condctl.telemetry.supervisor import Supervisor
 
 _EVERYWHERE = Scope(ALL_NAMESPACES)
+# Stand-ins are opened in rounds this far apart, so that workloads which fail together share one,
+# and so that a wide source which loads at once needs none.
+_STAND_IN_INTERVAL = 0.5
 
 
 class Cache:
@@ -239,6 +242,7 @@ class WatchedCache(Cache):
         self._verifiers: dict[Source, Verifier] = {}
         self._proofs: dict[Hashable, Proof] = {}
         self._next_fit: asyncio.TimerHandle | None = None
+        self._next_stand_ins: asyncio.TimerHandle | None = None
         self._told_refused: set[Reader] = set()
 
     @classmethod
@@ -247,8 +251,8 @@ class WatchedCache(Cache):
         return cls(client, Metrics(), Supervisor(), client.server_time)
 
     async def close(self) -> None:
-        if self._next_fit:
-            self._next_fit.cancel()
+        for timer in filter(None, (self._next_fit, self._next_stand_ins)):
+            timer.cancel()
         await super().close()
 
     def wall(self) -> float:
@@ -276,6 +280,7 @@ class WatchedCache(Cache):
                 log.warning("cannot read an object", **where, skipped=event.what)
             elif isinstance(event, Interrupted) and event.error:
                 self._report(event.source, event.error)
+                self._open_stand_ins_soon(event.source)
             yield event
 
     def _report(self, source: Source, error: ApiError) -> None:
@@ -294,6 +299,7 @@ class WatchedCache(Cache):
         informer = Informer(self._client, self._metrics, source)
         verifier = self._verifiers[source] = Verifier(self._client, informer, self._events)
         self._fit_soon()
+        self._open_stand_ins_soon(source)
         return [
             self._supervisor.start(f"watch of {source}", informer.run),
             self._supervisor.start(f"verifier of {source}", verifier.run),
@@ -302,6 +308,23 @@ class WatchedCache(Cache):
     def _close(self, source: Source) -> None:
         super()._close(source)
         self._verifiers.pop(source).give_up()
+
+    def _open_stand_ins_soon(self, stale: Source) -> None:
+        if stale.reader.widens and self._next_stand_ins is None:
+            self._schedule_stand_ins()
+
+    def _schedule_stand_ins(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._next_stand_ins = loop.call_later(_STAND_IN_INTERVAL, self._open_stand_ins)
+
+    def _open_stand_ins(self) -> None:
+        self._next_stand_ins = None
+        pools = [pool for pool in self._pools.values() if pool.may_need_stand_ins]
+        for pool in pools:
+            pool.open_stand_ins()
+            self._touch(pool)
+        if pools:
+            self._schedule_stand_ins()
 
     def _fit_soon(self) -> None:
         if self._next_fit is None:

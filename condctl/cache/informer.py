@@ -138,6 +138,7 @@ class Informer:
             listed |= source.records(page.items or ())
         source.replace(listed, page.metadata.resource_version)
         source.listed_at = began
+        source.is_catching_up = True
         log.debug("listed", watch=str(source), objects=len(listed), version=source.version)
         # After a failure it takes a working watch too, or a right to list but not to watch would
         # look healthy by turns.
@@ -229,3 +230,4 @@ class Informer:
             log.info("watch restored", watch=str(self.source))
         self._settling, self.source.failures = None, 0
         self.source.heard()
+        self.source.caught_up()

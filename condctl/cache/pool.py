@@ -2,6 +2,9 @@
 
 For a reader that widens, a few narrow scopes get a source each. More of them share their
 namespace's, and more namespaces share the cluster's, if that is allowed.
+
+A wide source can take a minute to list, as it also has every object that nobody wants. Until it
+is synced, its subscriptions are served by stand-ins: sources that select only what is wanted.
 """
 
 import time
@@ -10,7 +13,8 @@ from collections.abc import Hashable
 
 from condctl.cache.source import EventQueue, Moved, Reader, Source, SourceState, Subscription
 from condctl.model.meta import ALL_NAMESPACES
-from condctl.selection.scopes import MOST_NAMESPACES, MOST_PER_NAMESPACE, Scope
+from condctl.selection.combining import combine
+from condctl.selection.scopes import MOST_LISTS_AT_ONCE, MOST_NAMESPACES, MOST_PER_NAMESPACE, Scope
 
 # A scope counts as wanted for this much longer, so that a drain, which moves from one workload to
 # the next, is served by one wide watch and not by a new list for each.
@@ -30,12 +34,21 @@ class Pool:
         self._per_namespace: Counter[str] = Counter()
         self._refused_at: dict[Scope, float] = {}
         # These were opened to take over from others, and have not yet said whether they can.
-        self._on_trial: set[Source] = set()
+        # Each has how far it had come at the last `fit`.
+        self._on_trial: dict[Source, tuple[SourceState, bool]] = {}
+        # The stand-in that is being loaded for each scope whose own source is not synced.
+        self._stand_ins: dict[Scope, Source] = {}
 
     @property
     def has_trial_ended(self) -> bool:
         return bool(self._on_trial) and any(
-            source.state is not SourceState.STALE for source in self._on_trial
+            _progress(source) != before for source, before in self._on_trial.items()
+        )
+
+    @property
+    def may_need_stand_ins(self) -> bool:
+        return self.reader.widens and any(
+            source.state is SourceState.STALE for source in self.sources.values()
         )
 
     def subscribe(self, scope: Scope, holder: Hashable) -> Subscription:
@@ -60,6 +73,25 @@ class Pool:
             # An emptied dict keeps its size.
             subscription.holders, subscription.idle_since = {}, time.monotonic()
 
+    def open_stand_ins(self) -> None:
+        """Open narrow sources for the subscriptions that are waiting for a wider one.
+
+        Those that are loading are limited in number, so call this again while any source is stale.
+        """
+        waiting = [
+            scope
+            for scope, one in self.subscriptions.items()
+            if _waits_for_wider_source(one) and scope not in self._stand_ins
+        ]
+        loading = Counter(source.scope.namespace for source in set(self._stand_ins.values()))
+        for combined, scopes in combine(waiting).items():
+            if loading.total() >= MOST_LISTS_AT_ONCE:
+                break
+            if loading[combined.namespace] < MOST_PER_NAMESPACE and combined not in self._refused_at:
+                loading[combined.namespace] += 1
+                self._stand_ins |= dict.fromkeys(scopes, self._open(combined))
+        self.fit()
+
     def fit(self) -> None:
         """Forget what is no longer wanted, and fit the sources to what is left."""
         now = time.monotonic()
@@ -74,24 +106,44 @@ class Pool:
                 del self.subscriptions[scope]
                 one.source.subscriptions.remove(one)
         self._per_namespace = Counter(scope.namespace for scope in self.subscriptions)
-        self._on_trial = set()
-        for scope, one in self.subscriptions.items():
-            fitting = self._open(self._fitting(scope))
-            # The source that is in use stays until the one that fits has its objects.
-            if fitting is not one.source and (fitting.is_synced or not one.source.is_synced):
-                one.source.subscriptions.remove(one)
-                fitting.subscriptions.add(one)
-                one.source = fitting
-                self._events.put(Moved(one))
-            if fitting.state is SourceState.STALE and (
-                fitting is not one.source or fitting.scope != scope
-            ):
-                self._on_trial.add(fitting)
+        self._on_trial = {}
+        stand_ins, self._stand_ins = self._stand_ins, {}
+        for one in self.subscriptions.values():
+            self._place(one, stand_ins.get(one.scope))
         self.sources = {
             scope: source
             for scope, source in self.sources.items()
             if source.subscriptions or source in self._on_trial
         }
+
+    def _place(self, subscription: Subscription, stand_in: Source | None) -> None:
+        """Move it to the best source that can serve it, and keep open those that soon may."""
+        fitting = self._open(self._fitting(subscription.scope))
+        if subscription.source.is_synced:
+            # A source that is still catching up would take the subscription back in time.
+            if fitting.is_synced and not fitting.is_catching_up:
+                self._move(subscription, fitting)
+        elif stand_in and stand_in.is_synced and not fitting.is_synced:
+            self._move(subscription, stand_in)
+        else:
+            self._move(subscription, fitting)
+
+        if fitting is subscription.source:
+            is_on_trial = fitting.state is SourceState.STALE and fitting.scope != subscription.scope
+        else:
+            is_on_trial = fitting.state is not SourceState.FORBIDDEN
+        if is_on_trial:
+            self._on_trial[fitting] = _progress(fitting)
+        if stand_in and stand_in.state is SourceState.STALE and not subscription.source.is_synced:
+            self._stand_ins[subscription.scope] = stand_in
+            self._on_trial[stand_in] = _progress(stand_in)
+
+    def _move(self, subscription: Subscription, source: Source) -> None:
+        if source is not subscription.source:
+            subscription.source.subscriptions.remove(subscription)
+            source.subscriptions.add(subscription)
+            subscription.source = source
+            self._events.put(Moved(subscription))
 
     def _linger(self, subscription: Subscription) -> float:
         # A refusal is remembered, so that the server is not asked at each fault.
@@ -119,6 +171,17 @@ class Pool:
         if scope not in self.sources:
             self.sources[scope] = Source(self.reader, scope, self._events)
         return self.sources[scope]
+
+
+def _progress(source: Source) -> tuple[SourceState, bool]:
+    return source.state, source.is_catching_up
+
+
+def _waits_for_wider_source(subscription: Subscription) -> bool:
+    scope, source = subscription.scope, subscription.source
+    # Names cannot be combined in one request, so their stand-ins would take a watch for each.
+    can_have_stand_in = scope != source.scope and not scope.name
+    return can_have_stand_in and bool(subscription.holders) and source.state is SourceState.STALE
 
 
 def _wider(scope: Scope) -> tuple[Scope, Scope]:

@@ -251,6 +251,8 @@ class Source:
         self.subscriptions: set[Subscription] = set()
         # When its last list began.
         self.listed_at = -math.inf
+        # Its list shows the moment at which it began, and its watch has yet to replay the rest.
+        self.is_catching_up = False
         self._listed_version = ""
         self._last_watched: Raw | None = None
         # Why it is not synced, and how many attempts in a row have failed.
@@ -306,6 +308,12 @@ class Source:
             self.error, self.forbidden_since = None, math.inf
             self.ever_synced, self._absences = True, 0
             self._events.put(StateChanged(self))
+
+    def caught_up(self) -> None:
+        if self.is_catching_up:
+            self.is_catching_up = False
+            # No object has changed, but the source may now take over from others.
+            self._events.has_news.set()
 
     def interrupt(self, error: ApiError | None) -> None:
         if error:
