@@ -87,7 +87,10 @@ class Pool:
         for combined, scopes in combine(waiting).items():
             if loading.total() >= MOST_LISTS_AT_ONCE:
                 break
-            if loading[combined.namespace] < MOST_PER_NAMESPACE and combined not in self._refused_at:
+            if (
+                loading[combined.namespace] < MOST_PER_NAMESPACE
+                and combined not in self._refused_at
+            ):
                 loading[combined.namespace] += 1
                 self._stand_ins |= dict.fromkeys(scopes, self._open(combined))
         self.fit()

@@ -27,7 +27,7 @@ from condctl.telemetry.supervisor import LONGEST_STEP, Pulse
 _PAGE_SIZE, _READ_TIMEOUT = 500, 10.0
 # One more request costs about as much as listing this many objects.
 _LISTED_PER_REQUEST = 20
-# Each list by label has the server scan the namespace, so beyond this many one full list is cheaper.
+# The server scans the namespace for each list by label. Beyond this many, one full list is cheaper.
 _MOST_SCANS_OF_A_NAMESPACE = 8
 # A watch that is behind, and brings nothing for this long, is given up for a new list.
 _STUCK_AFTER, _LOOK_EVERY = 2.0, 0.02
