@@ -9,15 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from condctl.model.conditions import KSTATUS_TYPES, MAIN_TYPES
+from condctl.model.conventions import SPEC_FIELDS
+from condctl.model.excerpts import EVERY_FIELD, Excerpt
+from condctl.model.expression_paths import FieldPath
 from condctl.model.managed_fields import MANAGER, UNKNOWN_MANAGER
 from condctl.model.meta import ALL_NAMESPACES, OPERATOR_STATUSES, KindRef
 from condctl.model.selectors import EVERYTHING, Selector
 from condctl.model.targets import (
+    ExcerptReader,
     Target,
     TargetReader,
     read_target,
     read_target_with_spec,
-    read_whole_target,
 )
 from condctl.model.text import InputError
 from condctl.model.workloads import Policy
@@ -192,11 +195,7 @@ class Rule(Struct, frozen=True):
 
     @property
     def reader(self) -> TargetReader:
-        if self.reads_spec:
-            return read_target_with_spec
-        has_expression = self.suspend_when or any(entry.desired for entry in self.workloads)
-        needs_all = has_expression or self.versions or self.has_health_rule
-        return read_whole_target if needs_all else read_target
+        return shared_reader([self])
 
     @property
     def own_kind(self) -> RelatedKind:
@@ -265,6 +264,43 @@ class Rule(Struct, frozen=True):
             and self.name in ("", other.name)
             and set(self.selector.requirements) <= set(other.selector.requirements)
         )
+
+
+def shared_reader(rules: Sequence[Rule]) -> TargetReader:
+    """The reader for a watch that serves all of these rules. It keeps what any of them needs."""
+    if any(rule.reads_spec for rule in rules):
+        return read_target_with_spec
+    excerpt = Excerpt()
+    for rule in rules:
+        excerpt |= _excerpt_for(rule)
+    return read_target if excerpt == Excerpt() else ExcerptReader(excerpt)
+
+
+def _excerpt_for(rule: Rule) -> Excerpt:
+    """What the rule asks of a target, beyond what is kept of every target."""
+    expressions = [rule.suspend_when, *(entry.desired for entry in rule.workloads)]
+    fields: list[FieldPath] = [("status", "versions")] if rule.versions else []
+    if rule.has_health_rule:
+        kind = rule.own_kind
+        expressions += [kind.current, kind.failed, kind.in_progress]
+        fields += _fields_for_health(kind)
+    return Excerpt(frozenset(fields), frozenset(filter(None, expressions)))
+
+
+def _fields_for_health(kind: RelatedKind) -> list[FieldPath]:
+    """The fields that `RelatedKind.sign_of` reads, other than by the kind's expressions."""
+    if kind.current:
+        return [("status", "observedGeneration")]
+    # With no `current`, an object for which no expression holds is judged as if it had none.
+    if is_built_in(kind.ref.group):
+        return [EVERY_FIELD]
+    return [
+        ("kind",),
+        ("metadata", "creationTimestamp"),
+        ("metadata", "deletionTimestamp"),
+        *(("spec", key) for key in SPEC_FIELDS),
+        ("status",),
+    ]
 
 
 def placed(rules: Sequence[Rule], namespace: str, home: str) -> list[Rule]:

@@ -20,7 +20,7 @@ from condctl.cache.source import (
     target_reader,
     workload_reader,
 )
-from condctl.config.rules import Destination, Rule
+from condctl.config.rules import Destination, Rule, shared_reader
 from condctl.controller.checkpointer import Checkpointer
 from condctl.controller.controller import Controller, Runtime
 from condctl.controller.ownership import Ownership
@@ -30,7 +30,7 @@ from condctl.heartbeat.format import Coverage
 from condctl.kube.client import read_reply
 from condctl.model.conditions import FALSE, TRUE
 from condctl.model.meta import Resource
-from condctl.model.targets import Target, read_target
+from condctl.model.targets import Target
 from condctl.selection.scopes import Scope, share, target_scopes, workload_scopes
 from condctl.status.crd_schema import CrdSchema
 from condctl.status.plan import Written
@@ -260,9 +260,8 @@ class ServedRules:
         self, resource: Resource, rules: list[Rule], before: dict[Reader, dict[Scope, Scope]]
     ) -> dict[Rule, Source]:
         needs = {r: target_scopes([r], namespaced=resource.namespaced)[0] for r in rules}
-        # One source serves them all, so it keeps as much as the rule that needs the most.
-        read = next((r.reader for r in rules if r.reader is not read_target), read_target)
-        reader = target_reader(resource, read)
+        # The reader has the expressions, so a reload that changes one lists the targets again.
+        reader = target_reader(resource, shared_reader(rules))
         shares = self._share(reader, list(needs.values()), before)
         return {rule: self._hold(reader, shares[need]) for rule, need in needs.items()}
 

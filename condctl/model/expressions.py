@@ -1,18 +1,30 @@
 """CEL expressions over an object's top-level fields. The library is loaded at the first one."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from condctl.model.expression_paths import FieldPath, paths_in
 from condctl.model.text import CondctlError, InputError, printable, shorten
 
 T = TypeVar("T", bool, int)
+# An expression's value, or the words for why it failed. None stands for a value of any other type.
+Outcome = bool | int | str | None
 _LONGEST = 4096
 _PLACE = re.compile(r"<input>:([0-9]+):([0-9]+): (.*)")
 
 
 class ExpressionError(CondctlError):
     """An expression cannot be evaluated on one object."""
+
+
+class PartialObject(dict[str, Any]):
+    """Some fields of an object, with the outcomes of expressions that read its other fields."""
+
+    def __init__(self, fields: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> None:
+        super().__init__(fields)
+        self.outcomes = outcomes
 
 
 def check_expression(text: str) -> str:
@@ -34,6 +46,18 @@ def check_expression(text: str) -> str:
 
 
 def evaluate(text: str, thing: dict[str, Any], expected: type[T]) -> T:
+    if isinstance(thing, PartialObject) and text in thing.outcomes:
+        outcome = thing.outcomes[text]
+    else:
+        outcome = outcome_of(text, thing)
+    if type(outcome) is expected:
+        return outcome
+    wanted = "true or false" if expected is bool else "a whole number"
+    cause = outcome if isinstance(outcome, str) else f"it does not give {wanted}"
+    raise ExpressionError(printable(f"{shorten(text, 80)}: {shorten(cause, 120)}"))
+
+
+def outcome_of(text: str, thing: dict[str, Any]) -> Outcome:
     # An object that has no spec or status yet can still be asked `has(status.phase)`.
     variables: dict[str, Any] = {"spec": {}, "status": {}} | {
         k: v for k, v in thing.items() if v is not None
@@ -43,11 +67,13 @@ def evaluate(text: str, thing: dict[str, Any], expected: type[T]) -> T:
         value, failed = result.value(), "ERROR" in str(result.type())
     except (RuntimeError, TypeError, ValueError) as error:
         value, failed = error, True
-    if failed or type(value) is not expected:
-        wanted = "true or false" if expected is bool else "a whole number"
-        cause = _cause(str(value), text) if failed else f"it does not give {wanted}"
-        raise ExpressionError(printable(f"{shorten(text, 80)}: {shorten(cause, 120)}"))
-    return value
+    if failed:
+        return _cause(str(value), text)
+    return value if isinstance(value, int) else None
+
+
+def paths_read_by(text: str) -> frozenset[FieldPath]:
+    return paths_in(_compiled(text).serialize())
 
 
 def _cause(error: str, expression: str) -> str:

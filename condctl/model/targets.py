@@ -9,6 +9,8 @@ from msgspec import Raw, Struct
 
 from condctl.model.conditions import Condition, as_generation
 from condctl.model.conventions import SPEC_FIELDS, Fields, read_fields
+from condctl.model.excerpts import EVERY_FIELD, Excerpt
+from condctl.model.expressions import Outcome, PartialObject
 from condctl.model.managed_fields import Claim, read_claims
 from condctl.model.meta import (
     Metadata,
@@ -16,7 +18,6 @@ from condctl.model.meta import (
     Wire,
     at_any_depth,
     is_earlier,
-    read_whole,
     shallow,
 )
 
@@ -48,7 +49,8 @@ class Target(Struct, frozen=True, gc=False):
     # An annotation asks that no alert fire for it.
     muted: bool = False
     deleting: bool = False
-    # Only under a rule that has an expression or writes versions: the object itself.
+    # Only under a rule that has an expression or writes versions: the fields that it needs. A
+    # command that learns the rule only after it has read the target keeps them all.
     whole_json: bytes = b""
     # Only a companion has this.
     parent: OwnerReference | None = None
@@ -58,6 +60,8 @@ class Target(Struct, frozen=True, gc=False):
     is_ignored: bool = False
     # What the rest of its status says of its health. The status itself can be too large to keep.
     fields: Fields = _NO_FIELDS
+    # The expressions that were evaluated when it was read, so that their fields need not be kept.
+    outcomes: tuple[tuple[str, Outcome], ...] = ()
 
     @property
     def is_companion(self) -> bool:
@@ -65,7 +69,9 @@ class Target(Struct, frozen=True, gc=False):
         return COMPANION_LABEL in self.labels
 
     def whole(self) -> dict[str, Any]:
-        return msgspec.json.decode(self.whole_json or b"{}", type=dict[str, Any])
+        """The object, as far as it was kept. Its rule's expressions can be evaluated on this."""
+        kept = msgspec.json.decode(self.whole_json or b"{}", type=dict[str, Any])
+        return PartialObject(kept, dict(self.outcomes))
 
     @property
     def path(self) -> str:
@@ -113,9 +119,17 @@ def read_target(data: bytes | Raw) -> Target:
     return at_any_depth(_with_fields, data)
 
 
-def read_whole_target(data: bytes | Raw) -> Target:
-    whole = msgspec.json.encode(read_whole(data))
-    return msgspec.structs.replace(read_target(data), whole_json=whole)
+class ExcerptReader(Struct, frozen=True, cache_hash=True):
+    """Reads a target with an excerpt of it. Readers that are equal can share a watch."""
+
+    excerpt: Excerpt
+
+    def __call__(self, data: bytes | Raw) -> Target:
+        kept, outcomes = at_any_depth(self.excerpt.take, data)
+        return msgspec.structs.replace(read_target(data), whole_json=kept, outcomes=outcomes)
+
+
+read_whole_target = ExcerptReader(Excerpt(frozenset([EVERY_FIELD])))
 
 
 def read_target_with_spec(data: bytes | Raw) -> Target:

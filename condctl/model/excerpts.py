@@ -1,0 +1,104 @@
+"""Cuts an object down to what some CEL expressions, and the code beside them, will ask of it.
+
+A custom resource can have a megabyte of spec, of which `suspendWhen: spec.paused` needs one bit.
+So an expression is evaluated when the object is read, and only its outcome is kept. If it reads a
+field that condctl may replace before asking, the fields that it reads are kept instead.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from condctl.model.expression_paths import FieldPath
+from condctl.model.expressions import Outcome, outcome_of, paths_read_by
+from condctl.model.meta import read_whole
+
+EVERY_FIELD: FieldPath = ()
+# A target's health rule sees these without condctl's own writes. Which writes those are is known
+# only from the object's history, so an expression that reads them cannot be evaluated in advance.
+_REPLACED_FIELDS = (
+    ("status", "conditions"),
+    ("status", "observedGeneration"),
+    ("metadata", "generation"),
+)
+
+# The keys to keep of a JSON object, each with what to keep of its value. None keeps all of it.
+_Tree = dict[str, "_Tree"] | None
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Excerpt(Struct, frozen=True, cache_hash=True):
+    """What to keep of each object. The union of two, `a | b`, keeps enough for both."""
+
+    fields: frozenset[FieldPath] = frozenset()
+    expressions: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Excerpt") -> "Excerpt":
+        return Excerpt(self.fields | other.fields, self.expressions | other.expressions)
+
+    def take(self, data: bytes | Raw) -> tuple[bytes, tuple[tuple[str, Outcome], ...]]:
+        """The kept fields as JSON, and the outcome of each expression that is evaluated now."""
+        plan = _plan_for(self)
+        outcomes: tuple[tuple[str, Outcome], ...] = ()
+        if plan.evaluated_now:
+            inputs = _read_part(data, plan.inputs)
+            outcomes = tuple((text, outcome_of(text, inputs)) for text in plan.evaluated_now)
+        if plan.kept == {}:
+            return b"", outcomes
+        return msgspec.json.encode(_read_part(data, plan.kept)), outcomes
+
+
+class _Plan(Struct, frozen=True):
+    evaluated_now: list[str]
+    # The fields that those expressions read.
+    inputs: _Tree
+    kept: _Tree
+
+
+@lru_cache(maxsize=64)
+def _plan_for(excerpt: Excerpt) -> _Plan:
+    evaluated_now: list[str] = []
+    inputs: set[FieldPath] = set()
+    kept = set(excerpt.fields)
+    for text in sorted(excerpt.expressions):
+        paths = paths_read_by(text)
+        if _reads_replaced_field(paths):
+            kept |= paths
+        else:
+            evaluated_now.append(text)
+            inputs |= paths
+    return _Plan(evaluated_now, _tree_of(inputs), _tree_of(kept))
+
+
+def _reads_replaced_field(paths: Iterable[FieldPath]) -> bool:
+    return any(
+        path[: len(replaced)] == replaced[: len(path)]
+        for path in paths
+        for replaced in _REPLACED_FIELDS
+    )
+
+
+def _tree_of(paths: Collection[FieldPath]) -> _Tree:
+    if EVERY_FIELD in paths:
+        return None
+    keys = sorted({path[0] for path in paths})
+    return {key: _tree_of([path[1:] for path in paths if path[0] == key]) for key in keys}
+
+
+def _read_part(data: bytes | Raw, tree: _Tree) -> dict[str, Any]:
+    return read_whole(msgspec.json.encode(_pick(Raw(data), tree)))
+
+
+def _pick(value: Raw, tree: _Tree) -> Raw | dict[str, Any]:
+    """The part of a JSON value that the tree names. The rest is skipped without being decoded."""
+    if tree is None:
+        return value
+    try:
+        members = _decode_members(value)
+    except msgspec.ValidationError:
+        # It is not an object. It stays, so that an expression fails on it as on the original.
+        return value
+    return {key: _pick(members[key], below) for key, below in tree.items() if key in members}
