@@ -7,14 +7,25 @@ from typing import Any
 
 import click
 
-from benchmarks import behaviour, endurance, growth, incident, overview, plot, scaling, wide
+from benchmarks import (
+    behaviour,
+    crowd,
+    endurance,
+    expressions,
+    growth,
+    incident,
+    overview,
+    plot,
+    scaling,
+    wide,
+)
 from benchmarks.fleet import Figures, Fleet
 from condctl.kube.client import Client
 from condctl.kube.kubeconfig import find_access
 from condctl.sandbox.cluster import Cluster
 from tests.support import plane
 
-PARTS = ("incident", "wide", "growth", "peers", "largest", "behaviour")
+PARTS = ("incident", "crowd", "expressions", "wide", "growth", "peers", "largest", "behaviour")
 # This part takes an hour by itself, so it runs only when it is asked for.
 CHURN, CHURN_MINUTES, CHURN_TARGETS = "churn", 60, 300
 
@@ -92,6 +103,12 @@ async def in_the_worst_hour() -> dict[str, Any]:
 @click.option("--output", type=click.Path(path_type=Path), default="build/bench")
 def main(sizes: tuple[int, ...], parts: tuple[str, ...], output: Path) -> None:
     results = asyncio.run(in_the_worst_hour()) if "incident" in parts else {}
+    if "crowd" in parts:
+        title = "Degraded is late by, beside 15,000 unrelated pods"
+        results["crowd"] = report(title, asyncio.run(crowd.measure()))
+    if "expressions" in parts:
+        title = "800 targets of 500 KB"
+        results["expressions"] = report(title, asyncio.run(expressions.measure()))
     if "wide" in parts:
         results["wide"] = report("one target, many workloads", asyncio.run(wide.measure()))
     if "growth" in parts:

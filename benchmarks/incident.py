@@ -39,7 +39,7 @@ async def fresh_fleet(size: int) -> AsyncIterator[tuple[Cluster, Fleet]]:
             yield cluster, fleet
 
 
-async def _set_all(fleet: Fleet, names: list[str], state: str) -> dict[str, float]:
+async def set_all(fleet: Fleet, names: list[str], state: str) -> dict[str, float]:
     """One pod of each changes, and then all the Deployments do. Returns when each of those did."""
     pods, changed = Pods(fleet), {}
 
@@ -52,7 +52,7 @@ async def _set_all(fleet: Fleet, names: list[str], state: str) -> dict[str, floa
     return changed
 
 
-async def _lateness(
+async def lateness(
     fleet: Fleet, changed: dict[str, float], status: str, delay: float
 ) -> list[float]:
     async with asyncio.timeout(900):
@@ -78,9 +78,9 @@ async def mass_failure(size: int, *, watch_it_last: bool) -> Figures:
 
             async def wave(state: str, status: str, delay: float) -> tuple[list[float], float]:
                 """How late each is, and the server's work once the fault has been caused."""
-                changed = await _set_all(fleet, names, state)
+                changed = await set_all(fleet, names, state)
                 started, before = time.perf_counter(), server_cpu(cluster)
-                late = await _lateness(fleet, changed, status, delay)
+                late = await lateness(fleet, changed, status, delay)
                 return late, server_cpu(cluster) - before - at_rest * (
                     time.perf_counter() - started
                 )
