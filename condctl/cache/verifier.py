@@ -29,6 +29,9 @@ _PAGE_SIZE, _READ_TIMEOUT = 500, 10.0
 _LISTED_PER_REQUEST = 20
 # The server scans the namespace for each list by label. Beyond this many, one full list is cheaper.
 _MOST_SCANS_OF_A_NAMESPACE = 8
+# A source with no more objects than this for each subscription has little that a selector could
+# leave out, as when every workload of a namespace fails. One full list then serves them all.
+_PODS_PER_WORKLOAD = 10
 # A watch that is behind, and brings nothing for this long, is given up for a new list.
 _STUCK_AFTER, _LOOK_EVERY = 2.0, 0.02
 
@@ -139,7 +142,9 @@ class Verifier:
 
 def _scopes_to_list(source: Source, doubted: Sequence[Scope]) -> list[Scope]:
     """The lists that cover what is in doubt. They leave out the rest of a source that is large."""
-    if source.scope in doubted:
+    is_mostly_wanted = len(source.store.items) <= _PODS_PER_WORKLOAD * len(source.subscriptions)
+    unnamed = {scope for scope in doubted if not scope.name}
+    if source.scope in doubted or (is_mostly_wanted and len(unnamed) > MOST_PER_NAMESPACE):
         return [source.scope]
     combined = combine(doubted)
     scans = Counter(scope.namespace for scope in combined if not scope.name)

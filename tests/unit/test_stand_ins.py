@@ -141,7 +141,7 @@ async def test_a_stand_in_that_is_refused_is_not_asked_for_in_every_round():
 @in_virtual_time
 async def test_a_consistent_read_leaves_out_the_rest_of_a_wide_watch(namespaces, workloads):
     async with running_cache() as (api, cache, events):
-        for number in range(400):
+        for number in range(1000):
             api.put("pods", {"metadata": {"name": f"unrelated-{number}"}})
         subscriptions = subscribe(cache, scopes(namespaces, workloads))
         await asyncio.sleep(WIDE_LIST + 10)
@@ -150,6 +150,19 @@ async def test_a_consistent_read_leaves_out_the_rest_of_a_wide_watch(namespaces,
         await asyncio.sleep(2 * ROUND_TRIP)
         assert Counter(map(type, events))[Verified] == 1
         assert (len(api.narrow_lists), api.wide_lists) == (namespaces, 1)
+
+
+@in_virtual_time
+async def test_a_consistent_read_is_one_full_list_where_nearly_every_pod_is_wanted():
+    async with running_cache() as (api, cache, _):
+        for number in range(300):
+            api.put("pods", {"metadata": {"name": f"wanted-{number}"}})
+        subscriptions = subscribe(cache, scopes(1, 100))
+        await asyncio.sleep(WIDE_LIST + 10)
+        api.narrow_lists.clear()
+        cache.verify("holder", [Doubt(one.source, one.scope, ()) for one in subscriptions[:12]])
+        await asyncio.sleep(2 * ROUND_TRIP)
+        assert (api.narrow_lists, api.wide_lists) == ([], 2)
 
 
 def test_only_selectors_that_differ_in_nothing_but_values_are_combined():
