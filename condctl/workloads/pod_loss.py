@@ -215,10 +215,12 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     lost = _lost_pods(history, census, once_served, expected - census.serving, allowance)
     timers = _timers(history, census, lost, inherited, required, now, is_over=is_over)
 
-    # Rule 2: once a fault is reported, any failing pod keeps it, and not only a lost one.
-    unwell = max(len(lost), census.failing, census.unready) if history.is_reported else len(lost)
+    unwell = min(len(lost), census.vacant)
+    if history.is_reported:
+        # Rule 2: any failing pod keeps the fault, and not only a lost one.
+        unwell = max(unwell, census.failing, census.unready)
     is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
-    has_lost_pods = min(unwell, census.vacant) > spare and not is_within_policy
+    has_lost_pods = unwell > spare and not is_within_policy
     # Rule 3: a pod that is evicted just after a reported loss does not keep that one going.
     is_short = census.serving < required and not (is_back and history.is_reported)
 
