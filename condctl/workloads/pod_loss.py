@@ -65,7 +65,7 @@ class Census(Struct, frozen=True, gc=False):
     serving: int
     # How many are known to have become available, which a stale status does not show.
     available: int
-    # How many pods a rollout may take away just now. One that has no deadline may take none.
+    # How many pods a rollout may take away just now.
     allowance: int = 0
     # The rest is only known if the pods were read.
     is_read: bool = False

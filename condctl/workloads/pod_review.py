@@ -69,7 +69,11 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
     waiting += unreplaced
 
     counts = census_of_counts(memory)
-    new = {pod.uid for pod in workload.new_pods(pods)} if rollout.has_deadline else set()
+    new = {pod.uid for pod in workload.new_pods(pods)} if rollout.replaces_pods else set()
+    if rollout.replaces_pods and not rollout.has_deadline:
+        # A pause stops the deadline of the new pods that are starting, and excuses no other pod.
+        starting = sum(pod.uid in new for pod in waiting)
+        counts, new = replace(counts, allowance=min(workload.allowance, starting)), set()
     absent = [pod_loss.absent_pod(pod, at, is_rollouts=pod.uid in new) for pod in waiting]
     if memory.is_shortfall_a_guess:
         # They may be the pods of a scale-up, for which an autoscaler has yet to bring a node.

@@ -119,7 +119,7 @@ def test_a_rollout_stuck_on_a_broken_pod_passes_the_policys_deadline(world, kind
 
 
 @pytest.mark.parametrize("kind", [STS, DS])
-def test_on_delete_awaits_pod_deletion_untimed(world, kind):
+def test_on_delete_is_a_rollout_only_while_its_pods_are_being_replaced(world, kind):
     history = healthy(
         world,
         kind,
@@ -130,6 +130,7 @@ def test_on_delete_awaits_pod_deletion_untimed(world, kind):
     history.until("TFF", "AwaitingPodDeletion", "(0 of 3 updated)").stays(7)
     first, *rest = world.pods()
     world.evict(first)
+    history.until("TTF", "RollingOut")
     history.until("TFF", "AwaitingPodDeletion", "(1 of 3 updated)")
     restart(world)
     for pod in rest:
@@ -139,8 +140,9 @@ def test_on_delete_awaits_pod_deletion_untimed(world, kind):
     history.settled()
     # The StatefulSet's currentRevision now lags for ever.
     restart(world)
-    assert history.states == ["TFF"]
-    assert history.reasons("Progressing") == ["AsExpected", "AwaitingPodDeletion", "AsExpected"]
+    assert history.states == ["TFF", "TTF", "TFF", "TTF", "TFF"]
+    twice = ["AwaitingPodDeletion", "RollingOut"] * 2
+    assert history.reasons("Progressing") == ["AsExpected", *twice, "AsExpected"]
 
 
 def test_nodes_joining_and_leaving_are_not_progressing(world):
