@@ -316,7 +316,8 @@ def with_beats_expired(
     install is not coming back, so whatever it still covers should show as stale at once.
     """
     released = filter(is_released, read_beats(annotations))
-    expired = {beat.key: encode(replace(beat, stopped=True, seconds=0.0)) for beat in released}
+    # The server gives its time in whole seconds, so a reader's can be a little before `renewed`.
+    expired = {beat.key: encode(replace(beat, stopped=True, seconds=-2.0)) for beat in released}
     return dict(annotations) | expired
 
 
