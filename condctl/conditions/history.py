@@ -40,6 +40,7 @@ class History:
         return Prior(
             progressing_since=self.since(PROGRESSING) if self.is_rolling_out else None,
             published_at=self.published_at,
+            exists=bool(self._own),
             no_rollouts=self.reason(PROGRESSING) in (Reason.SCALING, Reason.AS_EXPECTED),
             no_faults=self._is(DEGRADED, FALSE),
         )

@@ -170,6 +170,8 @@ class Prior(Struct, frozen=True, gc=False):
     progressing_since: float | None = None
     # The latest transition of Progressing or Degraded, or 0 if condctl has published neither.
     published_at: float = 0.0
+    # The target has conditions of condctl's, whether or not they have times.
+    exists: bool = False
     # The conditions say that none of the target's workloads is in a rollout, or at fault.
     no_rollouts: bool = False
     no_faults: bool = False

@@ -48,7 +48,7 @@ def first_sight(workload: Replicas, prior: Prior, policy: Policy, at: Moment) ->
     )
     memory = observe(memory, workload, policy, at.now)
     if memory.pods.loss and (workload.generation > 1 or workload.follows_nodes):
-        memory = replace(memory, is_shortfall_a_guess=True)
+        memory = replace(memory, is_shortfall_a_guess=True, may_be_scaling_up=not prior.exists)
     if prior.fault is Reason.SCALING_STALLED and memory.rollout.replaces_pods:
         memory = replace(memory, growth=Clock(at.now))
     memory = take_over_fault(recall_loss(memory, prior, at.now), prior)

@@ -46,7 +46,7 @@ class CountedLoss(Saved, frozen=True):
     had: int
     left: int
     recovery: SavedClock | None
-    # 1 and 2 mean that the pods were already missing at first sight.
+    # 1: the pods were already missing at first sight. 2: nor had any condition been published.
     origin: int = 0
 
 
@@ -84,6 +84,7 @@ class SavedMemory(Saved, frozen=True):
     probations: tuple[tuple[int, float, SavedClock | None, SavedClock | None], ...] = ()
     is_switched_off: bool = False
     is_shortfall_a_guess: bool = False
+    may_be_scaling_up: bool = False
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -129,6 +130,7 @@ def to_saved(memory: Memory, now: float) -> SavedMemory:
         ),
         is_switched_off=memory.is_switched_off,
         is_shortfall_a_guess=memory.is_shortfall_a_guess,
+        may_be_scaling_up=memory.may_be_scaling_up,
     )
 
 
@@ -166,6 +168,7 @@ def from_saved(saved: SavedMemory, workload: Replicas, now: float) -> Memory:
         has_served=saved.has_served,
         is_switched_off=saved.is_switched_off,
         is_shortfall_a_guess=old.origin in (1, 2) if old else saved.is_shortfall_a_guess,
+        may_be_scaling_up=old.origin == 2 if old else saved.may_be_scaling_up,
     )
 
 

@@ -54,6 +54,8 @@ class Memory(Struct, frozen=True, gc=False):
     has_mishap: bool = False
     # It was short of pods when it was first seen, so they may be a scale-up's and not lost.
     is_shortfall_a_guess: bool = False
+    # Nor had any condition been published, so it is called scaling while those pods only start.
+    may_be_scaling_up: bool = False
     # It has had a pod available. None: that is not known.
     has_served: bool | None = None
     # A change of its own template has left it with no node to run on.
@@ -92,7 +94,9 @@ class Memory(Struct, frozen=True, gc=False):
     @property
     def scaling(self) -> bool:
         shrinking = self.shrinking and not self.cannot_shrink
-        return not self.rollout.active and bool(shrinking or self.growth)
+        is_starting = self.pods.is_read and self.pods.oldest_start and not self.pods.shows_a_failure
+        seems_to_grow = self.may_be_scaling_up and is_starting and not self.waits_for_cordon
+        return not self.rollout.active and bool(shrinking or self.growth or seems_to_grow)
 
     @property
     def is_eventful(self) -> bool:
@@ -264,6 +268,7 @@ def _come_to_rest(memory: Memory) -> Memory:
         waits_for_cordon=False,
         has_mishap=False,
         is_shortfall_a_guess=False,
+        may_be_scaling_up=False,
     )
 
 

@@ -282,3 +282,18 @@ def test_without_the_right_to_pods_fewer_than_before_is_a_fault(kind):
     scene = Scene(kind, pods=False)
     replace_pods(scene.first, scene.first.pods[0])
     assert scene.seconds_until("TFT") == 120
+
+
+@pytest.mark.parametrize("kind", [DEPLOY, STS])
+def test_at_a_first_start_missing_pods_that_are_only_starting_are_called_scaling(kind):
+    scene = Scene(kind)
+    scene.stop()
+    scene.first.change(desired=4)
+    run_controller(scene.first)
+    scene.judge = Judge(scene.judge.rule, scene.cluster)
+    scene.cluster.judges = [scene.judge]
+    assert faults_during(scene, 300) == {None}
+    assert scene.judge.reasons[1] == "Scaling"
+    set_starting_pods(scene.first, "unpullable")
+    assert scene.judge.reasons[1] == "AsExpected"
+    assert scene.seconds_until("TFT") == 120
