@@ -11,5 +11,7 @@ targets:
         pool: true
         # Leave this out if an autoscaler, or a second worker group, sets the number of workers.
         desired: spec.worker.replicas
+    # The operator can leave status.phase at Pending for ever, which `condctl wait` would wait for.
+    conditions: {include: []}
     write:
       to: OperatorStatus
