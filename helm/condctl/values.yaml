@@ -67,7 +67,7 @@ extraEnv: []
 resources:
   requests:
     cpu: 10m
-    memory: 336Mi
+    memory: 368Mi
   limits:
     memory: 416Mi
 
