@@ -137,10 +137,12 @@ class _Recall:
         for link in links:
             self._remember(link, replace(prior, may_be_recovering=may_be_recovering))
 
-        # Only the published reason tells that a DaemonSet with no node was switched off.
-        at_zero = [x for x in self._state.workloads.values() if not x.kind.tally(x.memory).desired]
-        if len(at_zero) == 1 and self._history.reason(AVAILABLE) is Reason.SCALED_TO_ZERO:
-            self._remember(at_zero[0], replace(prior, available=Reason.SCALED_TO_ZERO))
+        if self._history.reason(AVAILABLE) is Reason.SCALED_TO_ZERO:
+            # Only this reason shows that a DaemonSet's own template took it off every node.
+            recalled = self._state.workloads.values()
+            at_zero = [link for link in recalled if not link.kind.tally(link.memory).desired]
+            if len(at_zero) == 1:
+                self._remember(at_zero[0], replace(prior, available=Reason.SCALED_TO_ZERO))
 
         fault = self._fault if len(suspects) == 1 else None
         shown = (

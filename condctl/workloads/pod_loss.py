@@ -203,7 +203,8 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
 
     loss = history.loss
     inherited = _inherited_clock(history, census)
-    is_back = _are_awaited_pods_back(loss, census)
+    failing = census.failing
+    is_back = not failing and _are_awaited_pods_back(loss, census)
     is_over = census.is_read and (history.is_recovering or is_back)
     has_failed = _has_running_failure(history, census) or (
         not is_over and (history.is_reported or inherited is not None)
@@ -218,7 +219,7 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     unwell = min(len(lost), census.vacant)
     if history.is_reported:
         # Rule 2: any failing pod keeps the fault, and not only a lost one.
-        unwell = max(unwell, census.failing, census.unready)
+        unwell = max(unwell, failing, census.unready)
     is_within_policy = tolerated > 0 and census.serving >= census.size - tolerated
     has_lost_pods = unwell > spare and not is_within_policy
     # Rule 3: a pod that is evicted just after a reported loss does not keep that one going.
@@ -242,7 +243,7 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
         tuple(timers),
         unwatched=0.0 if census.is_read else history.unwatched,
         is_read=census.is_read,
-        failing=census.failing,
+        failing=failing,
         held_up=sum(pod.is_held_up for pod in census.absent),
     )
 
@@ -256,7 +257,7 @@ def _awaited(loss: Loss, census: Census) -> tuple[int, ...]:
 
 def _are_awaited_pods_back(loss: Loss | None, census: Census) -> bool:
     """A rollout or a drain takes its next pod the moment that all serve, which no count shows."""
-    if loss is None or not loss.awaited or census.failing:
+    if loss is None or not loss.awaited:
         return False
     return all(key in census.serving_keys for key in loss.awaited)
 
@@ -485,10 +486,11 @@ def without_departed(history: PodHistory, count: int) -> PodHistory:
     """The pods of nodes that have left are not lost, even if new nodes keep the size the same."""
     if count <= 0:
         return history
-    loss = history.loss and replace(history.loss, before=max(1, history.loss.before - count))
     # No pod will be made in their place, so there is none to carry on with their clocks.
     timers = tuple(replace(timer, is_inheritable=False) for timer in history.timers)
-    loss = loss and replace(loss, inherited=None)
+    loss = history.loss
+    if loss:
+        loss = replace(loss, before=max(1, loss.before - count), inherited=None)
     return replace(history, had=max(0, history.had - count), loss=loss, timers=timers)
 
 

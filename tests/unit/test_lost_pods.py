@@ -194,6 +194,14 @@ def test_a_fault_is_timed_by_condctls_own_clock(kind):
     assert fault(scene)
 
 
+def awaiting_pod_deletion(kind):
+    scene = Scene(kind, strategy="OnDelete")
+    db = scene.first
+    db.change(template=2)
+    db.sync()
+    return scene, db
+
+
 def looping_database():
     """Its only pod has a new template, has no readiness probe, and has crashed twice."""
     scene = Scene(STS, desired=1)
@@ -233,10 +241,7 @@ def test_it_is_an_outage_as_soon_as_nothing_serves_and_a_new_pod_shows_a_fault()
 
 @pytest.mark.parametrize("kind", [STS, DS])
 def test_on_delete_is_a_rollout_from_the_first_deleted_pod_until_the_last_is_available(kind):
-    scene = Scene(kind, strategy="OnDelete")
-    db = scene.first
-    db.change(template=2)
-    db.sync()
+    scene, db = awaiting_pod_deletion(kind)
     scene.wait(5000)
     assert (scene.judge.state, scene.judge.reasons[1]) == ("TFF", "AwaitingPodDeletion")
     for pod in list(db.pods):
@@ -249,10 +254,7 @@ def test_on_delete_is_a_rollout_from_the_first_deleted_pod_until_the_last_is_ava
 
 @pytest.mark.parametrize("kind", [STS, DS])
 def test_on_delete_goes_back_to_waiting_if_it_stops_half_way(kind):
-    scene = Scene(kind, strategy="OnDelete")
-    db = scene.first
-    db.change(template=2)
-    db.sync()
+    scene, db = awaiting_pod_deletion(kind)
     replace_pods(db, db.pods[0])
     db.start_pods()
     assert scene.seconds_until("TFF") == 600
