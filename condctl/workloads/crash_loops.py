@@ -28,10 +28,11 @@ class Probation(Struct, frozen=True, gc=False):
     key: int
     # The pod's `looping_until`, which differs for each run. It is 0 between two runs.
     run: float
-    # The time since this run began, and for how long it must last.
+    # The time since the container last started.
     clock: Clock | None = None
-    # The time since it turned Ready in this run.
+    # The time since the pod turned Ready in this run.
     ready: Clock | None = None
+    # For how many seconds this run must last to end the crash loop.
     proof: float = 0.0
     is_available: bool = False
 
@@ -71,14 +72,14 @@ def _follow_pod(
         if known is None:
             return Clock(timestamp)
         if clock is None and timestamp < at.now - unwatched - ROUNDING:
-            # condctl would have seen that, so the node's clock is behind.
+            # condctl was watching at that time and saw no start, so the node's clock is behind.
             return Clock(at.now)
         return (clock or Clock(at.now)).with_gap(unwatched).proved_since(timestamp)
 
     clock = followed(same_run.clock, started)
     ready_at = max(started, min(at.now, at.reading_at(pod.since)))
     ready = followed(same_run.ready, ready_at) if pod.ready else None
-    # A watch can be late with the next crash, so only time up to its last word counts.
+    # The watch may not have delivered the next crash yet, so count only up to its last event.
     up_for = at.now - at.lag - clock.since
     clock = clock.run_out() if up_for >= proof else clock
     return Probation(key, pod.looping_until, clock, ready, proof, up_for >= TIME_TO_BE_AVAILABLE)

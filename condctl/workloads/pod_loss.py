@@ -36,7 +36,7 @@ from condctl.model.workloads import Policy
 MISSING = 0
 # A checkpoint holds the keys of at most this many pods of one workload.
 MOST_PODS = 20
-# A pod that is back for less than this is flapping, and has not recovered.
+# If condctl was away for less than this, a failing pod cannot have recovered and failed anew.
 _LONGEST_FLAP = 30.0
 
 
@@ -50,16 +50,16 @@ class AbsentPod(Struct, frozen=True, gc=False):
     # waiting for an autoscaler, and a failure only in a pod that replaces a lost one.
     is_held_up: bool = False
     # It runs the new template of a rollout whose deadline applies.
-    is_rollouts: bool = False
-    # By its own timestamps: when it was made, and since when it has been as it is.
+    is_from_rollout: bool = False
+    # From the pod's timestamps: when it was created, and when it began to fail or to start.
     created: float = 0.0
     since: float = 0.0
-    # This changes if it recovers and then fails anew. A crash loop is all one failure.
+    # When the pod stopped being Ready, which tells one failure from the next. 0 in a crash loop.
     episode: int = 0
 
 
 class Census(Struct, frozen=True, gc=False):
-    """How the wanted pods are at one moment."""
+    """The states of the pods that a workload or a pool wants, at one moment."""
 
     size: int
     serving: int
@@ -67,18 +67,19 @@ class Census(Struct, frozen=True, gc=False):
     available: int
     # How many pods a rollout may take away just now.
     allowance: int = 0
-    # The rest is only known if the pods were read.
+    # The pods were read. Without that, only the counts, `surge` and `unready` are known.
     is_read: bool = False
     absent: Sequence[AbsentPod] = ()
     serving_keys: Collection[int] = ()
     # How many more pods than `size` a rollout may have. Any beyond that are on their way out.
     surge: int = 0
-    # Its controller counts pods that were not listed, so one of the two is out of date.
+    # The workload's status counts pods that the pod list lacks, so one of the two is out of date.
     is_partial: bool = False
-    # Since when the serving pods have all been Ready, by their timestamps and by condctl's clock.
+    # Since when the serving pods have all been Ready, by their own timestamps.
     ready_since: float | None = None
+    # When a pod whose crash loop has just ended turned Ready, by condctl's clock.
     steady_since: float | None = None
-    # One of them has only just come back from a crash.
+    # A serving pod has only just come back from a crash.
     has_restarted: bool = False
     # A starting pod gets a timer even if it replaces none, as each new node's pod does.
     times_every_start: bool = False
@@ -101,28 +102,28 @@ class Timer(Struct, frozen=True, gc=False):
     key: int
     clock: Clock
     is_failing: bool
-    # It serves again. A pod that flaps keeps its clock until it has stayed back for a while.
+    # The time since the pod served again. It keeps `clock` until that has lasted, in case it flaps.
     back: Clock | None = None
-    # Its failure is its own, so whichever pod replaces it carries on with its clock.
+    # If the pod is deleted and its replacement fails too, the replacement carries on with `clock`.
     is_inheritable: bool = False
     episode: int = 0
 
 
 class Loss(Struct, frozen=True, gc=False):
-    # How many pods served before, and how many did when last some were lacking.
+    # How many pods served before the loss, and how many at the latest census during it.
     before: int
     left: int
     # The time since a pod last came back.
     no_gain: Clock
-    # How many more pods the policy lets it do without.
+    # How many more pods may be absent under the policy's maxUnavailable.
     spare: int = 0
-    # It has lasted long enough to be a fault.
+    # The loss has lasted long enough to make the target Degraded.
     is_reported: bool = False
     # The time since the pods came back.
     recovery: Clock | None = None
     # The clock of a failing pod that has been deleted, for the pod in its place.
     inherited: Clock | None = None
-    # The pods that it waits for, if they all exist. It is over when they all serve.
+    # The keys of the absent pods, if they all exist. The loss is over when they all serve.
     awaited: tuple[int, ...] = ()
 
 
@@ -160,11 +161,11 @@ class PodHistory(Struct, frozen=True, gc=False):
 
 
 def key_of(uid: str) -> int:
-    """Checkpoints store this."""
+    """A short checksum that identifies a pod. Checkpoints store it, so it must not change."""
     return zlib.crc32(uid.encode()) or 1
 
 
-def absent_pod(pod: Pod, at: Moment, *, is_rollouts: bool) -> AbsentPod:
+def absent_pod(pod: Pod, at: Moment, *, is_from_rollout: bool) -> AbsentPod:
     """Tell a failing pod from a starting one. A pod that is being deleted is waited for too."""
     is_broken = pod.was_ready or bool(pod.loop_causes) or not UNSCHEDULED.issuperset(pod.causes)
     is_failing = pod.on_dead_node or (is_broken and not pod.gone)
@@ -182,7 +183,7 @@ def absent_pod(pod: Pod, at: Moment, *, is_rollouts: bool) -> AbsentPod:
         is_failing,
         had_served=is_failing and (pod.was_ready or pod.on_dead_node),
         is_held_up=is_held_up and not (is_failing or pod.gone),
-        is_rollouts=is_rollouts and not pod.on_dead_node,
+        is_from_rollout=is_from_rollout and not pod.on_dead_node,
         created=at.reading_at(pod.created),
         since=at.reading_at(since + ROUNDING),
         episode=int(pod.since) if pod.was_ready and not pod.is_looping else 0,
@@ -194,7 +195,7 @@ def advance(history: PodHistory, census: Census, policy: Policy, now: float) -> 
     if not census.size:
         return PodHistory(0, is_read=census.is_read)
     history = _without_lasting_returns(history, policy, now)
-    once_served = [pod for pod in census.absent if pod.had_served and not pod.is_rollouts]
+    once_served = [pod for pod in census.absent if pod.had_served and not pod.is_from_rollout]
     proved = census.serving + len(once_served) if once_served else 0
     had = min(census.size, max(history.had, census.available, proved))
     tolerated = policy.tolerated(census.size)
@@ -256,7 +257,11 @@ def _awaited(loss: Loss, census: Census) -> tuple[int, ...]:
 
 
 def _are_awaited_pods_back(loss: Loss | None, census: Census) -> bool:
-    """A rollout or a drain takes its next pod the moment that all serve, which no count shows."""
+    """Go by the pods and not by their number.
+
+    A rollout or a drain deletes its next pod the moment that all serve, so condctl may never see
+    the full count.
+    """
     if loss is None or not loss.awaited:
         return False
     return all(key in census.serving_keys for key in loss.awaited)
@@ -277,7 +282,10 @@ def _without_lasting_returns(history: PodHistory, policy: Policy, now: float) ->
 
 
 def _has_running_failure(history: PodHistory, census: Census) -> bool:
-    """The first look at the pods may show that those which seemed missing are only starting."""
+    """Whether some failure is being timed.
+
+    A shortfall in the counts is one only until the pods are read, since they may just be starting.
+    """
     return any(
         timer.is_inheritable or (timer.key == MISSING and not census.is_read)
         for timer in history.timers
@@ -312,10 +320,12 @@ def _lost_pods(
     pod that has failed, else by one that is starting, and only then by one that has an excuse.
     """
     timed = {timer.key for timer in history.timers if timer.is_failing}
-    others = [pod for pod in census.absent if pod.is_rollouts or not pod.had_served]
+    others = [pod for pod in census.absent if pod.is_from_rollout or not pod.had_served]
     others.sort(key=lambda pod: (pod.key not in timed, pod.created, pod.key))
-    failed = [pod for pod in others if pod.is_failing and not pod.is_rollouts]
-    excusable = [pod for pod in others if pod.is_held_up or (pod.is_failing and pod.is_rollouts)]
+    failed = [pod for pod in others if pod.is_failing and not pod.is_from_rollout]
+    excusable = [
+        pod for pod in others if pod.is_held_up or (pod.is_failing and pod.is_from_rollout)
+    ]
     starting = len(others) - len(failed) - len(excusable)
 
     vacancies -= len(once_served)
@@ -349,7 +359,7 @@ def _timers(
         else:
             clock = unread.clock if unread else fresh
         # A rollout that replaces the pod of an earlier, failed template gets its own deadline.
-        is_abandoned = census.allowance > 0 and not (pod.had_served or pod.is_rollouts)
+        is_abandoned = census.allowance > 0 and not (pod.had_served or pod.is_from_rollout)
         is_inheritable = pod.is_failing and (not is_abandoned or bool(own and own.is_inheritable))
         clock = clock.proved_since(pod.since)
         timers[pod.key] = Timer(pod.key, clock, True, None, is_inheritable, pod.episode)
@@ -374,12 +384,12 @@ def _timers(
 
 
 def _is_same_failure(timer: Timer, pod: AbsentPod) -> bool:
-    """While nobody was watching, it may have recovered for long enough, and then failed anew."""
+    """False if the pod may have recovered and then failed anew while condctl was not running."""
     return timer.episode == pod.episode or timer.clock.unwatched < _LONGEST_FLAP
 
 
 def _has_gained(history: PodHistory, census: Census, loss: Loss) -> bool:
-    """In a drain the next pod can go just as the last one comes, and the count stays the same."""
+    """Whether a pod has come up. In a drain another can go at once, leaving the count the same."""
     starts = (timer.key for timer in history.timers if not timer.is_failing)
     return census.serving > loss.left or any(key in census.serving_keys for key in starts)
 
@@ -449,7 +459,7 @@ def expire(history: PodHistory, time_to_start: float, policy: Policy, at: Moment
 
 
 def report(history: PodHistory) -> PodHistory:
-    """Take the loss that there is to have lasted long enough."""
+    """Mark the open loss, if there is one, as having lasted long enough to be a fault."""
     if history.loss is None:
         return history
     starts = tuple(timer for timer in history.timers if not timer.is_failing)
@@ -458,7 +468,7 @@ def report(history: PodHistory) -> PodHistory:
 
 
 def keep_fault(history: PodHistory, serving: int, now: float) -> PodHistory:
-    """Rules 2 and 3, for when a fault of another sort would clear over a pod that has failed."""
+    """Stay Degraded when another fault, such as a missed deadline, ends over a failed pod."""
     recovery = None if history.failing else Clock(now)
     loss = history.loss or Loss(serving, serving, Clock(now), recovery=recovery)
     return report(replace(history, loss=loss))

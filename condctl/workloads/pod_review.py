@@ -74,7 +74,7 @@ def _census(memory: Memory, pods: Sequence[Pod], at: Moment) -> Census:
         # A pause stops the deadline of the new pods that are starting, and excuses no other pod.
         starting = sum(pod.uid in new for pod in waiting)
         counts, new = replace(counts, allowance=min(workload.allowance, starting)), set()
-    absent = [pod_loss.absent_pod(pod, at, is_rollouts=pod.uid in new) for pod in waiting]
+    absent = [pod_loss.absent_pod(pod, at, is_from_rollout=pod.uid in new) for pod in waiting]
     if memory.is_shortfall_a_guess:
         # They may be the pods of a scale-up, for which an autoscaler has yet to bring a node.
         absent = [replace(pod, is_held_up=False) for pod in absent]

@@ -173,11 +173,11 @@ class Replicas(Workload, frozen=True, kw_only=True):
         return self.observed and replaced and self.available - self.unproven >= wanted
 
     def following(self, before: "Replicas") -> "Replicas":
-        """The workload, with what only its earlier states can tell."""
+        """Carry over what the status alone does not show, such as a DaemonSet's dead nodes."""
         return self
 
     def unconfirmed(self) -> "Replicas":
-        """The workload, when its pods cannot be read."""
+        """Stop waiting for the pods to confirm the counts: they are read now, or cannot be."""
         return self
 
     def departed_since(self, before: "Replicas") -> int:
